@@ -1,0 +1,95 @@
+"""What every command shares: logs and progress on stderr, errors without tracebacks."""
+
+import argparse
+import errno
+import io
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn
+
+from tqdm import tqdm
+
+from asr.errors import AsrError
+
+log = logging.getLogger("asr")
+
+
+class _ProgressAwareHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+def progress(items: Iterable[Any] | None, description: str, **options: Any) -> "tqdm[Any]":
+    """A progress bar on stderr. Into a file it writes a line a minute, and none for quick work."""
+    pace: dict[str, Any] = {"delay": 1}
+    if not sys.stderr.isatty():
+        pace = {"delay": 60, "mininterval": 60, "maxinterval": 120}
+    defaults = {"leave": False, "disable": not log.isEnabledFor(logging.INFO), **pace}
+    return tqdm(items, desc=description, **(defaults | options))
+
+
+def available_cores() -> int:
+    """The cores that this process may use, which under a scheduler is fewer than exist."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def positive_int(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, got {text!r}")
+    return int(text)
+
+
+def make_parser(name: str, description: str | None) -> argparse.ArgumentParser:
+    """Abbreviations are off, so that a later flag cannot break a command that works today."""
+    return argparse.ArgumentParser(
+        prog=f"python -m asr.{name}",
+        description=description,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+
+
+def add_jobs_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--jobs",
+        type=positive_int,
+        default=available_cores(),
+        metavar="N",
+        help="CPU cores to use (default: all)",
+    )
+
+
+def run_command(
+    main: Callable[[Sequence[str] | None], int | None], argv: Sequence[str] | None = None
+) -> NoReturn:
+    """Run a command's `main` and exit with its status."""
+    if not log.handlers:
+        log.addHandler(_ProgressAwareHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    try:
+        status = main(argv) or 0
+        sys.stdout.flush()
+    except AsrError as error:
+        log.error("%s", error)
+        status = 1
+    except BrokenPipeError:  # `| head`; the interpreter would complain again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        remedy = "free some space" if full else "check the path and its permissions"
+        log.error("%s%s; %s, then rerun", place, error.strerror or error, remedy)
+        status = 1
+    except KeyboardInterrupt:
+        log.error("interrupted")
+        status = 130
+    sys.exit(status)

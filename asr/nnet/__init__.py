@@ -1,0 +1,1 @@
+"""The BLSTM: batches, devices, training, checkpoints."""

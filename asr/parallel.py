@@ -1,0 +1,36 @@
+"""Ordered, bounded parallel maps over threads."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from threadpoolctl import threadpool_limits
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def thread_map(
+    function: Callable[[Item], Result], items: Iterable[Item], jobs: int
+) -> Iterator[Result]:
+    """Yield `function(item)` in order, holding at most `2 * jobs` results at a time.
+
+    The heavy work here (numba kernels, BLAS, libsndfile) releases the GIL. BLAS is held to one
+    thread, so that results do not depend on `jobs`.
+    """
+    with threadpool_limits(1, user_api="blas"):
+        if jobs == 1:
+            yield from map(function, items)
+            return
+        pool = ThreadPoolExecutor(jobs)
+        pending: deque[Future[Result]] = deque()
+        try:
+            for item in items:
+                pending.append(pool.submit(function, item))
+                if len(pending) >= 2 * jobs:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)

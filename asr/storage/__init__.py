@@ -1,0 +1,1 @@
+"""Files on disk: atomic writes, versioned formats, array shards, text, settings, fingerprints."""

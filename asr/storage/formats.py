@@ -1,0 +1,67 @@
+"""Versioned files: JSON documents, and directories of named arrays. Neither holds a pickle."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from asr.errors import AsrError
+from asr.storage.atomic import atomic_directory, write_text
+
+_REMEDY = "restore it from a copy, or rerun the stage that wrote it"
+
+
+def load_array(path: Path) -> np.ndarray:
+    """Map a `.npy` file read-only."""
+    try:
+        return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+    except (FileNotFoundError, ValueError, EOFError) as error:
+        raise AsrError(f"{path}: missing or damaged ({error}); {_REMEDY}") from None
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of stored file. Raise `version` when its content changes, and migrate on reading."""
+
+    name: str
+    version: int
+
+    def write(self, path: Path, fields: Mapping[str, Any]) -> None:
+        document = {"format": self.name, "version": self.version, **fields}
+        write_text(path, json.dumps(document, indent=1, ensure_ascii=False) + "\n")
+
+    def read(self, path: Path) -> dict[str, Any]:
+        """The fields that `write` stored."""
+        try:
+            document = json.loads(path.read_text(encoding="utf-8-sig", errors="surrogateescape"))
+        except (FileNotFoundError, NotADirectoryError):
+            raise AsrError(f"{path}: no such file; check the path, or {_REMEDY}") from None
+        except ValueError as error:
+            raise AsrError(f"{path}: damaged ({error}); {_REMEDY}") from None
+        if not isinstance(document, dict) or document.pop("format", None) != self.name:
+            raise AsrError(f"{path}: not in the {self.name!r} format; check the path")
+        version = document.pop("version", None)
+        if version != self.version:
+            raise AsrError(
+                f"{path}: {self.name} format version {version}, but this release reads version "
+                f"{self.version}; upgrade asr"
+            )
+        return document
+
+    def write_arrays(
+        self, directory: Path, arrays: Mapping[str, np.ndarray], **fields: Any
+    ) -> None:
+        """Replace `directory` with one `.npy` file per array, and `meta.json`."""
+        with atomic_directory(directory) as partial:
+            for name, array in arrays.items():
+                np.save(partial / f"{name}.npy", array, allow_pickle=False)
+            self.write(partial / "meta.json", {"arrays": list(arrays), **fields})
+
+    def read_arrays(self, directory: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        """The arrays, memory-mapped and read-only, and the fields that `write_arrays` stored."""
+        fields = self.read(directory / "meta.json")
+        arrays = {name: load_array(directory / f"{name}.npy") for name in fields.pop("arrays")}
+        return arrays, fields

@@ -1,0 +1,91 @@
+"""Settings are frozen dataclasses; this checks the TOML or JSON that fills them."""
+
+import dataclasses
+import difflib
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_type_hints
+
+import msgspec
+
+from asr.errors import AsrError
+from asr.storage.textfile import read_text
+
+Settings = TypeVar("Settings")
+
+PositiveInt = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
+Positive = Annotated[float, msgspec.Meta(gt=0, le=1e30)]
+NonNegative = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
+Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise AsrError(
+            f"{path}: {error}; write TOML, with `[section]` and `name = value` lines"
+        ) from None
+
+
+def to_mapping(settings: object) -> dict[str, Any]:
+    """The settings as JSON would hold them."""
+    return msgspec.json.decode(msgspec.json.encode(settings))
+
+
+def from_mapping(kind: type[Settings], values: Mapping[str, Any], source: object) -> Settings:
+    """Build `kind`, refusing unknown names and wrong values. `source` is named in errors."""
+    values = _known_names(kind, values, source, "")
+    try:
+        return msgspec.convert(values, kind)
+    except msgspec.ValidationError as error:
+        raise AsrError(f"{source}: {str(error).replace('$.', '')}; correct that setting") from None
+
+
+def override(settings: Settings, values: Mapping[str, Any], source: object) -> Settings:
+    """`settings` with `values` laid over it, section by section."""
+    kind = type(settings)
+    changes = _known_names(kind, values, source, "")
+    return from_mapping(kind, _merge(to_mapping(settings), changes), source)
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:
+    """One `name: old -> new` for each value that differs."""
+    found = []
+    for name in {**old, **new}:
+        before, after = old.get(name), new.get(name)
+        if isinstance(before, Mapping) and isinstance(after, Mapping):
+            found += differences(before, after, f"{prefix}{name}.")
+        elif before != after:
+            found.append(f"{prefix}{name}: {before} -> {after}")
+    return found
+
+
+def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for name, value in changes.items():
+        nested = isinstance(value, Mapping) and isinstance(base.get(name), Mapping)
+        merged[name] = _merge(base[name], value) if nested else value
+    return merged
+
+
+def _known_names(
+    kind: type, values: Mapping[str, Any], source: object, prefix: str
+) -> dict[str, Any]:
+    """`values` under the fields' own spelling: `Hidden-Size` is `hidden_size`."""
+    fields = get_type_hints(kind)
+    result: dict[str, Any] = {}
+    for written, value in values.items():
+        name = written.lower().replace("-", "_")
+        if name in result:
+            raise AsrError(f"{source}: {prefix}{name} is set twice; keep one")
+        if name not in fields:
+            close = difflib.get_close_matches(name, fields, 1)
+            remedy = f"did you mean {close[0]}?" if close else f"choose from {', '.join(fields)}"
+            raise AsrError(f"{source}: unknown setting {prefix}{written}; {remedy}")
+        if dataclasses.is_dataclass(fields[name]) and isinstance(value, Mapping):
+            value = _known_names(fields[name], value, source, f"{prefix}{name}.")
+        result[name] = value
+    return result
