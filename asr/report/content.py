@@ -1,0 +1,68 @@
+"""What a run hands to its report."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from asr.output.transcript import Word
+
+
+@dataclass(frozen=True)
+class ScoredSet:
+    """Normalised words and speakers, by utterance id."""
+
+    name: str
+    references: Mapping[str, Sequence[str]]
+    hypotheses: Mapping[str, Sequence[str]]
+    speakers: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class SetCounts:
+    listed: int  # utterances in the corpus
+    used: int  # those that no stage dropped
+    hours: float  # of those used
+
+
+@dataclass(frozen=True)
+class DroppedRow:
+    set: str
+    stage: str
+    id: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A training utterance whose transcript fits its audio badly.
+
+    Scores are the nats per frame by which the transcript's path falls short of the best free path,
+    so higher is worse.
+    """
+
+    id: str
+    text: str
+    score: float
+    spectrogram: np.ndarray  # log-mel, [frames, bands], a frame each 10 ms
+    words: Sequence[Word]
+    frame_scores: np.ndarray | None  # [frames]
+
+
+@dataclass(frozen=True)
+class Run:
+    """Each of `epochs` has the keys `epoch`, `train_loss`, `train_accuracy`, `heldout_loss`,
+    `heldout_accuracy` and `dev_wer`. Accuracy is a fraction, WER a percentage, and what was not
+    measured is None.
+    """
+
+    title: str
+    synthetic: bool
+    sets: Sequence[ScoredSet]
+    tuning_set: str
+    epochs: Sequence[Mapping[str, float | None]]
+    seconds: Mapping[str, float]  # wall time by stage
+    counts: Mapping[str, SetCounts]
+    dropped: Sequence[DroppedRow]
+    suspects: Sequence[Suspect]  # worst first
+    notes: Sequence[str]

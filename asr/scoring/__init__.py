@@ -1,0 +1,1 @@
+"""Error rates, their bootstrap intervals, and the comparison of two systems."""

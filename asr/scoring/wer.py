@@ -1,0 +1,130 @@
+"""Word, sentence and character error rates, counted as Kaldi's `compute-wer` counts them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import kaldialign
+import numpy as np
+
+from asr.scoring.bootstrap import percentile_interval, resampled_rates
+
+WordsById = Mapping[str, Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Score:
+    """One system on one set. Rates are in percent, and intervals are 95% bootstrap intervals."""
+
+    words: int
+    insertions: int
+    deletions: int
+    substitutions: int
+    interval: tuple[float, float]
+    utterances: int
+    wrong_utterances: int
+    missing: int  # utterances with no hypothesis; their words are deletions
+    characters: int  # spaces are not counted
+    character_errors: int
+    cer_interval: tuple[float, float]
+
+    @property
+    def errors(self) -> int:
+        return self.insertions + self.deletions + self.substitutions
+
+    @property
+    def wer(self) -> float:
+        return percent(self.errors, self.words)
+
+    @property
+    def ser(self) -> float:
+        return percent(self.wrong_utterances, self.utterances)
+
+    @property
+    def cer(self) -> float:
+        return percent(self.character_errors, self.characters)
+
+    def kaldi_line(self) -> str:
+        return (
+            f"%WER {self.wer:.2f} [ {self.errors} / {self.words}, {self.insertions} ins, "
+            f"{self.deletions} del, {self.substitutions} sub ]"
+        )
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A second system against a first, by the paired bootstrap."""
+
+    difference: float  # the second's error rate less the first's, in points
+    interval: tuple[float, float]  # 95%, of the difference
+    probability_of_improvement: float  # the share of resamplings where the second errs less
+
+    @property
+    def significant(self) -> bool:
+        """Whether the interval leaves out zero."""
+        return self.interval[0] > 0 or self.interval[1] < 0
+
+
+def percent(count: int, total: int) -> float:
+    """With nothing to divide by, as for insertions into an empty reference, each counts 100."""
+    return 100 * count / max(total, 1)
+
+
+def count_errors(reference: Sequence[str], hypothesis: Sequence[str]) -> int:
+    """The Levenshtein distance."""
+    return _edits(reference, hypothesis)[0]
+
+
+def score(references: WordsById, hypotheses: WordsById) -> Score:
+    """Score every utterance of `references`. Other hypotheses are ignored."""
+    edits = _edit_table(references, hypotheses)
+    errors, lengths = edits[:, 0], _lengths(references)
+    _, insertions, deletions, substitutions = edits.sum(axis=0).tolist()
+    spelled = as_characters(references)
+    character_errors = _edit_table(spelled, as_characters(hypotheses))[:, 0]
+    return Score(
+        words=int(lengths.sum()),
+        insertions=insertions,
+        deletions=deletions,
+        substitutions=substitutions,
+        interval=percentile_interval(resampled_rates(errors, lengths)),
+        utterances=len(references),
+        wrong_utterances=int(np.count_nonzero(errors)),
+        missing=sum(key not in hypotheses for key in references),
+        characters=int(_lengths(spelled).sum()),
+        character_errors=int(character_errors.sum()),
+        cer_interval=percentile_interval(resampled_rates(character_errors, _lengths(spelled))),
+    )
+
+
+def compare(references: WordsById, first: WordsById, second: WordsById) -> Comparison:
+    """Resample the same utterances for both systems, so that their difficulty cancels."""
+    gaps = _edit_table(references, second)[:, 0] - _edit_table(references, first)[:, 0]
+    lengths = _lengths(references)
+    differences = resampled_rates(gaps, lengths)
+    return Comparison(
+        difference=percent(int(gaps.sum()), int(lengths.sum())),
+        interval=percentile_interval(differences),
+        probability_of_improvement=float(np.mean(differences < 0)),
+    )
+
+
+def as_characters(transcripts: WordsById) -> dict[str, str]:
+    """Each transcript as its sequence of code points, without spaces."""
+    return {key: "".join(words) for key, words in transcripts.items()}
+
+
+def _edits(reference: Sequence[str], hypothesis: Sequence[str]) -> tuple[int, int, int, int]:
+    if reference == hypothesis:
+        return 0, 0, 0, 0
+    counts = kaldialign.edit_distance(reference, hypothesis)
+    return counts["total"], counts["ins"], counts["del"], counts["sub"]
+
+
+def _edit_table(references: WordsById, hypotheses: WordsById) -> np.ndarray:
+    """`[utterances, (errors, insertions, deletions, substitutions)]`."""
+    rows = [_edits(words, hypotheses.get(key, ())) for key, words in references.items()]
+    return np.array(rows, np.int64).reshape(-1, 4)
+
+
+def _lengths(transcripts: WordsById) -> np.ndarray:
+    return np.array([len(words) for words in transcripts.values()], np.int64)
