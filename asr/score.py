@@ -1,0 +1,118 @@
+"""Score hypotheses against a reference, or compare two systems.
+
+Files are Kaldi text (`id words…`) or trn (`words… (id)`). An utterance without a hypothesis
+counts as deletions.
+"""
+
+from collections.abc import Collection, Sequence
+from itertools import islice
+from pathlib import Path
+
+from asr.console import log, make_parser, run_command
+from asr.corpus.normalize import normalize_words
+from asr.corpus.transcripts import read_transcripts
+from asr.errors import AsrError
+from asr.scoring.analysis import is_mostly_unspaced
+from asr.scoring.wer import Comparison, Score, WordsById, as_characters, compare, score
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = make_parser("score", __doc__)
+    parser.add_argument("ref", type=Path, metavar="REF", help="a file, or a data directory")
+    parser.add_argument("hyp", type=Path, metavar="HYP", help="a system's output")
+    parser.add_argument(
+        "hyp2",
+        type=Path,
+        nargs="?",
+        metavar="HYP2",
+        help="a second system's, to compare with the first by a paired bootstrap",
+    )
+    parser.add_argument(
+        "--strict",
+        action="store_true",
+        help="compare words as written, as Kaldi does: case and punctuation count",
+    )
+    args = parser.parse_intermixed_args(argv)
+
+    references = _read_references(args.ref, args.strict)
+    first = _read_hypotheses(args.hyp, references, args.strict)
+    second = _read_hypotheses(args.hyp2, references, args.strict) if args.hyp2 else None
+    print(_describe_score(score(references, first)))
+    if second is not None:
+        print(f"\n{_describe_score(score(references, second))}\n")
+        rate, systems = "WER", [references, first, second]
+        if is_mostly_unspaced(references):
+            rate, systems = "CER", [as_characters(system) for system in systems]
+        print(_describe_comparison(compare(*systems), rate, args.hyp, args.hyp2))
+
+
+def _read_words(path: Path, strict: bool) -> WordsById:
+    split = str.split if strict else normalize_words
+    return {key: split(text) for key, text in read_transcripts(path).items()}
+
+
+def _read_references(path: Path, strict: bool) -> WordsById:
+    if path.is_dir():
+        if not (path / "text").is_file():
+            raise AsrError(f"{path}: no `text` file here; name a data directory, or a file")
+        path = path / "text"
+    references = _read_words(path, strict)
+    if not any(references.values()):
+        raise AsrError(f"{path}: no words to score against; write `id words…` on each line")
+    return references
+
+
+def _read_hypotheses(path: Path, references: WordsById, strict: bool) -> WordsById:
+    hypotheses = _read_words(path, strict)
+    missing = [key for key in references if key not in hypotheses]
+    extra = [key for key in hypotheses if key not in references]
+    if hypotheses and len(extra) == len(hypotheses):
+        raise AsrError(
+            f"{path}: none of its ids ({_examples(extra)}) is in the reference "
+            f"({_examples(missing)}); score the same set, decoded without --nbest"
+        )
+    if missing:
+        log.warning(
+            "%s: no hypothesis for %d of %d utterances (%s); their words count as deletions",
+            *(path, len(missing), len(references), _examples(missing)),
+        )
+    if extra:
+        log.warning(
+            "%s: no reference for %d of %d hypotheses (%s); they are not scored",
+            *(path, len(extra), len(hypotheses), _examples(extra)),
+        )
+    return hypotheses
+
+
+def _examples(ids: Collection[str]) -> str:
+    return ", ".join(islice(ids, 3)) + (", …" if len(ids) > 3 else "")
+
+
+def _describe_score(result: Score) -> str:
+    return "\n".join(
+        [
+            result.kaldi_line(),
+            f"%SER {result.ser:.2f} [ {result.wrong_utterances} / {result.utterances} ]",
+            f"%CER {result.cer:.2f} [ {result.character_errors} / {result.characters} ]",
+            "95% interval: WER {:.2f} to {:.2f}, CER {:.2f} to {:.2f}".format(
+                *result.interval, *result.cer_interval
+            ),
+            f"Scored {result.utterances} sentences, {result.missing} not present in hyp.",
+        ]
+    )
+
+
+def _describe_comparison(result: Comparison, rate: str, first: Path, second: Path) -> str:
+    low, high = result.interval
+    verdict = "The difference is not significant at 95%."
+    if result.significant:
+        verdict = f"{second if high < 0 else first} is better, significantly at 95%."
+    return (
+        f"{rate} of {second} less that of {first}: {result.difference:+.2f} "
+        f"(95% interval {low:+.2f} to {high:+.2f})\n"
+        f"Probability that {second} is better: {result.probability_of_improvement:.3f}\n{verdict}"
+    )
+
+
+if __name__ == "__main__":
+    run_command(main)
