@@ -1,0 +1,1 @@
+"""Words and their units: lexicons, graphemes and subwords."""

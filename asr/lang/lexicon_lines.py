@@ -1,0 +1,150 @@
+"""The lines of a lexicon or a word list, in the layouts that toolkits and spreadsheets write."""
+
+import csv
+import re
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from asr.console import log
+from asr.errors import AsrError
+from asr.lang.spellings import examples
+from asr.storage.textfile import read_lines
+
+MAX_PRONUNCIATION = 200  # phones
+
+_COMMENT = re.compile(r"^\s*(?:#|;;|; |//).*|\s(?:#(?:\s|[^\W\d]{2}|$)|;;).*")
+_VARIANT_NUMBER = re.compile(r"(?<=.)\(\d+\)$")
+_NUMBER = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?", re.ASCII)
+_HEADER = re.compile(
+    r"(?:words?|orthography|spelling|graphemes?)(?: (?:prob|probability))?"
+    r" (?:phones|phonemes|pronunciations?|pron|transcription|ipa)",
+    re.IGNORECASE,
+)
+_NUMERIC_COLUMNS = 4  # MFA and Kaldi may follow the probability with three about silence
+
+
+class Entry(NamedTuple):
+    line: int
+    spelling: str  # as written, less a variant's `(2)`
+    phones: tuple[str, ...]
+    probability: float
+
+
+class _Row(NamedTuple):
+    line: int
+    word: str
+    fields: list[str]
+
+
+def read_entries(path: Path, *, bare_words: bool) -> list[Entry]:
+    """`bare_words` says that lines without phones are expected."""
+    lines = [
+        (number, text)
+        for number, line in read_lines(path)
+        if (text := _COMMENT.sub("", line).strip()).strip(",;\t ")
+    ]
+    rows = _split(path, lines, bare_words)
+    rows = _without_heading(path, rows, bare_words)
+    return _take_probabilities(path, rows)
+
+
+def _split(path: Path, lines: list[tuple[int, str]], bare_words: bool) -> list[_Row]:
+    """Cut each line into its word and the fields after it."""
+    delimiter = _delimiter([text for _, text in lines], bare_words)
+    rows, phrases = [], []
+    for number, text in lines:
+        cells = _cells(text, delimiter)
+        word, *fields = " ".join(cells).split() or [""]
+        head = cells[0].split()
+        if len(cells) > 1 and len(head) > 1 and not _NUMBER.fullmatch(head[1]):
+            phrases.append(f"{cells[0]!r} (line {number})")
+            continue
+        if len(fields) > 1 and fields[0] in ("[]", f"[{word}]"):  # HTK's output symbol
+            del fields[0]
+        if len(fields) > MAX_PRONUNCIATION:
+            raise AsrError(
+                f"{path}:{number}: over {MAX_PRONUNCIATION} phones for one word; put one entry on "
+                "each line"
+            )
+        rows.append(_Row(number, word, [sys.intern(field) for field in fields]))
+    if phrases and bare_words:
+        raise AsrError(f"{path}: {phrases[0]} is several words; put one word on each line")
+    if phrases:
+        log.warning("%s: left out, as they are several words: %s", path, examples(phrases))
+    return rows
+
+
+def _delimiter(lines: list[str], bare_words: bool) -> str | None:
+    """What follows the word on most lines, if that sets a column of words apart from the rest."""
+    if sum(bool(re.match(r"\S+\t[^\t]*\S \S|\S+\t[\d.]+\t", line)) for line in lines) * 2 > len(
+        lines
+    ):
+        return "\t"
+    for delimiter in ",;|":
+        after_word = re.compile(rf"[^\s{delimiter}]+[{delimiter}]")
+        found = sum(bool(after_word.match(line)) for line in lines)
+        if found * 2 > len(lines) or (found and bare_words):
+            return delimiter
+    return None
+
+
+def _cells(text: str, delimiter: str | None) -> list[str]:
+    if delimiter is None:
+        return [text]
+    if delimiter == "\t" or '"' not in text or len(text) > csv.field_size_limit():
+        return [cell for cell in text.split(delimiter) if cell.strip()]
+    cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+    return [cell for cell in cells if cell.strip()] or [""]
+
+
+def _without_heading(path: Path, rows: list[_Row], bare_words: bool) -> list[_Row]:
+    """Drop a row of column names with what stands above it, or a title on its own."""
+    for index, row in enumerate(rows[:5]):
+        if _HEADER.fullmatch(" ".join([row.word, *row.fields])):
+            log.info("%s:%d: taken as the header; the entries start below it", path, row.line)
+            return rows[index + 1 :]
+    if bare_words or len(rows) < 10:
+        return rows
+    # A title's words would be phones that nothing else uses, in a file where no entry is like that.
+    uses = Counter(field for row in rows for field in set(row.fields))
+    strange = [all(uses[field] == 1 for field in row.fields) for row in rows]
+    if strange[0] and len("".join(rows[0].fields)) > 4 and sum(strange) <= 1 + len(rows) // 100:
+        log.warning("%s:%d: taken as a title, as no entry has such phones", path, rows[0].line)
+        return rows[1:]
+    return rows
+
+
+def _take_probabilities(path: Path, rows: list[_Row]) -> list[Entry]:
+    """Tell leading numbers from phones, which in X-SAMPA and some lexicons are digits too."""
+    firsts = [row.fields[0] for row in rows if row.fields]
+    has_column = any(map(_is_decimal, firsts)) or (len(firsts) > 1 and set(firsts) == {"1"})
+    on_every_line = has_column and all(map(_NUMBER.fullmatch, firsts))
+    last_phones = {row.fields[-1] for row in rows if row.fields}
+
+    def is_number(field: str, column: int) -> bool:
+        if not has_column or not _NUMBER.fullmatch(field):
+            return False
+        if _is_decimal(field) or (column == 0 and on_every_line):
+            return True
+        return field in ("0", "1") and field not in last_phones
+
+    entries = []
+    for line, word, fields in rows:
+        numbers = 0
+        while numbers < min(len(fields), _NUMERIC_COLUMNS) and is_number(fields[numbers], numbers):
+            numbers += 1
+        probability = float(fields[0].replace(",", ".")) if numbers else 1.0
+        if not 0 < probability <= 1:
+            raise AsrError(
+                f"{path}:{line}: the probability of {word!r} is {fields[0]}; give one above 0 and "
+                "at most 1"
+            )
+        spelling = _VARIANT_NUMBER.sub("", word)
+        entries.append(Entry(line, spelling, tuple(fields[numbers:]), probability))
+    return entries
+
+
+def _is_decimal(field: str) -> bool:
+    return not field.isdecimal() and _NUMBER.fullmatch(field) is not None

@@ -1,0 +1,1 @@
+"""N-gram language models: the trie, ARPA files, estimation, pruning and mixing."""

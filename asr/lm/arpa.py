@@ -1,0 +1,208 @@
+"""ARPA files: reading, writing, and a memory-mapped cache of the large ones."""
+
+import gzip
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from asr.console import log, progress
+from asr.corpus.normalize import RULE_VERSION, normalize_word
+from asr.errors import AsrError
+from asr.lang.spellings import report_normalisation
+from asr.lm.arpa_levels import LN_10, RepeatedNgram, TrieLoader
+from asr.lm.arpa_scanner import BATCH_NGRAMS, LOG10_ZERO, Entries, Scanner, index_spellings
+from asr.lm.ngram import BOS, EOS, MAX_NGRAMS, MAX_ORDER, NGRAM_MODEL, NgramModel
+from asr.storage.atomic import atomic_file, exclusive
+from asr.storage.fingerprint import cache_directory, fingerprint
+from asr.storage.textfile import open_bytes
+
+MAX_WORDS = 20_000_000
+MIN_CACHED_BYTES = 1 << 20
+
+_COUNT = re.compile(rb"ngram\s*(\d{1,30})\s*=\s*(\d{1,30})", re.IGNORECASE)
+
+
+def load_lm(path: Path) -> NgramModel:
+    """An ARPA file, which is parsed only once if it is large, or a saved model's directory."""
+    if path.is_dir():
+        return NgramModel.load(path)
+    if not path.is_file() or path.stat().st_size < MIN_CACHED_BYTES:
+        return read_arpa(path)
+    entry = _cache_entry(path)
+    with suppress(AsrError, OSError):
+        return NgramModel.load(entry / "model")
+    model = read_arpa(path)
+    try:
+        with exclusive(entry):
+            model.save(entry / "model")
+        return NgramModel.load(entry / "model")
+    except (AsrError, OSError) as error:
+        log.info("%s: not cached, so it will be parsed again next time (%s)", path, error)
+        return model
+
+
+def read_arpa(path: Path) -> NgramModel:
+    """Parse an ARPA file, gzipped or not, and normalise its words."""
+    with open_bytes(path) as raw:
+        scanner = Scanner(path, raw)
+        counts = _read_header(scanner)
+        positions, unigrams = _read_unigrams(scanner, counts[0])
+        words, word_ids = _normalise(path, [spelling.decode() for spelling in positions])
+        try:
+            loader = TrieLoader(words, word_ids, unigrams, counts)
+            spellings = index_spellings(list(positions))
+            for order, count in enumerate(counts[1:], 2):
+                if count or scanner.peek_line() != b"\\end\\":
+                    _expect(scanner, f"\\{order}-grams:")
+                batches = scanner.entries(order, positions, spellings)
+                loader.add_section(order, _counted(scanner, batches, order, count))
+            _expect(scanner, "\\end\\")
+            if scanner.next_line() == b"\\data\\":
+                raise scanner.error("a second model starts here; keep one model in each file")
+            return NgramModel(words, loader.finish())
+        except RepeatedNgram as repeat:
+            raise scanner.error(
+                f"the section that ends here lists '{repeat}' twice; keep one of the lines"
+            ) from None
+        except MemoryError:
+            raise AsrError(
+                f"{path}: {sum(counts):,} n-grams do not fit in memory; prune the model"
+            ) from None
+
+
+def write_arpa(model: NgramModel, path: Path) -> None:
+    """Write the model, gzipped if the name ends in `.gz`."""
+    header = "".join(f"ngram {order}={count}\n" for order, count in enumerate(model.counts, 1))
+    with atomic_file(path) as partial, partial.open("wb") as raw:
+        stream = gzip.GzipFile("", "wb", 6, raw, mtime=0) if path.suffix == ".gz" else raw
+        with stream:
+            stream.write(f"\\data\\\n{header}".encode())
+            for order in range(1, model.order + 1):
+                stream.write(f"\n\\{order}-grams:\n".encode())
+                stream.writelines(text.encode() for text in _format_section(model, order))
+            stream.write(b"\n\\end\\\n")
+
+
+def _format_section(model: NgramModel, order: int) -> Iterator[str]:
+    trie, level = model.trie, model.trie.level(order)
+    words = np.array(model.words, object)
+    for start in range(level.start, level.stop, BATCH_NGRAMS):
+        nodes = np.arange(start, min(start + BATCH_NGRAMS, level.stop))
+        backoffs = trie.backoff[nodes] if order < model.order else np.zeros(len(nodes))
+        numbers = np.maximum(np.array([trie.log_prob[nodes], backoffs], float) / LN_10, LOG10_ZERO)
+        ngrams = map(" ".join, words[trie.ngrams(order, nodes)].tolist())
+        yield "".join(
+            f"{log_prob:.7g}\t{ngram}\t{backoff:.7g}\n" if backoff else f"{log_prob:.7g}\t{ngram}\n"
+            for ngram, log_prob, backoff in zip(ngrams, *numbers.tolist(), strict=True)
+        )
+
+
+def _cache_entry(path: Path) -> Path:
+    """Named by the file's identity and times, as hashing gigabytes would defeat the cache.
+
+    Unlike the modification time, the change time cannot be carried over by `cp -p` or `touch`.
+    """
+    status = path.stat()
+    identity = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return cache_directory() / "lm" / fingerprint(identity, NGRAM_MODEL.version, RULE_VERSION)
+
+
+def _read_header(scanner: Scanner) -> list[int]:
+    """The announced counts, from order 1 up. A preamble may itself mention `\\data\\`."""
+    while (line := scanner.next_line()) is not None:
+        if line.lower() == b"\\data\\" and _COUNT.fullmatch(scanner.peek_line()):
+            break
+        if line.lower() in (b"iarpa", b"qarpa", b"qiarpa"):
+            raise scanner.error(
+                "this is IRSTLM's intermediate format; convert it with `compile-lm --text=yes`"
+            )
+    else:
+        raise AsrError(
+            f"{scanner.path}: not an ARPA file, as no `\\data\\` line is followed by `ngram 1=`; "
+            "plain text goes to --lm-text"
+        )
+    counts: list[int] = []
+    while announced := _COUNT.fullmatch(scanner.peek_line()):
+        scanner.next_line()
+        counts.append(int(announced[2]))
+        if int(announced[1]) != len(counts):
+            raise scanner.error(f"expected `ngram {len(counts)}=`; list the orders from 1 up")
+        if len(counts) > MAX_ORDER:
+            raise scanner.error(f"the order is above {MAX_ORDER}, the limit; use a lower one")
+        if counts[0] > MAX_WORDS or sum(counts) > MAX_NGRAMS:
+            raise scanner.error(
+                f"the limits are {MAX_WORDS:,} words and {MAX_NGRAMS:,} n-grams; prune the model"
+            )
+    return counts
+
+
+def _read_unigrams(scanner: Scanner, count: int) -> tuple[dict[bytes, int], Entries]:
+    """Each spelling's position, and the entries in that order."""
+    _expect(scanner, "\\1-grams:")
+    positions: dict[bytes, int] = {}
+    numbers = []
+    while len(positions) <= count and (entry := scanner.next_entry(1)):
+        log_prob, (spelling,), backoff = entry
+        try:
+            word = spelling.decode()
+        except UnicodeError:
+            raise scanner.error("not UTF-8 or UTF-16; save the file as UTF-8") from None
+        if spelling in positions:
+            raise scanner.error(f"{word!r} is listed twice; keep one of the lines")
+        positions[spelling] = len(positions)
+        numbers.append((log_prob, backoff))
+    _check_count(scanner, 1, len(positions), count)
+    log_probs, backoffs = np.array(numbers, np.float32).reshape(-1, 2).T
+    return positions, Entries(np.arange(count, dtype=np.int32)[:, None], log_probs, backoffs)
+
+
+def _normalise(path: Path, spellings: list[str]) -> tuple[list[str], np.ndarray]:
+    """The vocabulary, and each spelling's id in it, or -1 for one that is no word."""
+    normalised = {spelling: normalize_word(spelling) for spelling in spellings}
+    ids = {
+        word: index for index, word in enumerate(filter(None, dict.fromkeys(normalised.values())))
+    }
+    if EOS not in ids:
+        raise AsrError(f"{path}: {EOS} is not among the 1-grams, so no sentence can end; add it")
+    ids.setdefault(BOS, len(ids))
+    report_normalisation(path, normalised)
+    return list(ids), np.array([ids.get(word, -1) for word in normalised.values()], np.int32)
+
+
+def _counted(
+    scanner: Scanner, batches: Iterable[Entries], order: int, count: int
+) -> Iterator[Entries]:
+    found = 0
+    with progress(None, f"reading {order}-grams", total=count, unit_scale=True) as bar:
+        for batch in batches:
+            found += len(batch.words)
+            if found > count:
+                break
+            bar.update(len(batch.words))
+            yield batch
+    _check_count(scanner, order, found, count)
+
+
+def _check_count(scanner: Scanner, order: int, found: int, count: int) -> None:
+    if found == count:
+        return
+    if found < count and not scanner.peek_line():
+        raise scanner.error(
+            f"the file is cut short, after {found:,} of {count:,} {order}-grams; copy it again"
+        )
+    raise scanner.error(
+        f"the header announces {count:,} {order}-grams, but there are "
+        f"{'more' if found > count else f'only {found:,}'}; correct `ngram {order}=`"
+    )
+
+
+def _expect(scanner: Scanner, heading: str) -> None:
+    line = scanner.next_line()
+    if line is None:
+        raise scanner.error(f"the file is cut short, before `{heading}`; copy it again")
+    if line.lower() != heading.encode():
+        found = line.decode(errors="replace")[:50]
+        raise scanner.error(f"expected `{heading}`, but found `{found}`; correct it, or the header")

@@ -1,0 +1,174 @@
+"""Growing a trie one order at a time, and what every way of making a model needs for that."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numba import njit
+
+from asr.lm.ngram import Trie, advance, advance_all, find_child
+
+# Probabilities are float32, so a sum of them that comes this close to one may well be one.
+NO_MASS = 1e-6
+
+
+class TrieBuilder:
+    """Arrays with room for `sizes[k - 1]` n-grams of order k. Untouched room takes no memory."""
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        nodes, states = 1 + sum(sizes), 1 + sum(sizes[:-1])
+        self.word = np.empty(nodes, np.int32)
+        self.log_prob = np.empty(nodes, np.float32)
+        self.backoff = np.zeros(states, np.float32)
+        self.first_child = np.zeros(states + 1, np.int32)
+        self.suffix = np.zeros(states, np.int32)
+        self.word[0], self.log_prob[0] = -1, 0.0
+        self.order_start = [0, 1]
+        self._order = len(sizes)
+
+    @property
+    def trie(self) -> Trie:
+        """The orders added so far, as a model of their own."""
+        states, nodes = self.order_start[-2:]
+        return Trie(
+            self.word[:nodes],
+            self.log_prob[:nodes],
+            self.backoff[:states],
+            self.first_child[: states + 1],
+            self.suffix[:states],
+            np.array(self.order_start, np.int64),
+        ).read_only()
+
+    def add_level(
+        self,
+        parents: np.ndarray,
+        words: np.ndarray,
+        log_probs: np.ndarray | float,
+        backoffs: np.ndarray | float = 0.0,
+    ) -> slice:
+        """Add the next order, sorted by (parent node, word), and return its nodes."""
+        above, start = self.order_start[-2:]
+        level = slice(start, start + len(words))
+        self.order_start.append(level.stop)
+        self.word[level], self.log_prob[level] = words, log_probs
+        self.first_child[above] = start
+        _count_children(parents.astype(np.int32, copy=False), self.first_child, above, start)
+        order = len(self.order_start) - 2
+        if order < self._order:
+            self.backoff[level] = backoffs
+        if order > 2:  # the order above has just become states
+            _link_suffixes(self.trie, self.suffix, self.order_start[-4], above)
+        return level
+
+    def lower_log_probs(self, parents: np.ndarray, words: np.ndarray) -> np.ndarray:
+        """log p(word | the parent's history less its oldest word), for the last order added."""
+        return advance_all(self.trie, self.suffix[parents], words.astype(np.int32))[0]
+
+    def renormalise(self, leftover: np.ndarray | None = None) -> None:
+        """Set the back-off weights of the states whose children were added last.
+
+        bo(h) = leftover(h) / (1 - sum of p(w | h') over the children w of h), where `leftover`
+        [those states] is by default what the children leave of one. Where they leave nothing, as
+        in a file that was never normalised, the weight stays as it is.
+        """
+        first, stop = self.order_start[-3:-1]
+        if first == 0:
+            return
+        own, lower = child_mass(self.trie, first, stop)
+        settable = lower < 1 - NO_MASS
+        if leftover is None:
+            leftover = np.subtract(1, own, out=own)
+            settable &= leftover > NO_MASS
+        with np.errstate(divide="ignore"):
+            weights = np.log(leftover[settable] / (1 - lower[settable]))
+        self.backoff[first:stop][settable] = weights
+
+
+def leftover_mass(trie: Trie, order: int) -> np.ndarray:
+    """[states of that order]: the probability that each gives to words by backing off."""
+    states = trie.level(order)
+    _, lower = child_mass(trie, states.start, states.stop)
+    return np.exp(trie.backoff[states].astype(np.float64)) * np.maximum(1 - lower, 0)
+
+
+def pack(parents: np.ndarray, words: np.ndarray) -> np.ndarray:
+    """int64 keys that sort as nodes do."""
+    return parents.astype(np.int64) << 32 | words
+
+
+def unpack(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return (keys >> 32).astype(np.int32), keys.astype(np.int32)
+
+
+def insert_ngrams(trie: Trie, extra: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Trie:
+    """A trie that also holds `extra`: (words [n, order], log_probs [n], backoffs [n]) arrays.
+
+    Prefixes that are missing get the probability that backing off gives them, and a back-off
+    weight of one, so that they change nothing.
+    """
+    orders = range(1, len(trie.order_start) - 1)
+    room = [sum(len(rows) for rows, _, _ in extra if rows.shape[1] >= k) for k in orders]
+    builder = TrieBuilder((np.diff(trie.order_start)[1:] + room).tolist())
+    moved = np.zeros(1, np.int64)  # where the old nodes of the order above are now
+    reached = [np.zeros(len(rows), np.int64) for rows, _, _ in extra]
+    for order in orders:
+        old = trie.level(order)
+        old_keys = pack(moved[trie.parents(order) - trie.order_start[order - 1]], trie.word[old])
+        new_keys = {
+            group: pack(reached[group], rows[:, order - 1])
+            for group, (rows, _, _) in enumerate(extra)
+            if rows.shape[1] >= order
+        }
+        keys = np.concatenate([old_keys, *new_keys.values()])
+        keys.sort(kind="stable")
+        keys = keys[np.diff(keys, prepend=-1) > 0]
+        parents, words = unpack(keys)
+        level = builder.add_level(parents, words, np.nan)
+        moved = level.start + np.searchsorted(keys, old_keys)
+        values = [(moved, trie.log_prob[old], trie.backoff[old])]
+        for group, group_keys in new_keys.items():
+            reached[group] = level.start + np.searchsorted(keys, group_keys)
+            if extra[group][0].shape[1] == order:
+                values.append((reached[group], *extra[group][1:]))
+        for nodes, log_probs, backoffs in values:
+            builder.log_prob[nodes] = log_probs
+            if order < orders[-1]:
+                builder.backoff[nodes] = backoffs
+        blank = np.flatnonzero(np.isnan(builder.log_prob[level]))
+        lower = builder.lower_log_probs(parents[blank], words[blank])
+        builder.log_prob[level.start + blank] = builder.backoff[parents[blank]] + lower
+    return builder.trie
+
+
+@njit(cache=True, nogil=True)
+def child_mass(trie: Trie, first: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+    """For states `first:stop`, the sums over their children w of p(w | h) and of p(w | h')."""
+    own, lower = np.empty(stop - first, np.float64), np.empty(stop - first, np.float64)
+    for state in range(first, stop):
+        own_sum = lower_sum = 0.0
+        for node in range(trie.first_child[state], trie.first_child[state + 1]):
+            score, _ = advance(trie, np.int64(trie.suffix[state]), np.int64(trie.word[node]))
+            own_sum += np.exp(np.float64(trie.log_prob[node]))
+            lower_sum += np.exp(score)
+        own[state - first], lower[state - first] = own_sum, lower_sum
+    return own, lower
+
+
+@njit(cache=True, nogil=True)
+def _count_children(parents: np.ndarray, first_child: np.ndarray, first: int, stop: int) -> None:
+    """Fill `first_child[first + 1 : stop + 1]`, which is zero, from the children's parents."""
+    for parent in parents:
+        first_child[parent + 1] += 1
+    for state in range(first, stop):
+        first_child[state + 1] += first_child[state]
+
+
+@njit(cache=True, nogil=True)
+def _link_suffixes(trie: Trie, suffix: np.ndarray, first: int, stop: int) -> None:
+    """Fill `suffix` for the children of states `first:stop`, whose own suffixes are known."""
+    for parent in range(first, stop):
+        for node in range(trie.first_child[parent], trie.first_child[parent + 1]):
+            history, found = parent, -1
+            while found < 0:
+                history = np.int64(suffix[history])
+                found = find_child(trie, history, np.int64(trie.word[node]))
+            suffix[node] = found
