@@ -1,0 +1,78 @@
+"""Writes `report.html`: one file, with no script and nothing to fetch."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+
+from asr import __version__
+from asr.report import spectrogram
+from asr.report.accuracy import analyse
+from asr.report.content import DroppedRow, Run
+from asr.report.curves import learning_curves, round_axis
+from asr.scoring.analysis import is_mostly_unspaced
+from asr.storage.atomic import write_text
+
+MAX_DROPPED_ROWS = 10_000
+
+
+def write_report(path: Path, run: Run) -> None:
+    by_characters = any(is_mostly_unspaced(scored.references) for scored in run.sets)
+    figures, full_bar = spectrogram.draw_suspects(run.suspects)
+    template = _environment().get_template("page.html")
+    page = template.render(
+        run=run,
+        version=__version__,
+        by_characters=by_characters,
+        sets=[analyse(scored, by_characters) for scored in run.sets],
+        charts=learning_curves(run.epochs),
+        dropped=run.dropped[:MAX_DROPPED_ROWS],
+        drops_by_set=_count_drops(run.dropped),
+        figures=figures,
+        full_bar=full_bar,
+    )
+    write_text(path, page)
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("asr.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        thousands="{:,}".format, counted=_counted, decimals=_decimals, duration=_duration
+    )
+    environment.globals.update(
+        round_axis=round_axis,
+        frames_per_second=spectrogram.FRAMES_PER_SECOND,
+        pixels_per_frame=spectrogram.PIXELS_PER_FRAME,
+    )
+    return environment
+
+
+def _count_drops(dropped: Sequence[DroppedRow]) -> dict[str, Counter[str]]:
+    """By set, then by stage."""
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for row in dropped:
+        counts[row.set][row.stage] += 1
+    return counts
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _decimals(value: float | None, digits: int = 2, factor: float = 1) -> str:
+    return "–" if value is None else f"{value * factor:.{digits}f}"
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    if seconds < 3599.5:
+        return "{} min {:02d} s".format(*divmod(round(seconds), 60))
+    return "{} h {:02d} min".format(*divmod(round(seconds / 60), 60))
