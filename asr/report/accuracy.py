@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from asr.report.content import ScoredSet
 from asr.scoring.analysis import Pair, align_words, count_confusions
-from asr.scoring.wer import Score, score
+from asr.scoring.wer import Score, as_characters, error_rate, score
 
 # These keep the page to a few MB, whatever the size of the corpus.
 MAX_SPEAKERS = 100
@@ -19,12 +19,17 @@ _FEWEST_FOR_INTERVAL = 5  # resampling fewer utterances gives an interval that i
 
 @dataclass(frozen=True)
 class Rate:
-    """A row of a table. `value` and `interval` are those of the rate that the page leads with."""
+    """A row of a table. `value` is the rate that the page leads with, WER or CER."""
 
     name: str
-    score: Score
+    utterances: int
+    words: int
     value: float
-    interval: tuple[float, float] | None
+    bootstrap_interval: tuple[float, float]
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return self.bootstrap_interval if self.utterances >= _FEWEST_FOR_INTERVAL else None
 
     @property
     def reach(self) -> float:
@@ -44,6 +49,7 @@ class AlignedUtterance:
 
 @dataclass(frozen=True)
 class SetAccuracy:
+    score: Score
     total: Rate
     num_speakers: int
     speakers: Sequence[Rate]  # worst first; none where every utterance is its own speaker
@@ -52,33 +58,41 @@ class SetAccuracy:
 
 
 def analyse(scored: ScoredSet, by_characters: bool) -> SetAccuracy:
-    def rate(name: str, ids: Sequence[str]) -> Rate:
-        result = score({key: scored.references[key] for key in ids}, scored.hypotheses)
-        value, interval = (
-            (result.cer, result.cer_interval) if by_characters else (result.wer, result.interval)
-        )
-        return Rate(name, result, value, interval if len(ids) >= _FEWEST_FOR_INTERVAL else None)
-
+    result = score(scored.references, scored.hypotheses)
+    leading = (result.cer, result.cer_interval) if by_characters else (result.wer, result.interval)
     ids_by_speaker = defaultdict(list)
     for key in scored.references:
         ids_by_speaker[scored.speakers.get(key, key)].append(key)
-    speakers = []
-    if len(ids_by_speaker) < len(scored.references):
-        largest = sorted(ids_by_speaker.items(), key=lambda item: -len(item[1]))[:MAX_SPEAKERS]
-        speakers = sorted((rate(*item) for item in largest), key=lambda row: -row.value)
-
     alignments = {
         key: align_words(words, scored.hypotheses.get(key, ()))
         for key, words in scored.references.items()
     }
     confusions = count_confusions(alignments.values())
     return SetAccuracy(
-        total=rate(scored.name, list(scored.references)),
+        score=result,
+        total=Rate(scored.name, result.utterances, result.words, *leading),
         num_speakers=len(ids_by_speaker),
-        speakers=speakers,
+        speakers=_speaker_rates(scored, ids_by_speaker, by_characters),
         confusions={kind: seen.most_common(MAX_CONFUSIONS) for kind, seen in confusions.items()},
         utterances=_worst_utterances(scored, alignments),
     )
+
+
+def _speaker_rates(
+    scored: ScoredSet, ids_by_speaker: Mapping[str, Sequence[str]], by_characters: bool
+) -> list[Rate]:
+    if len(ids_by_speaker) == len(scored.references):
+        return []
+    hypotheses = as_characters(scored.hypotheses) if by_characters else scored.hypotheses
+    rates = []
+    for speaker, ids in sorted(ids_by_speaker.items(), key=lambda item: -len(item[1]))[
+        :MAX_SPEAKERS
+    ]:
+        references = {key: scored.references[key] for key in ids}
+        words = sum(map(len, references.values()))
+        rate = error_rate(as_characters(references) if by_characters else references, hypotheses)
+        rates.append(Rate(speaker, len(ids), words, *rate))
+    return sorted(rates, key=lambda rate: -rate.value)
 
 
 def _worst_utterances(

@@ -16,32 +16,20 @@ class Score:
     """One system on one set. Rates are in percent, and intervals are 95% bootstrap intervals."""
 
     words: int
+    errors: int
     insertions: int
     deletions: int
     substitutions: int
+    wer: float
     interval: tuple[float, float]
     utterances: int
     wrong_utterances: int
+    ser: float
     missing: int  # utterances with no hypothesis; their words are deletions
     characters: int  # spaces are not counted
     character_errors: int
+    cer: float
     cer_interval: tuple[float, float]
-
-    @property
-    def errors(self) -> int:
-        return self.insertions + self.deletions + self.substitutions
-
-    @property
-    def wer(self) -> float:
-        return percent(self.errors, self.words)
-
-    @property
-    def ser(self) -> float:
-        return percent(self.wrong_utterances, self.utterances)
-
-    @property
-    def cer(self) -> float:
-        return percent(self.character_errors, self.characters)
 
     def kaldi_line(self) -> str:
         return (
@@ -64,11 +52,6 @@ class Comparison:
         return self.interval[0] > 0 or self.interval[1] < 0
 
 
-def percent(count: int, total: int) -> float:
-    """With nothing to divide by, as for insertions into an empty reference, each counts 100."""
-    return 100 * count / max(total, 1)
-
-
 def count_errors(reference: Sequence[str], hypothesis: Sequence[str]) -> int:
     """The Levenshtein distance."""
     return _edits(reference, hypothesis)[0]
@@ -83,17 +66,27 @@ def score(references: WordsById, hypotheses: WordsById) -> Score:
     character_errors = _edit_table(spelled, as_characters(hypotheses))[:, 0]
     return Score(
         words=int(lengths.sum()),
+        errors=int(errors.sum()),
         insertions=insertions,
         deletions=deletions,
         substitutions=substitutions,
+        wer=_percent(errors, lengths),
         interval=percentile_interval(resampled_rates(errors, lengths)),
         utterances=len(references),
         wrong_utterances=int(np.count_nonzero(errors)),
+        ser=_percent(errors > 0, np.ones_like(errors)),
         missing=sum(key not in hypotheses for key in references),
         characters=int(_lengths(spelled).sum()),
         character_errors=int(character_errors.sum()),
+        cer=_percent(character_errors, _lengths(spelled)),
         cer_interval=percentile_interval(resampled_rates(character_errors, _lengths(spelled))),
     )
+
+
+def error_rate(references: WordsById, hypotheses: WordsById) -> tuple[float, tuple[float, float]]:
+    """Only `Score.wer` and `Score.interval`, for a fraction of the work."""
+    errors, lengths = _edit_table(references, hypotheses)[:, 0], _lengths(references)
+    return _percent(errors, lengths), percentile_interval(resampled_rates(errors, lengths))
 
 
 def compare(references: WordsById, first: WordsById, second: WordsById) -> Comparison:
@@ -102,7 +95,7 @@ def compare(references: WordsById, first: WordsById, second: WordsById) -> Compa
     lengths = _lengths(references)
     differences = resampled_rates(gaps, lengths)
     return Comparison(
-        difference=percent(int(gaps.sum()), int(lengths.sum())),
+        difference=_percent(gaps, lengths),
         interval=percentile_interval(differences),
         probability_of_improvement=float(np.mean(differences < 0)),
     )
@@ -111,6 +104,11 @@ def compare(references: WordsById, first: WordsById, second: WordsById) -> Compa
 def as_characters(transcripts: WordsById) -> dict[str, str]:
     """Each transcript as its sequence of code points, without spaces."""
     return {key: "".join(words) for key, words in transcripts.items()}
+
+
+def _percent(errors: np.ndarray, lengths: np.ndarray) -> float:
+    """With nothing to divide by, as for insertions into an empty reference, each counts 100."""
+    return 100 * int(errors.sum()) / max(int(lengths.sum()), 1)
 
 
 def _edits(reference: Sequence[str], hypothesis: Sequence[str]) -> tuple[int, int, int, int]:
