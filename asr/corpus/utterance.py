@@ -7,9 +7,10 @@ from dataclasses import dataclass
 class Recording:
     """Where audio comes from: a file, or a `wav.scp` command that the user allowed."""
 
-    source: str
+    source: str  # "" where a corpus has a transcript but names no audio for it
     is_command: bool = False
     channel: int | None = None  # from 0; None mixes all channels down
+    sample_rate: int | None = None  # where `wav.scp` converts the file to a rate of its choice
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,42 @@
+"""Report every problem in a corpus, in one pass.
+
+X is a Kaldi data directory, a CSV, TSV or JSON Lines manifest, or a folder of audio with a .txt
+or .lab beside each file. The exit status is 1 if any utterance cannot be used.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from asr.console import add_jobs_argument, log, make_parser, run_command
+from asr.corpus.sources import read_corpus
+from asr.corpus.validation import check_sets
+from asr.errors import AsrError
+from asr.lang.lexicon import read_lexicon
+
+
+def main(argv: Sequence[str] | None = None) -> int | None:
+    parser = make_parser("check", __doc__)
+    parser.add_argument("train", type=Path, metavar="X", help="the training set")
+    parser.add_argument("--dev", type=Path, metavar="X", help="the tuning set")
+    parser.add_argument("--test", type=Path, metavar="X", help="the test set")
+    parser.add_argument("--lexicon", type=Path, metavar="F", help="list the words that it lacks")
+    parser.add_argument("--allow-pipes", action="store_true", help="run the commands in wav.scp")
+    add_jobs_argument(parser)
+    args = parser.parse_args(argv)
+
+    lexicon = read_lexicon(args.lexicon) if args.lexicon else None
+    paths = {name: path for name in ("train", "dev", "test") if (path := getattr(args, name))}
+    sets = {}
+    for name, path in paths.items():
+        try:
+            sets[name] = read_corpus(path, allow_pipes=args.allow_pipes)
+        except AsrError as error:  # the other sets are still worth checking
+            log.error("%s", error)
+    findings = check_sets(sets, vocabulary=lexicon, jobs=args.jobs)
+    if sets:
+        print(findings.summary(limit=None))
+    return int(len(sets) < len(paths) or any(findings.dropped.values()))
+
+
+if __name__ == "__main__":
+    run_command(main)

@@ -1,0 +1,81 @@
+"""A manifest: one utterance to a row of CSV, TSV or JSON Lines."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from asr.corpus.paths import as_id, file_ids, locate
+from asr.corpus.rows import read_rows
+from asr.corpus.times import parse_channel, parse_seconds, parse_span
+from asr.corpus.utterance import Recording, Utterance
+from asr.errors import AsrError
+
+COLUMNS = {
+    "audio": (
+        *("audio_filepath", "audio_path", "audio_file", "wav_filename", "wav_path", "wav_file"),
+        *("path", "file_path", "audio", "wav", "file_name", "file"),
+    ),
+    "text": ("text", "sentence", "transcript", "transcription", "normalized_text", "words", "txt"),
+    "id": ("utterance_id", "utt_id", "id", "utt", "key"),
+    "speaker": ("speaker_id", "speaker", "spk_id", "spk", "client_id", "speaker_name"),
+    "start": ("start", "start_time", "begin", "offset"),
+    "end": ("end", "end_time", "stop"),
+    "duration": ("duration",),
+    "channel": ("channel",),
+}
+
+
+def read_manifest(path: Path, *, need_text: bool = True) -> list[Utterance]:
+    """Relative paths start from the manifest's folder, its `clips` (Common Voice) or here."""
+    folder = path.absolute().parent
+    bases = [folder, folder / "clips", Path.cwd()]
+    rows = {
+        number: _parse_row(row, bases, f"{path}:{number}")
+        for number, row in read_rows(path, COLUMNS, required="audio")
+    }
+    if need_text and rows and all(utterance.text is None for utterance in rows.values()):
+        raise AsrError(f"{path}: no transcripts; name their column one of {COLUMNS['text']}")
+    utterances = _fill_names(list(rows.values()))
+    first_lines: dict[str, int] = {}
+    for number, utterance in zip(rows, utterances, strict=True):
+        if first_lines.setdefault(utterance.id, number) != number:
+            raise AsrError(
+                f"{path}:{number}: {utterance.id} is also on line {first_lines[utterance.id]}; "
+                "remove one, or give each row its own id"
+            )
+    return utterances
+
+
+def _parse_row(row: Mapping[str, str], bases: Sequence[Path], place: str) -> Utterance:
+    """The id and the speaker are "" where the row has none."""
+    if not row.get("audio") and not row.get("id"):
+        raise AsrError(f"{place}: the row names no audio file; add its `path`, or remove the row")
+    source = locate(row["audio"], bases) if row.get("audio") else ""
+    channel = parse_channel(row["channel"], place) if row.get("channel") else None
+    start, end = parse_span(row.get("start", ""), row.get("end", ""), place)
+    # Without a start, a duration only describes the file, and is often rounded.
+    if row.get("start") and row.get("duration") and not row.get("end"):
+        duration = parse_seconds(row["duration"], place)
+        if duration < 0:
+            raise AsrError(f"{place}: a duration of {row['duration']}; write its length in seconds")
+        end = round(start + duration, 6)
+    key, speaker = as_id(row.get("id", "")), as_id(row.get("speaker", ""))
+    return Utterance(key, Recording(source, channel=channel), speaker, row.get("text"), start, end)
+
+
+def _fill_names(utterances: Sequence[Utterance]) -> list[Utterance]:
+    """Name rows after their file, and after their channel and start where they share it."""
+    uses = Counter(utterance.recording.source for utterance in utterances if not utterance.id)
+    names = dict(zip(uses, file_ids([Path(source) for source in uses]), strict=True))
+    named = []
+    for utterance in utterances:
+        recording = utterance.recording
+        key = utterance.id or names[recording.source]
+        if not utterance.id and uses[recording.source] > 1:
+            if recording.channel is not None:
+                key += f"-c{recording.channel}"
+            if utterance.start or utterance.end is not None:
+                key += f"-{round(1000 * utterance.start):08d}"
+        named.append(replace(utterance, id=key, speaker=utterance.speaker or key))
+    return named

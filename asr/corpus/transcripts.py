@@ -1,0 +1,74 @@
+"""Tables keyed by utterance: Kaldi's `id value` lines, and NIST's `words (id)`."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from asr.errors import AsrError
+from asr.storage.textfile import read_lines
+
+_TRN_ID = re.compile(r"\(\s*([^\s()]+)(?:\s+-?\d+)?\s*\)\s*$")  # Sphinx adds a score to the id
+
+
+class Entry(NamedTuple):
+    line: int
+    value: str
+
+
+def read_table(path: Path) -> dict[str, Entry]:
+    """The rest of each line by its first field."""
+    return _by_id(path, (_split_first(number, line) for number, line in read_lines(path)))
+
+
+def read_transcripts(path: Path) -> dict[str, str]:
+    """Raw text by id, from Kaldi `text` or `trn`. An id alone is an empty transcript."""
+    lines = list(read_lines(path))
+    if _is_trn(path, [line for _, line in lines]):
+        entries = (_split_trn(path, number, line) for number, line in lines)
+    else:
+        entries = (_split_first(number, line) for number, line in lines)
+    return {key: entry.value for key, entry in _by_id(path, entries).items()}
+
+
+def _is_trn(path: Path, lines: list[str]) -> bool:
+    """Most lines end in `(id)`, unless those are remarks like `(laughs)` after distinct ids."""
+    endings = [match[1] for line in lines if (match := _TRN_ID.search(line))]
+    if not endings or 2 * len(endings) < len(lines):
+        return False
+    if path.suffix.lower() == ".trn":
+        return True
+    first_fields = [line.split(maxsplit=1)[0] for line in lines]
+    if len(set(first_fields)) < len(lines):
+        return True
+    if _all_have_digits(first_fields) and not _all_have_digits(endings):
+        return False
+    return len(set(endings)) == len(lines) or _all_have_digits(endings)
+
+
+def _all_have_digits(fields: list[str]) -> bool:
+    return all(re.search(r"\d", field) for field in fields)
+
+
+def _split_first(number: int, line: str) -> tuple[str, Entry]:
+    key, *rest = line.split(maxsplit=1)
+    return key, Entry(number, "".join(rest).rstrip())
+
+
+def _split_trn(path: Path, number: int, line: str) -> tuple[str, Entry]:
+    match = _TRN_ID.search(line)
+    if match is None:
+        raise AsrError(f"{path}:{number}: other lines end in `(id)` and this one does not; add it")
+    return match[1], Entry(number, line[: match.start()].strip())
+
+
+def _by_id(path: Path, entries: Iterable[tuple[str, Entry]]) -> dict[str, Entry]:
+    table: dict[str, Entry] = {}
+    for key, entry in entries:
+        if key in table:
+            raise AsrError(
+                f"{path}:{entry.line}: the id {key} is also on line {table[key].line}; "
+                "give each line its own id"
+            )
+        table[key] = entry
+    return table

@@ -1,0 +1,222 @@
+"""One pass over a corpus that finds everything that is wrong with it."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from asr.console import progress
+from asr.corpus.audio import AudioInfo, stream_audio
+from asr.corpus.decoders import open_recording
+from asr.corpus.normalize import UNKNOWN_WORD, normalize_words
+from asr.corpus.utterance import Dropped, Utterance
+from asr.errors import AsrError
+from asr.parallel import thread_map
+
+MAX_TRAINING_SECONDS = 120
+MIN_SECONDS = 0.05
+# A phone takes 30 ms at least. This leaves room for languages with many letters to a phone.
+MAX_LETTERS_PER_SECOND = 40
+MAX_CLIPPED_SHARE = 0.01
+
+_FULL_SCALE = 0.98  # mu-law's largest value
+_EXAMPLES = 5
+
+
+@dataclass
+class Findings:
+    """Every utterance of a set is either in its `dropped` or in its `info`."""
+
+    dropped: dict[str, list[Dropped]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    unknown_words: Counter[str] = field(default_factory=Counter)
+    info: dict[str, dict[str, AudioInfo]] = field(default_factory=dict)
+
+    def summary(self, limit: int | None = 20) -> str:
+        """For people. Lists of dropped utterances and unknown words stop at `limit`."""
+        lines = []
+        for name, usable in self.info.items():
+            dropped = self.dropped[name]
+            lines.append(
+                f"{name}: {len(usable) + len(dropped)} utterances, {len(usable)} usable"
+                f"{_describe_audio(list(usable.values()))}, {len(dropped)} dropped"
+            )
+            lines += _indented([f"{entry.id}: {entry.reason}" for entry in dropped], limit)
+        if words := self.unknown_words:
+            lines.append(f"not in the lexicon: {len(words)} words, {words.total()} times in all")
+            lines += _indented([f"{count} {word}" for word, count in words.most_common()], limit)
+        return "\n".join([*lines, *(f"warning: {warning}" for warning in self.warnings)])
+
+
+@dataclass(frozen=True)
+class _Audio:
+    info: AudioInfo
+    digest: bytes
+    silent: bool
+    clipped: bool
+
+
+def check_sets(
+    sets: Mapping[str, Sequence[Utterance]],
+    *,
+    vocabulary: Container[str] | None = None,
+    jobs: int = 1,
+) -> Findings:
+    """Read all the audio and text. Only the set named `train` is held to training's limits."""
+    findings = Findings()
+    digests = {
+        name: _check_set(name, utterances, vocabulary, jobs, findings)
+        for name, utterances in sets.items()
+    }
+    if "train" in sets:
+        for name in sets:
+            if name != "train":
+                _check_overlap(name, sets, digests, findings)
+    rates = {info.sample_rate for usable in findings.info.values() for info in usable.values()}
+    if len(rates) > 1:
+        listed = ", ".join(map(str, sorted(rates)))
+        findings.warnings.append(f"sample rates are mixed ({listed} Hz), and will be converted")
+    return findings
+
+
+def _check_set(
+    name: str,
+    utterances: Sequence[Utterance],
+    vocabulary: Container[str] | None,
+    jobs: int,
+    findings: Findings,
+) -> dict[str, bytes]:
+    """Add the set to `findings`, and return a hash of each usable utterance's samples."""
+    training = name == "train"
+    usable = findings.info[name] = {}
+    dropped = findings.dropped[name] = []
+    digests: dict[str, bytes] = {}
+    doubts: dict[str, list[str]] = {}
+    results = thread_map(partial(_measure, training=training), utterances, jobs)
+    bar = progress(results, f"checking {name}", total=len(utterances), unit=" utterances")
+    for utterance, audio in zip(utterances, bar, strict=True):
+        words = normalize_words(utterance.text or "", vocabulary)
+        if vocabulary is not None:
+            findings.unknown_words.update(
+                word for word in words if word not in vocabulary and word != UNKNOWN_WORD
+            )
+        faults = _faults(utterance, words, audio, training)
+        if faults or isinstance(audio, str):
+            dropped.append(Dropped(utterance.id, "; also, ".join(faults)))
+            continue
+        usable[utterance.id], digests[utterance.id] = audio.info, audio.digest
+        for doubt in _doubts(words, audio):
+            doubts.setdefault(doubt, []).append(utterance.id)
+    copies = Counter(digests.values())
+    doubts["the same audio as another"] = [key for key in digests if copies[digests[key]] > 1]
+    for doubt, keys in doubts.items():
+        _warn(findings, f"{name}: utterances with {doubt}", keys)
+    return digests
+
+
+def _measure(utterance: Utterance, training: bool) -> _Audio | str:
+    """What the samples show, or why they cannot be used."""
+    digest = hashlib.sha256()
+    count = clipped = 0
+    low, high = 1.0, -1.0
+    try:
+        with open_recording(utterance.recording) as decoder:
+            rate, channels = decoder.file.samplerate, decoder.file.channels
+        # At the file's own rate, since resampling would hide clipping.
+        native = replace(utterance, recording=replace(utterance.recording, sample_rate=None))
+        for block in stream_audio(native, rate, strict=True):
+            digest.update(block.tobytes())
+            count += len(block)
+            clipped += int(np.count_nonzero(np.abs(block) >= _FULL_SCALE))
+            low, high = min(low, block.min()), max(high, block.max())
+            if training and count > MAX_TRAINING_SECONDS * rate:
+                return (
+                    f"longer than {MAX_TRAINING_SECONDS} s, the limit in training; cut it up, "
+                    "or give start and end times"
+                )
+    except AsrError as error:
+        return str(error)
+    info = AudioInfo(utterance.recording.sample_rate or rate, channels, count / rate)
+    return _Audio(info, digest.digest(), low >= high, clipped > MAX_CLIPPED_SHARE * count)
+
+
+def _faults(
+    utterance: Utterance, words: list[str], audio: _Audio | str, training: bool
+) -> list[str]:
+    """Why the utterance must be dropped. Test sets keep their hard cases, or WER would flatter."""
+    faults = []
+    if utterance.text is None:
+        faults.append("the transcript is missing")
+    elif training and not words:
+        faults.append("the transcript is empty")
+    if isinstance(audio, str):
+        return [*faults, audio]
+    seconds = audio.info.seconds
+    letters = sum(c.isalnum() for word in words if word != UNKNOWN_WORD for c in word)
+    if seconds < MIN_SECONDS:
+        faults.append(f"the audio is empty ({seconds:.3f} s)")
+    elif training and audio.silent:
+        faults.append("the audio is digital silence")
+    elif training and letters > MAX_LETTERS_PER_SECOND * seconds:
+        faults.append(f"the text is too long for its audio ({letters} letters in {seconds:.2f} s)")
+    return faults
+
+
+def _doubts(words: list[str], audio: _Audio) -> list[str]:
+    conditions = {
+        f"clipped audio (over {MAX_CLIPPED_SHARE:.0%} of samples at full scale)": audio.clipped,
+        "digital silence": audio.silent,
+        "an empty transcript": not words,
+        "digits, which are not spelled out for you": any(map(str.isdecimal, "".join(words))),
+    }
+    return [doubt for doubt, holds in conditions.items() if holds]
+
+
+def _check_overlap(
+    name: str,
+    sets: Mapping[str, Sequence[Utterance]],
+    digests: Mapping[str, Mapping[str, bytes]],
+    findings: Findings,
+) -> None:
+    def speakers(which: str) -> set[str]:
+        return {u.speaker for u in sets[which] if u.speaker != u.id}
+
+    def recordings(which: str) -> set[str]:
+        return {u.recording.source for u in sets[which] if u.recording.source}
+
+    shared = recordings(name) & recordings("train")
+    heard = set(digests["train"].values())
+    copies = [
+        u.id
+        for u in sets[name]
+        if digests[name].get(u.id) in heard and u.recording.source not in shared
+    ]
+    prefix = f"{name} will score too well:"
+    _warn(findings, f"{prefix} speakers shared with train", speakers(name) & speakers("train"))
+    _warn(findings, f"{prefix} recordings shared with train", shared)
+    _warn(findings, f"{prefix} copies of recordings in train", copies)
+
+
+def _warn(findings: Findings, subject: str, names: Iterable[str]) -> None:
+    if ordered := sorted(names):
+        examples = ", ".join(ordered[:_EXAMPLES]) + (", ..." if ordered[_EXAMPLES:] else "")
+        findings.warnings.append(f"{subject}: {len(ordered)} ({examples})")
+
+
+def _describe_audio(infos: Sequence[AudioInfo]) -> str:
+    if not infos:
+        return ""
+    minutes = sum(info.seconds for info in infos) / 60
+    length = f"{minutes:.1f} min" if minutes < 120 else f"{minutes / 60:.1f} h"
+    rates = "/".join(map(str, sorted({info.sample_rate for info in infos})))
+    return f" ({length} at {rates} Hz)"
+
+
+def _indented(lines: list[str], limit: int | None) -> list[str]:
+    shown = lines[:limit]
+    if len(shown) < len(lines):
+        shown.append(f"... and {len(lines) - len(shown)} more")
+    return [f"  {line}" for line in shown]
