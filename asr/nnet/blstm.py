@@ -1,0 +1,246 @@
+"""The stacked bidirectional LSTM, written so that `DataParallel` cannot break it.
+
+All that enters or leaves `forward` is a padded, batch-first tensor, and the module keeps nothing
+between calls. docs/devices.md gives the reasons.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
+
+from asr.nnet.settings import Route
+
+State = tuple[Tensor, Tensor]
+"""Hidden and cell states, each `[batch, layers, 2 directions, hidden_size]`."""
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """All that decides the shapes of the weights. `TrainSettings` explains the fields."""
+
+    input_dim: int
+    num_pdfs: int
+    layers: int = 4
+    hidden_size: int = 256
+    projection: int = 0
+    residual: bool = True
+    splice: int = 0
+    stack: int = 1
+    bottleneck: int = 0
+
+
+class BLSTM(nn.Module):
+    """Features to one vector of logits per frame.
+
+    `route` chooses between packing and the padded route, which give the same result; "auto"
+    packs everywhere but on a CPU. `precision` is that of the matrix products.
+    """
+
+    input_mean: Tensor
+    input_scale: Tensor
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        dropout: float = 0.0,
+        route: Route = "auto",
+        precision: torch.dtype = torch.float32,
+    ) -> None:
+        super().__init__()
+        self.architecture = shape = architecture
+        self.route = route
+        self.precision = precision
+        self.register_buffer("input_mean", torch.zeros(shape.input_dim))
+        self.register_buffer("input_scale", torch.ones(shape.input_dim))
+
+        window = shape.input_dim * (shape.stack + 2 * shape.splice)
+        width = shape.projection or 2 * shape.hidden_size
+        self.input = nn.Linear(window, width) if shape.projection else nn.Identity()
+        first = width if shape.projection else window
+        self.layers = nn.ModuleList(
+            Layer(width if index else first, shape, dropout) for index in range(shape.layers)
+        )
+        last = shape.bottleneck or width
+        plain = shape.stack == 1 and not shape.bottleneck
+        self.unstack = nn.Identity() if plain else nn.Linear(width, shape.stack * last)
+        self.output = nn.Linear(last, shape.num_pdfs)
+
+    def forward(
+        self, features: Tensor, lengths: Tensor, state: State | None = None
+    ) -> Tensor | tuple[Tensor, State]:
+        """Logits `[batch, frames, pdfs]`, zero on padding, of features `[batch, frames, dim]`.
+
+        Given a `state` (`zero_state` makes the first), returns the logits and the final state.
+        """
+        hidden, positions, state = self.encode(features, lengths, state)
+        with self._autocast(features):
+            real = self.output(hidden)
+        batch, frames, _ = features.shape
+        logits = real.new_zeros(batch * frames, real.shape[1]).index_copy_(0, positions, real)
+        logits = logits.view(batch, frames, -1)
+        return logits if state is None else (logits, state)
+
+    def encode(
+        self, features: Tensor, lengths: Tensor, state: State | None = None
+    ) -> tuple[Tensor, Tensor, State | None]:
+        """The output layer's input `[real frames, width]`, each frame's place in the flattened
+        `[batch, frames]`, and the final state if a first one was given."""
+        lengths = self._checked_lengths(features, lengths)
+        stack = self.architecture.stack
+        steps = (lengths + stack - 1) // stack
+        packs = self.route == "packed" or (self.route == "auto" and not features.is_cpu)
+        with self._autocast(features):
+            inputs = self.input(self._windows(features, lengths)).to(self.precision)
+            if packs or state is not None:  # only packing yields each row's last cell state
+                outputs, state = self._run_packed(inputs, steps, state)
+            else:
+                outputs = self._run_padded(inputs, steps)
+            outputs = self.unstack(outputs)
+
+        batch, frames, _ = features.shape
+        row, frame = (torch.arange(frames) < lengths[:, None]).nonzero(as_tuple=True)
+        sources = (frame // stack * batch + row) * stack + frame % stack
+        places = torch.stack([sources, row * frames + frame]).to(features.device, non_blocking=True)
+        hidden = outputs.reshape(-1, self.output.in_features).index_select(0, places[0])
+        return hidden, places[1], state
+
+    def zero_state(self, features: Tensor) -> State:
+        shape = (len(features), self.architecture.layers, 2, self.architecture.hidden_size)
+        return features.new_zeros(shape), features.new_zeros(shape)
+
+    def _autocast(self, features: Tensor) -> torch.autocast:
+        """Entered here, since a replica's thread inherits autocast's flag but not its dtype."""
+        if self.precision == torch.float32:
+            return torch.autocast(features.device.type, enabled=False)
+        return torch.autocast(features.device.type, self.precision)
+
+    def _checked_lengths(self, features: Tensor, lengths: Tensor) -> Tensor:
+        """`lengths` on the CPU. Packing itself accepts most wrong ones silently."""
+        if not isinstance(features, Tensor) or not isinstance(lengths, Tensor):
+            raise TypeError("pass padded features and their lengths as tensors")
+        dim = self.architecture.input_dim
+        if features.dim() != 3 or features.shape[2] != dim:
+            raise ValueError(f"features must be [batch, frames, {dim}], not {list(features.shape)}")
+        batch, frames, _ = features.shape
+        if lengths.shape != (batch,) or lengths.is_floating_point():
+            raise ValueError(f"{batch} rows need {batch} integer lengths, not {lengths}")
+        lengths = lengths.cpu().long()
+        if lengths.min() < 1 or lengths.max() > frames:
+            raise ValueError(f"lengths must be from 1 to {frames}, not {lengths.tolist()}")
+        return lengths
+
+    def _windows(self, features: Tensor, lengths: Tensor) -> Tensor:
+        """The normalised frames that each step sees, `[steps, batch, window]`.
+
+        Beyond its ends a row repeats its first or last frame, so padding is never read.
+        """
+        batch, frames, dim = features.shape
+        stack, splice = self.architecture.stack, self.architecture.splice
+        seen = torch.arange(0, frames, stack)[:, None, None] + torch.arange(-splice, stack + splice)
+        seen = seen.clamp(min=0).minimum(lengths[:, None] - 1)
+        sources = (seen + frames * torch.arange(batch)[:, None]).flatten()
+        normalised = ((features - self.input_mean) * self.input_scale).reshape(-1, dim)
+        windows = normalised.index_select(0, sources.to(features.device, non_blocking=True))
+        return windows.view(len(seen), batch, -1)
+
+    def _run_packed(
+        self, inputs: Tensor, steps: Tensor, state: State | None
+    ) -> tuple[Tensor, State | None]:
+        packed = pack_padded_sequence(inputs, steps, enforce_sorted=False)
+        finals = []
+        for index, layer in enumerate(self.layers):
+            first = state and tuple(
+                part[:, index].transpose(0, 1).to(inputs.dtype).contiguous() for part in state
+            )
+            packed, final = layer(packed, first)
+            finals.append(final)
+        outputs, _ = pad_packed_sequence(packed, total_length=len(inputs))
+        if state is None:
+            return outputs, None
+        hidden, cell = (torch.stack(part).permute(2, 0, 1, 3) for part in zip(*finals, strict=True))
+        return outputs, (hidden, cell)
+
+    def _run_padded(self, inputs: Tensor, steps: Tensor) -> Tensor:
+        step = torch.arange(len(inputs))[:, None]
+        mirrored = torch.where(step < steps, steps - 1 - step, step)
+        reversal = (mirrored * len(steps) + torch.arange(len(steps))).flatten().to(inputs.device)
+        for layer in self.layers:
+            assert isinstance(layer, Layer)
+            inputs = layer.padded(inputs, reversal)
+        return inputs
+
+
+class Layer(nn.Module):
+    """`norm(x + projection(dropout(lstm(x))))`; the sum only where the widths agree."""
+
+    def __init__(self, input_size: int, shape: Architecture, dropout: float) -> None:
+        super().__init__()
+        both = 2 * shape.hidden_size
+        width = shape.projection or both
+        self.lstm = nn.LSTM(input_size, shape.hidden_size, bidirectional=True)
+        self.projection = nn.Linear(both, width) if shape.projection else nn.Identity()
+        self.norm = nn.LayerNorm(width) if shape.residual else nn.Identity()
+        self.adds_input = shape.residual and input_size == width
+        self.dropout = dropout
+
+    def forward(self, inputs: PackedSequence, state: State | None) -> tuple[PackedSequence, State]:
+        self.lstm.flatten_parameters()  # a replica's weights arrive as separate tensors
+        outputs, state = self.lstm(inputs, state)
+        return outputs._replace(data=self._combine(inputs.data, outputs.data)), state
+
+    def padded(self, inputs: Tensor, reversal: Tensor) -> Tensor:
+        """The same for `[steps, batch, width]`, in a form that oneDNN accepts.
+
+        The backward direction runs forward over rows that are reversed within their own lengths,
+        so that in both directions the padding comes last and reaches no real step.
+        """
+        ahead = self._direction(inputs, "l0")
+        behind = self._direction(_Reverse.apply(inputs, reversal), "l0_reverse")
+        return self._combine(inputs, torch.cat([ahead, _Reverse.apply(behind, reversal)], 2))
+
+    def _direction(self, inputs: Tensor, suffix: str) -> Tensor:
+        names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+        weights = [getattr(self.lstm, f"{name}_{suffix}").to(inputs.dtype) for name in names]
+        zeros = inputs.new_zeros(1, inputs.shape[1], self.lstm.hidden_size)
+        return torch.lstm(
+            inputs,
+            (zeros, zeros),
+            weights,
+            has_biases=True,
+            num_layers=1,
+            dropout=0.0,
+            train=torch.is_grad_enabled(),
+            bidirectional=False,
+            batch_first=False,
+        )[0]
+
+    def _combine(self, inputs: Tensor, outputs: Tensor) -> Tensor:
+        if self.training and self.dropout:
+            outputs = _dropout(outputs, self.dropout)
+        outputs = self.projection(outputs)
+        return self.norm(inputs + outputs if self.adds_input else outputs).to(inputs.dtype)
+
+
+class _Reverse(torch.autograd.Function):
+    """A permutation of `[steps, batch]` that is its own inverse, and so its own gradient."""
+
+    @staticmethod
+    def forward(ctx: torch.autograd.Function, inputs: Tensor, reversal: Tensor) -> Tensor:
+        ctx.save_for_backward(reversal)
+        return inputs.flatten(0, 1).index_select(0, reversal).view(inputs.shape)
+
+    @staticmethod
+    def backward(ctx: torch.autograd.Function, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        return _Reverse.apply(gradient, *ctx.saved_tensors), None
+
+
+def _dropout(inputs: Tensor, rate: float) -> Tensor:
+    """Random numbers are most of dropout's cost on a CPU, so each one decides four units."""
+    if not inputs.is_cpu:
+        return nn.functional.dropout(inputs, rate)
+    words = torch.empty(inputs.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
+    draws = words.view(torch.int16)[: inputs.numel()].view(inputs.shape)
+    kept = draws.ge_(round(rate * 2**16) - 2**15).to(inputs.dtype)
+    return inputs * kept.div_(1 - rate)

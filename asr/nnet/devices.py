@@ -1,0 +1,123 @@
+"""Which devices a run uses, and how it uses them."""
+
+import ctypes
+import platform
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from asr.console import log
+from asr.errors import AsrError
+
+
+def parse_gpus(gpus: str) -> list[int]:
+    """The numbers in `--gpus`. An empty value, `cpu` and `none` ask for no GPU."""
+    if gpus.strip().lower() in ("", "cpu", "none", "-1"):
+        return []
+    numbers = re.split(r"[,\s]+", gpus.strip(", "))
+    if not all(re.fullmatch(r"\d{1,4}", number) for number in numbers):
+        raise AsrError(f"--gpus {gpus}: expected GPU numbers such as 0,1,2, or `cpu`")
+    return [int(number) for number in numbers]
+
+
+def inference_devices(gpus: str | None) -> list[str]:
+    """The GPUs asked for that exist, or else the CPU."""
+    return _existing(parse_gpus(gpus or ""), required=False)
+
+
+def training_devices(
+    gpus: str | None, require_gpus: bool = False, local_rank: int | None = None
+) -> list[str]:
+    """This process's devices. Without `--gpus` that is the first GPU, if there is one.
+
+    Under torchrun each process takes one device, the `local_rank`-th of those on offer.
+    """
+    count = torch.cuda.device_count()
+    default = list(range(count if local_rank is not None else min(count, 1)))
+    devices = _existing(default if gpus is None else parse_gpus(gpus), require_gpus)
+    if devices == ["cpu"]:
+        if require_gpus:
+            raise AsrError(f"--require-gpus, but no GPU is in use ({_inventory()}); drop the flag")
+        return devices
+    if local_rank is None:
+        return devices
+    distinct = list(dict.fromkeys(devices))
+    if local_rank >= len(distinct):
+        raise AsrError(
+            f"torchrun started more processes on this machine than it has GPUs to use "
+            f"({len(distinct)}); lower --nproc-per-node"
+        )
+    return [distinct[local_rank]]
+
+
+def _existing(wanted: Sequence[int], required: bool) -> list[str]:
+    count = torch.cuda.device_count() if wanted else 0
+    devices = [f"cuda:{number}" for number in wanted if number < count]
+    missing = ",".join(str(number) for number in wanted if number >= count)
+    if missing:
+        problem = f"asked for GPU {missing}, but {_inventory()}"
+        if required:
+            raise AsrError(f"{problem}; correct --gpus, or drop --require-gpus")
+        devices = devices or (["cuda:0"] if count else [])
+        log.warning("%s; using %s", problem, ", ".join(devices) or "the CPU")
+    return devices or ["cpu"]
+
+
+def _inventory() -> str:
+    if count := torch.cuda.device_count():
+        return f"this machine shows {count}, numbered from 0"
+    if not torch.backends.cuda.is_built():
+        return "this PyTorch is built without CUDA"
+    return "this machine shows no GPU"
+
+
+def choose_precision(setting: str, device: torch.device) -> torch.dtype:
+    """For "auto", bf16 where the hardware has it: emulated, it is slower than fp32."""
+    if setting != "auto":
+        return torch.bfloat16 if setting == "bf16" else torch.float32
+    if device.type == "cuda":
+        native = torch.cuda.get_device_capability(device)[0] >= 8
+    else:
+        native = torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
+    return torch.bfloat16 if native else torch.float32
+
+
+class Replicas(nn.DataParallel):
+    """`DataParallel` that also takes keyword arguments with fewer rows than devices."""
+
+    def scatter(self, inputs: Any, kwargs: Any, device_ids: Any) -> Any:
+        # Stock scatter copies non-tensor keywords to every device, even one that gets no rows.
+        inputs, kwargs = super().scatter(inputs, kwargs, device_ids)
+        used = sum(1 for arguments in inputs if arguments) or len(inputs)
+        return inputs[:used], kwargs[:used]
+
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
+
+
+@contextmanager
+def cpu_tuned(threads: int) -> Iterator[None]:
+    """Use `threads` cores, and keep freed memory for the next step.
+
+    glibc returns large blocks to the kernel, which must then zero and map them again, page by
+    page, in every step.
+    """
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    libc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+    if libc:
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that older versions accept
+        libc.mallopt(_M_MMAP_THRESHOLD, 256 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+        if libc:
+            libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+            libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+            libc.malloc_trim(0)

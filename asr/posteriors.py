@@ -1,0 +1,91 @@
+"""Write log-posteriors minus log-priors as a Kaldi archive, for latgen-faster-mapped.
+
+The features must have been made as the training features were.
+"""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from asr.console import add_jobs_argument, log, make_parser, progress, run_command
+from asr.errors import AsrError
+from asr.nnet.archives import Entry, Table, write_matrix
+from asr.nnet.job import network_directory
+from asr.parallel import thread_map
+from asr.storage.atomic import atomic_file
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = make_parser("posteriors", __doc__)
+    add = parser.add_argument
+    add("--model", type=Path, required=True, metavar="DIR", help="a model directory")
+    add("--feats", nargs="+", required=True, metavar="TABLE", help="scp or ark files or specifiers")
+    add("--out", required=True, metavar="ARK", help="the archive to write, or - for stdout")
+    add("--prior-scale", type=float, default=1.0, metavar="X", help="0 leaves the posteriors")
+    add("--gpus", metavar="0,1,2", help="GPUs to use (default: the CPU)")
+    add("--allow-pipes", action="store_true", help="run the commands that tables name")
+    add_jobs_argument(parser)
+    args = parser.parse_args(argv)
+    if not 0 <= args.prior_scale <= 10:
+        parser.error("--prior-scale is from 0 to 10")
+
+    tables = [Table(specifier, "matrix", args.allow_pipes) for specifier in args.feats]
+    scores = _scores(tables, network_directory(args.model), args.prior_scale, args.gpus, args.jobs)
+    count = 0
+    with _output(args.out, tables) as stream:
+        for key, matrix in progress(scores, "scoring", unit=" utterances"):
+            write_matrix(stream, key, matrix)
+            count += 1
+        if not count:
+            raise AsrError(f"{tables[0].target}: no utterances; check that this is the right file")
+    log.info("wrote the scores of %d utterances", count)
+
+
+def _scores(
+    tables: Sequence[Table], network: Path, prior_scale: float, gpus: str | None, jobs: int
+) -> Iterator[Entry]:
+    from asr.nnet.acoustic import AcousticModel
+    from asr.nnet.devices import inference_devices
+
+    models = [AcousticModel.load(network, device) for device in inference_devices(gpus)]
+
+    def score(numbered: tuple[int, Entry]) -> Entry:
+        index, (key, features) = numbered
+        model = models[index % len(models)]
+        if not np.isfinite(features).all():
+            raise AsrError(f"{key}: its features hold NaN or infinity; compute them again")
+        try:
+            return key, model.log_posteriors(features) - prior_scale * model.log_priors
+        except AsrError as error:
+            raise AsrError(f"{key}: {error}") from None
+
+    entries = (entry for table in tables for entry in table)
+    return thread_map(score, enumerate(entries), max(jobs, len(models)))
+
+
+@contextmanager
+def _output(specifier: str, inputs: Sequence[Table]) -> Iterator[IO[bytes]]:
+    target = specifier.removeprefix("ark:").strip()
+    if target.startswith(("ark,", "scp:", "scp,", "|")):
+        raise AsrError(f"--out {specifier}: name a file, or - and pipe that into copy-matrix")
+    path = Path(target)
+    if target == "-":
+        yield sys.stdout.buffer
+    elif path.is_dir():
+        raise AsrError(f"--out {path}: is a folder; name a file")
+    elif path.is_fifo() or path.is_char_device():
+        with path.open("wb") as stream:
+            yield stream
+    elif path.exists() and any(path.samefile(f) for t in inputs for f in t.files() or []):
+        raise AsrError(f"--out {path}: holds the features; name another file")
+    else:
+        with atomic_file(path.resolve()) as partial, partial.open("wb") as stream:
+            yield stream
+
+
+if __name__ == "__main__":
+    run_command(main)

@@ -1,0 +1,180 @@
+"""Train the BLSTM, or resume its training.
+
+It trains on the experiment that a recipe prepared, or with --feats on Kaldi archives. --gpus 0,1,2
+is DataParallel; under torchrun the same command is DistributedDataParallel.
+"""
+
+import argparse
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from asr.console import add_jobs_argument, log, make_parser, positive_int, run_command
+from asr.errors import AsrError
+from asr.nnet.history import read_history
+from asr.nnet.job import Job, network_directory
+from asr.nnet.settings import TrainSettings
+from asr.storage.atomic import exclusive
+from asr.storage.settings import override, read_toml
+
+if TYPE_CHECKING:
+    from asr.nnet.ranks import Ranks
+
+SETTING_FLAGS = {
+    "layers": (int, "BLSTM layers"),
+    "hidden_size": (int, "units in each direction of a layer"),
+    "dropout": (float, "dropout after each layer"),
+    "splice": (int, "frames of context on each side"),
+    "batch_size": (int, "most rows in a batch, over all devices"),
+    "epochs": (int, "passes over the data; raise it to continue a finished run"),
+    "lr": (float, "peak learning rate"),
+    "seed": (int, "fixes a run on a CPU"),
+}
+ARCHIVE_FLAGS = ("ali", "num_pdfs", "dev_feats", "dev_ali", "heldout_share")
+ARCHIVE_EXP = Path("exp/archives")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    args = _parse(argv)
+    overrides = _overrides(args)
+
+    from asr.nnet.devices import training_devices
+    from asr.nnet.ranks import join_ranks
+
+    with join_ranks() as ranks, ExitStack() as held:
+        if args.require_gpus:  # before any preparation, which may be long
+            training_devices(args.gpus, True, ranks.local_rank)
+        run = _train_on_archives if args.feats else _train_experiment
+        run(args, overrides, ranks, held)
+
+
+def _train_experiment(
+    args: argparse.Namespace, overrides: Mapping[str, Any], ranks: "Ranks", held: ExitStack
+) -> None:
+    from asr.pipeline.network import announce, choose_experiment, make_job
+
+    exp = ranks.on_writer(lambda: choose_experiment(args.exp, args.jobs))
+    ranks.on_writer(lambda: held.enter_context(exclusive(exp)))
+    _train(ranks.writer_first(lambda: make_job(exp, overrides, args.init, args.jobs)), args)
+    ranks.on_writer(lambda: announce(exp))
+
+
+def _train_on_archives(
+    args: argparse.Namespace, overrides: Mapping[str, Any], ranks: "Ranks", held: ExitStack
+) -> None:
+    from asr.nnet.archives import Table
+    from asr.nnet.imported import Archives, archive_job, export_model
+
+    exp = args.exp or ARCHIVE_EXP
+
+    def archives(features: Sequence[str], labels: Sequence[str], name: str) -> Archives:
+        return Archives(
+            [Table(specifier, "matrix", args.allow_pipes) for specifier in features],
+            [Table(specifier, "labels", args.allow_pipes) for specifier in labels],
+            exp / "archives" / name,
+        )
+
+    training = archives(args.feats, args.ali, "train")
+    dev = archives(args.dev_feats, args.dev_ali, "dev") if args.dev_feats else None
+    settings = override(TrainSettings(), overrides, "the settings")
+    init = args.init and network_directory(args.init)
+    ranks.on_writer(lambda: held.enter_context(exclusive(exp)))
+    job = ranks.on_writer(
+        lambda: archive_job(exp, training, dev, args.heldout_share, args.num_pdfs, settings, init)
+    )
+    _train(job, args)
+    ranks.on_writer(lambda: export_model(exp))
+    log.info(
+        "for latgen-faster-mapped: python -m asr.posteriors --model %s --feats FEATS --out ARK",
+        exp / "model",
+    )
+
+
+def _train(job: Job, args: argparse.Namespace) -> None:
+    from asr.nnet.trainer import train
+
+    options = {"restart": args.restart, "require_gpus": args.require_gpus}
+    if not train(job, gpus=args.gpus, jobs=args.jobs, **options):
+        epochs = len(read_history(job.directory))
+        log.info(
+            "%s has finished its %d epochs; train on with --epochs %d or more",
+            *(job.directory, epochs, epochs + 1),
+        )
+
+
+def _overrides(args: argparse.Namespace) -> dict[str, Any]:
+    """The `[train]` section of --config under the flags, checked before anything slow starts."""
+    values: dict[str, Any] = {}
+    if args.config:
+        document = read_toml(args.config)
+        sections = [value for name, value in document.items() if name.lower() == "train"]
+        loose = [name for name, value in document.items() if not isinstance(value, dict)]
+        if len(sections) != 1 or "train" in map(str.lower, loose):
+            raise AsrError(f"{args.config}: expected one [train] section; put the settings in it")
+        if stray := [name for name in loose if hasattr(TrainSettings, _spelling(name))]:
+            raise AsrError(f"{args.config}: {stray[0]} is above [train]; move it under that line")
+        override(TrainSettings(), sections[0], args.config)
+        values = {_spelling(name): value for name, value in sections[0].items()}
+    for name in SETTING_FLAGS:
+        if (value := getattr(args, name)) is not None:
+            override(TrainSettings(), {name: value}, f"{_flag(name)} {value}")
+            values[name] = value
+    return values
+
+
+def _spelling(name: str) -> str:
+    return name.lower().replace("-", "_")
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = make_parser("train", __doc__)
+    add = parser.add_argument
+    add("--exp", type=Path, metavar="DIR", help="the experiment (default: the last one prepared)")
+    add("--gpus", metavar="0,1,2", help="GPUs to use, or `cpu` (default: the first, if any)")
+    add("--require-gpus", action="store_true", help="fail if those GPUs are not there")
+    add_jobs_argument(parser)
+    add("--restart", action="store_true", help="discard the checkpoints and start afresh")
+    add("--init", type=Path, metavar="MODEL", help="continue from this model's weights")
+
+    add = parser.add_argument_group("settings (default: the experiment's)").add_argument
+    add("--config", type=Path, metavar="TOML", help="a file with a [train] section")
+    for name, (kind, text) in SETTING_FLAGS.items():
+        add(_flag(name), type=kind, metavar="N" if kind is int else "X", help=text)
+
+    add = parser.add_argument_group(f"Kaldi archives (default --exp: {ARCHIVE_EXP})").add_argument
+    add("--feats", nargs="+", metavar="TABLE", help="features: scp or ark files, or specifiers")
+    add("--ali", nargs="+", metavar="TABLE", help="a pdf id for each frame, from ali-to-pdf")
+    add("--num-pdfs", type=positive_int, metavar="N", help="as tree-info prints it")
+    add("--dev-feats", nargs="+", metavar="TABLE", help="held-out features")
+    add("--dev-ali", nargs="+", metavar="TABLE", help="held-out labels")
+    add("--heldout-share", type=float, metavar="X", help="instead of those (default: up to 0.05)")
+    add("--allow-pipes", action="store_true", help="run the commands that tables name")
+
+    args = parser.parse_args(argv)
+    if problem := _conflict(args):
+        parser.error(problem)
+    return args
+
+
+def _conflict(args: argparse.Namespace) -> str | None:
+    given = [name for name in ARCHIVE_FLAGS if getattr(args, name) is not None]
+    if not args.feats:
+        return f"{_flag(given[0])} needs --feats" if given else None
+    if not args.ali or not args.num_pdfs:
+        return "--feats needs --ali and --num-pdfs"
+    if args.num_pdfs > 1_000_000:
+        return "--num-pdfs is over a million; give the number that tree-info prints"
+    if bool(args.dev_feats) != bool(args.dev_ali):
+        return "--dev-feats and --dev-ali go together"
+    if args.heldout_share is not None and (args.dev_feats or not 0 <= args.heldout_share < 1):
+        return "--heldout-share is from 0 to below 1, and does not go with --dev-feats"
+    return None
+
+
+if __name__ == "__main__":
+    run_command(main)
