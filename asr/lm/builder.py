@@ -28,15 +28,9 @@ class TrieBuilder:
     @property
     def trie(self) -> Trie:
         """The orders added so far, as a model of their own."""
-        states, nodes = self.order_start[-2:]
-        return Trie(
-            self.word[:nodes],
-            self.log_prob[:nodes],
-            self.backoff[:states],
-            self.first_child[: states + 1],
-            self.suffix[:states],
-            np.array(self.order_start, np.int64),
-        ).read_only()
+        starts = np.array(self.order_start, np.int64)
+        whole = Trie(self.word, self.log_prob, self.backoff, self.first_child, self.suffix, starts)
+        return whole.up_to(len(starts) - 2).read_only()
 
     def add_level(
         self,
@@ -99,6 +93,13 @@ def unpack(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return (keys >> 32).astype(np.int32), keys.astype(np.int32)
 
 
+def distinct(groups: Sequence[np.ndarray]) -> np.ndarray:
+    """The sorted union of some arrays of keys."""
+    keys = np.concatenate(groups)
+    keys.sort()
+    return keys[np.diff(keys, prepend=-1) > 0]
+
+
 def insert_ngrams(trie: Trie, extra: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Trie:
     """A trie that also holds `extra`: (words [n, order], log_probs [n], backoffs [n]) arrays.
 
@@ -118,9 +119,7 @@ def insert_ngrams(trie: Trie, extra: Sequence[tuple[np.ndarray, np.ndarray, np.n
             for group, (rows, _, _) in enumerate(extra)
             if rows.shape[1] >= order
         }
-        keys = np.concatenate([old_keys, *new_keys.values()])
-        keys.sort(kind="stable")
-        keys = keys[np.diff(keys, prepend=-1) > 0]
+        keys = distinct([old_keys, *new_keys.values()])
         parents, words = unpack(keys)
         level = builder.add_level(parents, words, np.nan)
         moved = level.start + np.searchsorted(keys, old_keys)

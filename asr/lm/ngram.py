@@ -56,6 +56,18 @@ class Trie(NamedTuple):
             nodes = (np.searchsorted(self.first_child, nodes, "right") - 1).astype(np.int32)
         return rows
 
+    def up_to(self, order: int) -> "Trie":
+        """Views of the lower orders, as a trie of their own."""
+        states, nodes = self.order_start[order : order + 2]
+        return Trie(
+            self.word[:nodes],
+            self.log_prob[:nodes],
+            self.backoff[:states],
+            self.first_child[: states + 1],
+            self.suffix[:states],
+            self.order_start[: order + 2],
+        )
+
     def read_only(self) -> "Trie":
         """Views that look like mapped files, so that each kernel is compiled only once."""
         views = [array.view() for array in self]

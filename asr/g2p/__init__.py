@@ -1,0 +1,1 @@
+"""Pronunciations for words outside the lexicon, learnt from the lexicon."""

@@ -1,0 +1,103 @@
+"""Words as sentencepiece's byte-pair pieces, so that words never seen can be recognised."""
+
+import base64
+import io
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import sentencepiece
+
+from asr.corpus.normalize import UNKNOWN_WORD
+from asr.errors import AsrError
+from asr.lang.graphemes import spell
+from asr.storage.formats import Format
+
+WORD_START = "▁"
+SUBWORDS = Format("subwords", 1)
+
+_LONGEST_TRAINING_WORD = 1000  # characters; sentencepiece skips or aborts on far longer ones
+
+
+class Subwords:
+    """Cuts words into pieces that can each be spoken. `<UNK>` stays whole, with no marker."""
+
+    def __init__(self, model: bytes) -> None:
+        self._model = model
+        self._processor = sentencepiece.SentencePieceProcessor()
+        self._processor.LoadFromSerializedProto(model)
+        self._pieces = lru_cache(1 << 18)(self._cut)
+
+    @classmethod
+    def train(cls, sentences: Iterable[Sequence[str]], size: int) -> "Subwords":
+        """About `size` pieces: fewer if the text has no more, and never fewer than its letters."""
+        counts = Counter(word[:_LONGEST_TRAINING_WORD] for words in sentences for word in words)
+        del counts[UNKNOWN_WORD]
+        if not counts:
+            raise AsrError("no words to learn subwords from; give some text")
+        fewest = len(set().union(*counts)) + 2  # with the marker and sentencepiece's own unknown
+        most = fewest + sum(map(len, counts))
+        model = io.BytesIO()
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=(f"{word}\t{count}" for word, count in sorted(counts.items())),
+            input_format="tsv",
+            model_writer=model,
+            model_type="bpe",
+            vocab_size=min(max(size, fewest), most),
+            hard_vocab_limit=False,
+            character_coverage=1.0,
+            normalization_rule_name="identity",
+            split_by_unicode_script=False,
+            split_by_number=False,
+            bos_id=-1,
+            eos_id=-1,
+            num_threads=1,
+            minloglevel=2,
+        )
+        return cls(model.getvalue())
+
+    def save(self, path: Path) -> None:
+        SUBWORDS.write(path, {"sentencepiece": base64.b64encode(self._model).decode()})
+
+    @classmethod
+    def load(cls, path: Path) -> "Subwords":
+        fields = SUBWORDS.read(path)
+        try:
+            return cls(base64.b64decode(fields["sentencepiece"], validate=True))
+        except (KeyError, TypeError, ValueError, RuntimeError):
+            raise AsrError(f"{path}: damaged; restore it from a copy") from None
+
+    def encode(self, words: Iterable[str]) -> list[str]:
+        """The pieces of each word in turn; a word's first piece starts with `WORD_START`."""
+        return [piece for word in words for piece in self._pieces(word)]
+
+    def _cut(self, word: str) -> tuple[str, ...]:
+        """A piece with no sound, such as the bare marker or an apostrophe, joins a neighbour."""
+        if not spell(word):
+            return (UNKNOWN_WORD,)
+        pieces, silent = [], ""
+        for piece in self._processor.encode(word, out_type=str):
+            if spell_piece(piece):
+                pieces.append(silent + piece)
+                silent = ""
+            else:
+                silent += piece
+        pieces[-1] += silent
+        return tuple(pieces)
+
+
+def spell_piece(piece: str) -> tuple[str, ...]:
+    """The units of a piece. Those of a word's pieces, end to end, are `spell(word)`."""
+    return spell(piece.removeprefix(WORD_START))
+
+
+def join_pieces(pieces: Iterable[str]) -> list[str]:
+    """Whole words again. A piece that continues nothing, as a decoder may give, starts a word."""
+    words: list[str] = []
+    for piece in pieces:
+        if not words or piece.startswith(WORD_START) or UNKNOWN_WORD in (piece, words[-1]):
+            words.append(piece.removeprefix(WORD_START))
+        else:
+            words[-1] += piece
+    return words
