@@ -7,6 +7,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from time import monotonic
 from typing import Any, NoReturn
 
 from tqdm import tqdm
@@ -15,6 +16,8 @@ from asr.errors import AsrError
 
 log = logging.getLogger("asr")
 
+_SECONDS_BETWEEN_LOGGED_BARS = 60
+
 
 class _ProgressAwareHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -22,13 +25,34 @@ class _ProgressAwareHandler(logging.Handler):
         tqdm.write(prefix + record.getMessage(), file=sys.stderr)
 
 
+class _PacedBar(tqdm):
+    """tqdm redraws at each log message and postfix, whatever its `delay`. This one keeps quiet."""
+
+    def __init__(self, items: Iterable[Any] | None, **options: Any) -> None:
+        self._on_terminal = sys.stderr.isatty()
+        delay = 1 if self._on_terminal else _SECONDS_BETWEEN_LOGGED_BARS
+        self._quiet_until = monotonic() + delay
+        super().__init__(items, **{"delay": delay, **options})
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> Any:
+        if monotonic() < self._quiet_until:
+            return False
+        if self._on_terminal:
+            return super().display(msg, pos)
+        if msg is None:  # tqdm passes "" to erase the bar
+            self._quiet_until = monotonic() + _SECONDS_BETWEEN_LOGGED_BARS
+            print(self, file=sys.stderr, flush=True)
+        return False
+
+    def clear(self, nolock: bool = False) -> None:
+        if self._on_terminal:
+            super().clear(nolock)
+
+
 def progress(items: Iterable[Any] | None, description: str, **options: Any) -> "tqdm[Any]":
     """A progress bar on stderr. Into a file it writes a line a minute, and none for quick work."""
-    pace: dict[str, Any] = {"delay": 1}
-    if not sys.stderr.isatty():
-        pace = {"delay": 60, "mininterval": 60, "maxinterval": 120}
-    defaults = {"leave": False, "disable": not log.isEnabledFor(logging.INFO), **pace}
-    return tqdm(items, desc=description, **(defaults | options))
+    defaults = {"leave": False, "disable": not log.isEnabledFor(logging.INFO)}
+    return _PacedBar(items, desc=description, **(defaults | options))
 
 
 def available_cores() -> int:
@@ -88,6 +112,9 @@ def run_command(
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         remedy = "free some space" if full else "check the path and its permissions"
         log.error("%s%s; %s, then rerun", place, error.strerror or error, remedy)
+        status = 1
+    except MemoryError:
+        log.error("out of memory; lower --jobs, or give the process more, then rerun")
         status = 1
     except KeyboardInterrupt:
         log.error("interrupted")

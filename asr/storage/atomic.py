@@ -1,6 +1,7 @@
 """Write, then rename: a reader sees the old thing or the new one, never half of one."""
 
 import os
+import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,13 +14,21 @@ from asr.errors import AsrError
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that replaces `path` if the block ends without an error."""
+    """Yield a temporary path that replaces `path` if the block ends without an error.
+
+    A pipe or a device cannot be replaced, and is yielded itself.
+    """
+    if path.is_fifo() or path.is_char_device():
+        yield path
+        return
+    if path.is_dir():
+        raise AsrError(f"{path}: is a folder; name a file")
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    # Not the process id: threads share one, and so may processes on two machines.
+    partial = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.partial")
     try:
         yield partial
-        with partial.open("rb+") as stream:
-            os.fsync(stream.fileno())
+        _flush_to_disk(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -27,13 +36,23 @@ def atomic_file(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def atomic_directory(path: Path) -> Iterator[Path]:
-    """Yield an empty directory that replaces `path` if the block ends without an error."""
+    """Yield an empty directory that replaces `path` if the block ends without an error.
+
+    A symbolic link is followed, since people link large stages to a scratch disk.
+    """
+    path = path.resolve()
+    if path.exists() and not path.is_dir():
+        raise AsrError(f"{path}: is a file; name a folder")
+    if Path.cwd().is_relative_to(path):
+        raise AsrError(f"{path}: writing here would replace the current folder; name a new one")
     partial = path.with_name(f".{path.name}.partial")
     previous = path.with_name(f".{path.name}.previous")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True)
     try:
         yield partial
+        for file in filter(Path.is_file, partial.rglob("*")):
+            _flush_to_disk(file)
         shutil.rmtree(previous, ignore_errors=True)
         if path.exists():
             path.rename(previous)
@@ -41,6 +60,12 @@ def atomic_directory(path: Path) -> Iterator[Path]:
         shutil.rmtree(previous, ignore_errors=True)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def _flush_to_disk(path: Path) -> None:
+    """Otherwise a power cut could keep the rename and lose the content."""
+    with path.open("rb") as stream:
+        os.fsync(stream.fileno())
 
 
 def write_text(path: Path, text: str) -> None:

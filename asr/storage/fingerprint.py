@@ -1,6 +1,7 @@
 """Short hashes of content. None depends on a path, so a folder can move."""
 
 import hashlib
+import json
 import os
 from pathlib import Path
 
@@ -18,13 +19,31 @@ def fingerprint(*parts: object) -> str:
             digest.update(f"{part.dtype.str}{part.shape}".encode())
             digest.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
         else:
-            digest.update(msgspec.json.encode(part, order="sorted") + b"\n")
+            digest.update(_as_json(part) + b"\n")
     return digest.hexdigest()[:16]
 
 
+def _as_json(value: object) -> bytes:
+    try:
+        return msgspec.json.encode(value, enc_hook=_from_numpy, order="sorted")
+    except UnicodeEncodeError:  # a file name that is not UTF-8
+        plain = msgspec.to_builtins(value, enc_hook=_from_numpy)
+        return json.dumps(plain, sort_keys=True).encode()
+
+
+def _from_numpy(value: object) -> object:
+    if isinstance(value, np.ndarray):
+        return fingerprint(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    raise TypeError(f"cannot fingerprint a {type(value).__name__}")
+
+
 def file_fingerprint(path: Path) -> str:
-    if not path.is_file():
+    if not path.exists():
         raise AsrError(f"{path}: no such file; check the path")
+    if not path.is_file():
+        raise AsrError(f"{path}: is a folder or a pipe; name a file, which can be read again")
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
 

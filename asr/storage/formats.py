@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ def load_array(path: Path) -> np.ndarray:
     """Map a `.npy` file read-only."""
     try:
         return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
-    except (FileNotFoundError, ValueError, EOFError) as error:
+    except (FileNotFoundError, ValueError, EOFError, SyntaxError, TokenError) as error:
         raise AsrError(f"{path}: missing or damaged ({error}); {_REMEDY}") from None
 
 

@@ -5,7 +5,7 @@ import difflib
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Annotated, Any, TypeVar, get_args, get_type_hints
 
 import msgspec
 
@@ -82,10 +82,32 @@ def _known_names(
         if name in result:
             raise AsrError(f"{source}: {prefix}{name} is set twice; keep one")
         if name not in fields:
-            close = difflib.get_close_matches(name, fields, 1)
-            remedy = f"did you mean {close[0]}?" if close else f"choose from {', '.join(fields)}"
-            raise AsrError(f"{source}: unknown setting {prefix}{written}; {remedy}")
-        if dataclasses.is_dataclass(fields[name]) and isinstance(value, Mapping):
-            value = _known_names(fields[name], value, source, f"{prefix}{name}.")
+            raise AsrError(f"{source}: unknown setting {prefix}{written}; {_hint(name, fields)}")
+        if section := _section_kind(fields[name]):
+            inner = f"{prefix}{name}."
+            if isinstance(value, Mapping):
+                value = _known_names(section, value, source, inner)
+            elif isinstance(value, list | tuple) and all(isinstance(v, Mapping) for v in value):
+                value = [_known_names(section, entry, source, inner) for entry in value]
         result[name] = value
     return result
+
+
+def _section_kind(annotation: Any) -> type | None:
+    """The dataclass in `Section`, `Section | None` or `tuple[Section, ...]`."""
+    candidates = (annotation, *get_args(annotation))
+    return next(
+        (c for c in candidates if isinstance(c, type) and dataclasses.is_dataclass(c)), None
+    )
+
+
+def _hint(name: str, fields: Mapping[str, Any]) -> str:
+    homes = [
+        f"[{field}]"
+        for field, annotation in fields.items()
+        if (section := _section_kind(annotation)) and name in get_type_hints(section)
+    ]
+    if homes:
+        return f"put it under {' or '.join(homes)}"
+    close = difflib.get_close_matches(name, fields, 1)
+    return f"did you mean {close[0]}?" if close else f"choose from {', '.join(fields)}"

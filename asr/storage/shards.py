@@ -1,5 +1,6 @@
 """One array per utterance, in memory-mapped shards: features, alignments, labels."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,8 @@ class ArrayStore(Mapping[str, np.ndarray]):
                 ids.append(key)
                 index.append((shard, rows, len(array)))
                 shard, rows = (shard + 1, 0) if full else (shard, rows + len(array))
+            if len(set(ids)) < len(ids):
+                raise ValueError(f"{Counter(ids).most_common(1)[0][0]}: written twice")
             np.save(partial / "index.npy", np.array(index, np.int64).reshape(-1, 3))
             meta = {"dtype": dtype.str, "row_shape": row_shape, "info": info, "ids": ids}
             SHARDS.write(partial / "meta.json", meta)

@@ -46,7 +46,8 @@ def read_lines(path: Path, *, keep_blank: bool = False) -> Iterator[tuple[int, s
     try:
         with open_bytes(path) as raw:
             encoding = sniff_encoding(raw.peek(512)[:512])  # type: ignore[attr-defined]
-            errors = "surrogateescape" if encoding == "utf-8-sig" else "strict"
+            # Either lets a fault through to `_check_line`, which knows the line that holds it.
+            errors = "surrogateescape" if encoding == "utf-8-sig" else "surrogatepass"
             stream = io.TextIOWrapper(raw, encoding, errors)
             while line := stream.readline(MAX_LINE_CHARACTERS + 2):
                 number += 1

@@ -1,0 +1,117 @@
+import argparse
+import errno
+import logging
+import os
+import subprocess
+import sys
+
+import pytest
+
+from asr import console
+from asr.console import log, make_parser, positive_int, progress, run_command
+from asr.errors import AsrError
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """Run a command's `main`, and give its status and stderr. The logger is put back after."""
+    monkeypatch.setattr(log, "handlers", [])
+    monkeypatch.setattr(log, "propagate", True)
+    level = log.level
+
+    def run(main):
+        with pytest.raises(SystemExit) as stop:
+            run_command(main)
+        return stop.value.code, capsys.readouterr().err
+
+    yield run
+    log.setLevel(level)
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "message"),
+    [
+        (AsrError("text:3: 100% wrong"), 1, "text:3: 100% wrong"),
+        (OSError(errno.ENOSPC, "No space", "exp"), 1, "exp: No space; free some space"),
+        (PermissionError(errno.EACCES, "Denied", "exp"), 1, "exp: Denied; check the path"),
+        (MemoryError(), 1, "out of memory"),
+        (KeyboardInterrupt(), 130, "interrupted"),
+    ],
+)
+def test_an_error_is_one_line_and_a_status(run, error, status, message):
+    def main(argv):
+        raise error
+
+    code, stderr = run(main)
+    assert (code, stderr.count("\n")) == (status, 1)
+    assert stderr.startswith(f"error: {message}")
+
+
+def test_the_status_is_what_main_returns(run):
+    assert run(lambda argv: None) == (0, "")
+    assert run(lambda argv: 3) == (3, "")
+
+
+def test_a_bug_keeps_its_traceback(run):
+    with pytest.raises(ZeroDivisionError):
+        run(lambda argv: 1 // 0)
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_messages_do_not_bring_out_the_bar_of_quick_work(run, monkeypatch, terminal):
+    monkeypatch.setattr(console, "monotonic", lambda: 0)
+
+    def main(argv):
+        monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+        for step in (bar := progress(range(2), "working")):
+            bar.set_postfix(step=step)
+            log.log(logging.WARNING if step else logging.INFO, "step")
+
+    stderr = run(main)[1]
+    assert (stderr.replace("\r", "") if terminal else stderr) == "step\nwarning: step\n"
+
+
+def test_a_log_file_gets_a_whole_line_a_minute(run, monkeypatch):
+    now = [0]
+    monkeypatch.setattr(console, "monotonic", lambda: now[0])
+
+    def main(argv):
+        with progress(None, "working", total=200) as bar:
+            for now[0] in range(200):
+                bar.set_postfix(second=now[0])
+
+    stderr = run(main)[1]
+    assert "\r" not in stderr
+    assert [line.split("second=")[1] for line in stderr.splitlines()] == ["60]", "120]", "180]"]
+
+
+def run_printing(text, **options):
+    code = f"from asr.console import run_command; run_command(lambda argv: print({text!a}))"
+    return subprocess.run([sys.executable, "-c", code], stderr=subprocess.PIPE, **options)
+
+
+def test_stdout_is_utf8_in_any_locale():
+    environment = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    assert run_printing("学", stdout=subprocess.PIPE, env=environment).stdout == "学\n".encode()
+
+
+def test_a_closed_pipe_ends_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as stdout:
+        result = run_printing("text", stdout=stdout)
+    assert (result.returncode, result.stderr) == (141, b"")
+
+
+@pytest.mark.parametrize("text", ["0", "-1", "1.5", "", "two", "²"])
+def test_counts_are_whole_and_positive(text):
+    with pytest.raises(argparse.ArgumentTypeError):
+        positive_int(text)
+
+
+def test_flags_cannot_be_abbreviated():
+    parser = make_parser("example", None)
+    console.add_jobs_argument(parser)
+    assert parser.parse_args(["--jobs", "3"]).jobs == 3
+    with pytest.raises(SystemExit):
+        parser.parse_args(["--job", "3"])

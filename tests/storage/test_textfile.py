@@ -1,0 +1,79 @@
+import gzip
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from asr.errors import AsrError
+from asr.storage.textfile import MAX_LINE_CHARACTERS, read_lines, read_text
+
+LINES = st.lists(st.text(st.characters(categories=["L", "M", "N", "P", "Z"]), max_size=20))
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("text") / "file"
+
+    def save(content):
+        path.write_bytes(content)
+        return path
+
+    return save
+
+
+@given(
+    lines=LINES,
+    encoding=st.sampled_from(["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]),
+    newline=st.sampled_from(["\n", "\r\n", "\r"]),
+    final_newline=st.booleans(),
+    zipped=st.booleans(),
+)
+def test_every_way_of_saving_reads_the_same(saved, lines, encoding, newline, final_newline, zipped):
+    content = ("\ufeff" + newline.join(lines) + newline * final_newline).encode(encoding)
+    path = saved(gzip.compress(content) if zipped else content)
+    assert list(read_lines(path)) == [row for row in enumerate(lines, 1) if row[1].strip()]
+
+
+@given(st.sampled_from([b"", b"\xff\xfe", b"\xfe\xff", b"\x1f\x8b", b"\xff\xfe\0\0"]), st.binary())
+def test_any_bytes_give_valid_text_or_a_message(saved, head, tail):
+    with suppress(AsrError):
+        assert b"\0" not in read_text(saved(head + tail)).encode()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_no_byte_order_mark_is_needed(saved, encoding):
+    assert read_text(saved("utt1 café\n\nutt2 да".encode(encoding))) == "utt1 café\n\nutt2 да\n"
+
+
+def test_marks_of_joined_files_and_of_dos_are_dropped(saved):
+    assert read_text(saved("\ufeffa\n\ufeffb\x1a".encode())) == "a\nb\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a\nb\ncafé\n".encode("latin-1"), "file:3: not UTF-8"),
+        ("a\nb\nc\ud800d\ne\n".encode("utf-16", "surrogatepass"), "file:3: not UTF-8 or UTF-16"),
+        ("a\nb\nc".encode("utf-16")[:-1], "file:3: broken UTF-16"),
+        (b"some text to start with\nRIFF\0\0\n", "file:2: binary data"),
+        (b"a\n" + b"b" * (MAX_LINE_CHARACTERS + 1), "file:2: the line is over"),
+        (gzip.compress(b"a\n" * 99)[:-9], "gzip data is damaged or cut short"),
+    ],
+    ids=["latin-1", "surrogate", "half a character", "binary", "long", "gzip"],
+)
+def test_faults_are_named_with_their_line(saved, content, message):
+    with pytest.raises(AsrError, match=message):
+        read_text(saved(content))
+
+
+def test_the_longest_line_is_read_whole(saved):
+    path = saved(b"a" * MAX_LINE_CHARACTERS + b"\r\nb")
+    assert [len(line) for _, line in read_lines(path)] == [MAX_LINE_CHARACTERS, 1]
+
+
+def test_a_wrong_path_is_explained(tmp_path):
+    with pytest.raises(AsrError, match="no such file"):
+        read_text(tmp_path / "absent")
+    with pytest.raises(AsrError, match="is a folder"):
+        read_text(tmp_path)
