@@ -36,6 +36,7 @@ class _Row(NamedTuple):
     line: int
     word: str
     fields: list[str]
+    before_delimiter: int  # how many of them share the word's column
 
 
 def read_entries(path: Path, *, bare_words: bool) -> list[Entry]:
@@ -45,58 +46,65 @@ def read_entries(path: Path, *, bare_words: bool) -> list[Entry]:
         for number, line in read_lines(path)
         if (text := _COMMENT.sub("", line).strip()).strip(",;\t ")
     ]
-    rows = _split(path, lines, bare_words)
-    rows = _without_heading(path, rows, bare_words)
-    return _take_probabilities(path, rows)
+    rows = _without_heading(path, _split(path, lines, bare_words), bare_words)
+    return _take_probabilities(path, _without_phrases(path, rows, bare_words))
 
 
 def _split(path: Path, lines: list[tuple[int, str]], bare_words: bool) -> list[_Row]:
     """Cut each line into its word and the fields after it."""
     delimiter = _delimiter([text for _, text in lines], bare_words)
-    rows, phrases = [], []
+    rows = []
     for number, text in lines:
         cells = _cells(text, delimiter)
-        word, *fields = " ".join(cells).split() or [""]
-        head = cells[0].split()
-        if len(cells) > 1 and len(head) > 1 and not _NUMBER.fullmatch(head[1]):
-            phrases.append(f"{cells[0]!r} (line {number})")
-            continue
-        if len(fields) > 1 and fields[0] in ("[]", f"[{word}]"):  # HTK's output symbol
-            del fields[0]
+        word, *fields = " ".join(cells).split()
         if len(fields) > MAX_PRONUNCIATION:
             raise AsrError(
                 f"{path}:{number}: over {MAX_PRONUNCIATION} phones for one word; put one entry on "
                 "each line"
             )
-        rows.append(_Row(number, word, [sys.intern(field) for field in fields]))
-    if phrases and bare_words:
-        raise AsrError(f"{path}: {phrases[0]} is several words; put one word on each line")
-    if phrases:
-        log.warning("%s: left out, as they are several words: %s", path, examples(phrases))
+        if len(fields) > 1 and fields[0] in ("[]", f"[{word}]"):  # HTK's output symbol
+            del fields[0]
+        before_delimiter = len(cells[0].split()) - 1 if len(cells) > 1 else 0
+        rows.append(_Row(number, word, list(map(sys.intern, fields)), before_delimiter))
     return rows
 
 
-def _delimiter(lines: list[str], bare_words: bool) -> str | None:
-    """What follows the word on most lines, if that sets a column of words apart from the rest."""
-    if sum(bool(re.match(r"\S+\t[^\t]*\S \S|\S+\t[\d.]+\t", line)) for line in lines) * 2 > len(
-        lines
-    ):
-        return "\t"
+def _without_phrases(path: Path, rows: list[_Row], bare_words: bool) -> list[_Row]:
+    """`NEW YORK<tab>N UW ...` must not give `NEW` the phone `YORK`. A stray tab is harmless."""
+    phones = {field for row in rows for field in row.fields[row.before_delimiter :]}
+    kept, phrases = [], []
+    for row in rows:
+        head = row.fields[: row.before_delimiter]
+        if all(field in phones or _NUMBER.fullmatch(field) for field in head):
+            kept.append(row)
+            continue
+        phrases.append(repr(" ".join([row.word, *head])))
+        if bare_words:
+            raise AsrError(
+                f"{path}:{row.line}: {phrases[0]} is several words; put one on each line"
+            )
+    if phrases:
+        log.warning("%s: left out, as they are several words: %s", path, examples(phrases))
+    return kept
+
+
+def _delimiter(lines: list[str], bare_words: bool) -> str:
+    """A spreadsheet's, if it follows the word on most lines; otherwise a tab."""
     for delimiter in ",;|":
-        after_word = re.compile(rf"[^\s{delimiter}]+[{delimiter}]")
+        after_word = re.compile(rf"[^\s,;|]+ ?[{delimiter}]")
         found = sum(bool(after_word.match(line)) for line in lines)
-        if found * 2 > len(lines) or (found and bare_words):
+        if (found * 2 > len(lines) and found > 1) or (found and bare_words):
             return delimiter
-    return None
+    return "\t"
 
 
-def _cells(text: str, delimiter: str | None) -> list[str]:
-    if delimiter is None:
-        return [text]
-    if delimiter == "\t" or '"' not in text or len(text) > csv.field_size_limit():
-        return [cell for cell in text.split(delimiter) if cell.strip()]
-    cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
-    return [cell for cell in cells if cell.strip()] or [""]
+def _cells(text: str, delimiter: str) -> list[str]:
+    """At least one, and none blank. In a file of tabs, `"` may be X-SAMPA's stress mark."""
+    cells = text.split(delimiter)
+    quoted = text.startswith('"') if delimiter == "\t" else '"' in text
+    if quoted and len(cells) > 1 and len(text) < csv.field_size_limit():
+        cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+    return [cell for cell in cells if cell.strip()] or [text]
 
 
 def _without_heading(path: Path, rows: list[_Row], bare_words: bool) -> list[_Row]:
@@ -131,7 +139,7 @@ def _take_probabilities(path: Path, rows: list[_Row]) -> list[Entry]:
         return field in ("0", "1") and field not in last_phones
 
     entries = []
-    for line, word, fields in rows:
+    for line, word, fields, _ in rows:
         numbers = 0
         while numbers < min(len(fields), _NUMERIC_COLUMNS) and is_number(fields[numbers], numbers):
             numbers += 1

@@ -1,7 +1,9 @@
 """ARPA files: reading, writing, and a memory-mapped cache of the large ones."""
 
 import gzip
+import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -33,12 +35,14 @@ def load_lm(path: Path) -> NgramModel:
         return read_arpa(path)
     entry = _cache_entry(path)
     with suppress(AsrError, OSError):
-        return NgramModel.load(entry / "model")
+        return NgramModel.load(entry)
     model = read_arpa(path)
     try:
-        with exclusive(entry):
-            model.save(entry / "model")
-        return NgramModel.load(entry / "model")
+        with exclusive(entry.parent):
+            for outdated in entry.parent.glob("[!.]*"):
+                shutil.rmtree(outdated, ignore_errors=True)
+            model.save(entry)
+        return NgramModel.load(entry)
     except (AsrError, OSError) as error:
         log.info("%s: not cached, so it will be parsed again next time (%s)", path, error)
         return model
@@ -101,13 +105,16 @@ def _format_section(model: NgramModel, order: int) -> Iterator[str]:
 
 
 def _cache_entry(path: Path) -> Path:
-    """Named by the file's identity and times, as hashing gigabytes would defeat the cache.
+    """A folder for the path, and in it one for this version of the file.
 
-    Unlike the modification time, the change time cannot be carried over by `cp -p` or `touch`.
+    The file's times tell versions apart, as hashing gigabytes would defeat the cache. Unlike the
+    modification time, the change time cannot be carried over by `cp -p` or `touch`.
     """
     status = path.stat()
     identity = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    return cache_directory() / "lm" / fingerprint(identity, NGRAM_MODEL.version, RULE_VERSION)
+    place = fingerprint(os.fsencode(path.resolve()))
+    version = fingerprint(identity, NGRAM_MODEL.version, RULE_VERSION)
+    return cache_directory() / "lm" / place / version
 
 
 def _read_header(scanner: Scanner) -> list[int]:

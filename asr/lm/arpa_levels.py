@@ -73,7 +73,7 @@ class TrieLoader:
     def add_section(self, order: int, batches: Iterable[Entries]) -> None:
         """`batches` hold no more n-grams than the header announced."""
         level = self._collect(order, batches)
-        _sort(level, self._builder.order_start[-1], len(self._words))
+        _sort(level)
         if self._merging:
             size = _merge_variants(level)
             level = _Level(*(column[:size] for column in level))
@@ -94,11 +94,12 @@ class TrieLoader:
     def _collect(self, order: int, batches: Iterable[Entries]) -> _Level:
         """The n-grams whose history is in the trie. The others wait for `finish`."""
         room = self._counts[order - 1]
-        level = _Level(
+        start = self._builder.order_start[-1]
+        level = _Level(  # where it can, straight into the builder's arrays
             np.empty(room, np.int32),
-            np.empty(room, np.int32),
-            np.empty(room, np.float32),
-            np.empty(room if order < len(self._counts) else 0, np.float32),
+            self._builder.word[start : start + room],
+            self._builder.log_prob[start : start + room],
+            self._builder.backoff[start : start + (room if order < len(self._counts) else 0)],
             np.empty(room if self._merging else 0, np.float32),
         )
         trie, size = self._builder.trie, 0
@@ -147,11 +148,13 @@ def _natural(log10: np.ndarray) -> np.ndarray:
     return np.where(log10 <= LOG10_ZERO, -np.inf, log10.astype(np.float64) * LN_10).astype("f4")
 
 
-def _sort(level: _Level, num_nodes: int, num_words: int) -> None:
+def _sort(level: _Level) -> None:
     """By (parent, word), in place. A radix sort needs half the memory of `np.argsort`."""
+    if not len(level.word):
+        return
     ranking = np.arange(len(level.word), dtype=np.int32)
-    ranking = _counting_sort(ranking, level.word, num_words)
-    ranking = _counting_sort(ranking, level.parent, num_nodes)
+    for keys in (level.word, level.parent):
+        ranking = _counting_sort(ranking, keys, int(keys.min()), int(keys.max()))
     for column in level:
         if len(column):
             column[:] = column[ranking]
@@ -178,17 +181,17 @@ def _find_histories(trie: Trie, ngrams: np.ndarray, bos: int, eos: int) -> np.nd
 
 
 @njit(cache=True, nogil=True)
-def _counting_sort(items: np.ndarray, keys: np.ndarray, num_keys: int) -> np.ndarray:
+def _counting_sort(items: np.ndarray, keys: np.ndarray, lowest: int, highest: int) -> np.ndarray:
     """`items` in stable order of `keys[item]`."""
-    place = np.zeros(num_keys + 1, np.int32)
+    place = np.zeros(highest - lowest + 2, np.int32)
     for key in keys:
-        place[key + 1] += 1
-    for key in range(num_keys):
+        place[key - lowest + 1] += 1
+    for key in range(len(place) - 1):
         place[key + 1] += place[key]
     result = np.empty(len(items), np.int32)
     for item in items:
-        result[place[keys[item]]] = item
-        place[keys[item]] += 1
+        result[place[keys[item] - lowest]] = item
+        place[keys[item] - lowest] += 1
     return result
 
 

@@ -9,6 +9,7 @@ import io
 import math
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -47,10 +48,11 @@ class Scanner:
     """A place in an ARPA file."""
 
     def __init__(self, path: Path, raw: IO[bytes]) -> None:
-        encoding = sniff_encoding(raw.peek(512)[:512])  # type: ignore[attr-defined]
-        errors = "surrogateescape" if encoding == "utf-8-sig" else "strict"
         self.path = path
         self.line_number = 0
+        with self._decoding():
+            encoding = sniff_encoding(raw.peek(512)[:512])  # type: ignore[attr-defined]
+        errors = "surrogateescape" if encoding == "utf-8-sig" else "strict"
         self._stream = io.TextIOWrapper(raw, encoding, errors)
         self._block = b""  # whole lines, each with its newline
         self._offset = 0
@@ -135,15 +137,20 @@ class Scanner:
             raise self.error(f"expected a logarithm, but found {shown!r}; correct the line")
         return max(value, LOG10_ZERO)
 
-    def _has_text(self) -> bool:
-        if self._offset < len(self._block):
-            return True
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
         try:
-            text = self._stream.read(BLOCK_CHARACTERS) + self._stream.readline(MAX_LINE_CHARACTERS)
+            yield
         except UnicodeError:
             raise self.error("broken UTF-16 after this line; save the file as UTF-8") from None
         except (EOFError, gzip.BadGzipFile, zlib.error):
             raise self.error("the gzip data is damaged or cut short; copy it again") from None
+
+    def _has_text(self) -> bool:
+        if self._offset < len(self._block):
+            return True
+        with self._decoding():
+            text = self._stream.read(BLOCK_CHARACTERS) + self._stream.readline(MAX_LINE_CHARACTERS)
         if len(text) - text.rfind("\n") > MAX_LINE_CHARACTERS:
             self.line_number += text.count("\n") + 1
             raise self.error(

@@ -62,13 +62,17 @@ class TrieBuilder:
 
         bo(h) = leftover(h) / (1 - sum of p(w | h') over the children w of h), where `leftover`
         [those states] is by default what the children leave of one. Where they leave nothing, as
-        in a file that was never normalised, the weight stays as it is.
+        in a file that was never normalised, the weight stays as it is. Where they are all the
+        words that there are, they are scaled to sum to one.
         """
         first, stop = self.order_start[-3:-1]
         if first == 0:
             return
         own, lower = child_mass(self.trie, first, stop)
         settable = lower < 1 - NO_MASS
+        for state in first + np.flatnonzero(~settable & (own > 0)):
+            children = slice(*self.first_child[state : state + 2])
+            self.log_prob[children] -= np.log(own[state - first])
         if leftover is None:
             leftover = np.subtract(1, own, out=own)
             settable &= leftover > NO_MASS
