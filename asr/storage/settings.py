@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,10 +21,14 @@ Positive = Annotated[float, msgspec.Meta(gt=0, le=1e30)]
 NonNegative = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
+# Text pasted from a web page has no-break spaces. Those inside a string are left as they are.
+_STRING_OR_ODD_SPACE = re.compile(r"""("(?:\\.|[^"\\\n])*"|'[^'\n]*')|[\xa0\u202f\u3000]""")
+
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = _STRING_OR_ODD_SPACE.sub(lambda match: match[1] or " ", read_text(path))
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise AsrError(
             f"{path}: {error}; write TOML, with `[section]` and `name = value` lines"

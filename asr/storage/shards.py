@@ -34,7 +34,8 @@ class ArrayStore(Mapping[str, np.ndarray]):
         cls, directory: Path, items: Iterable[tuple[str, np.ndarray]], **info: Any
     ) -> "ArrayStore":
         """Stream `items` to `directory`, replacing it at the end. `info` is stored as JSON."""
-        ids, index = [], []
+        ids: list[str] = []
+        index = []
         row_shape: tuple[int, ...] = ()
         dtype = np.dtype(np.float32)
         shard = rows = 0

@@ -24,7 +24,7 @@ def open_bytes(path: Path) -> IO[bytes]:
     if stream.peek(2)[:2] != b"\x1f\x8b":
         return stream
     unzipped = gzip.GzipFile(fileobj=stream)
-    unzipped.myfileobj = stream  # closed with it
+    unzipped.myfileobj = stream  # type: ignore[assignment]  # closed with it
     return io.BufferedReader(unzipped, 1 << 16)
 
 

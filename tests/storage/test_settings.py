@@ -41,6 +41,7 @@ def load(tmp_path):
         "[network]\nhidden_size = 64\n",
         "# wider\r\n\r\n[Network]\r\n\tHidden-Size\t=  64 # units",
         "network.hidden_size = 64",
+        "[network]\n\xa0\xa0hidden_size\xa0=\xa064",
     ],
 )
 def test_a_file_changes_only_what_it_names(load, text, encoding):
@@ -69,6 +70,11 @@ def test_a_file_changes_only_what_it_names(load, text, encoding):
 def test_mistakes_name_the_file_and_the_setting(load, text, message):
     with pytest.raises(AsrError, match=rf"conf\.toml: .*{message}"):
         load(text)
+
+
+def test_a_no_break_space_inside_a_string_is_kept(tmp_path):
+    (tmp_path / "conf.toml").write_text('name =\xa0"a\\"\xa0b"', "utf-8")
+    assert settings.read_toml(tmp_path / "conf.toml") == {"name": 'a"\xa0b'}
 
 
 @given(st.builds(Network, st.integers(1, 9999), st.floats(0, 1), st.floats(1e-9, 9)))
