@@ -18,7 +18,7 @@ from asr.report.content import Suspect
 
 FRAMES_PER_SECOND = 100
 PIXELS_PER_FRAME = 2
-LABEL_ROWS = 3
+LABEL_ROWS = 6  # a wrong transcript often has many words squeezed into a moment
 
 _LONGEST_TILE = 100  # frames; it has to fit a phone's screen
 _PIXELS_PER_LETTER = 7.5
