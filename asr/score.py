@@ -13,6 +13,7 @@ from asr.corpus.normalize import normalize_words
 from asr.corpus.transcripts import read_transcripts
 from asr.errors import AsrError
 from asr.scoring.analysis import is_mostly_unspaced
+from asr.scoring.bootstrap import FEWEST_UTTERANCES
 from asr.scoring.wer import Comparison, Score, WordsById, as_characters, compare, score
 
 
@@ -43,7 +44,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         rate, systems = "WER", [references, first, second]
         if is_mostly_unspaced(references):
             rate, systems = "CER", [as_characters(system) for system in systems]
-        print(_describe_comparison(compare(*systems), rate, args.hyp, args.hyp2))
+        comparison = compare(*systems)
+        headline = f"{rate} of {args.hyp2} less that of {args.hyp}: {comparison.difference:+.2f}"
+        if len(references) < FEWEST_UTTERANCES:
+            print(f"{headline} (too few utterances to test it)")
+        else:
+            print(headline, _describe_significance(comparison, args.hyp, args.hyp2))
 
 
 def _read_words(path: Path, strict: bool) -> WordsById:
@@ -89,26 +95,28 @@ def _examples(ids: Collection[str]) -> str:
 
 
 def _describe_score(result: Score) -> str:
+    intervals = "WER {:.2f} to {:.2f}, CER {:.2f} to {:.2f}".format(
+        *result.interval, *result.cer_interval
+    )
+    if result.utterances < FEWEST_UTTERANCES:
+        intervals = "too few utterances to tell"
     return "\n".join(
         [
             result.kaldi_line(),
             f"%SER {result.ser:.2f} [ {result.wrong_utterances} / {result.utterances} ]",
             f"%CER {result.cer:.2f} [ {result.character_errors} / {result.characters} ]",
-            "95% interval: WER {:.2f} to {:.2f}, CER {:.2f} to {:.2f}".format(
-                *result.interval, *result.cer_interval
-            ),
+            f"95% interval: {intervals}",
             f"Scored {result.utterances} sentences, {result.missing} not present in hyp.",
         ]
     )
 
 
-def _describe_comparison(result: Comparison, rate: str, first: Path, second: Path) -> str:
+def _describe_significance(result: Comparison, first: Path, second: Path) -> str:
     low, high = result.interval
     verdict = "The difference is not significant at 95%."
     if result.significant:
         verdict = f"{second if high < 0 else first} is better, significantly at 95%."
     return (
-        f"{rate} of {second} less that of {first}: {result.difference:+.2f} "
         f"(95% interval {low:+.2f} to {high:+.2f})\n"
         f"Probability that {second} is better: {result.probability_of_improvement:.3f}\n{verdict}"
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from asr.report.content import ScoredSet
 from asr.scoring.analysis import Pair, align_words, count_confusions
+from asr.scoring.bootstrap import FEWEST_UTTERANCES
 from asr.scoring.wer import Score, as_characters, error_rate, score
 
 # These keep the page to a few MB, whatever the size of the corpus.
@@ -13,8 +14,6 @@ MAX_SPEAKERS = 100
 MAX_CONFUSIONS = 15
 MAX_UTTERANCES = 200
 MAX_ALIGNED_WORDS = 8000
-
-_FEWEST_FOR_INTERVAL = 5  # resampling fewer utterances gives an interval that is far too narrow
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Rate:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        return self.bootstrap_interval if self.utterances >= _FEWEST_FOR_INTERVAL else None
+        return self.bootstrap_interval if self.utterances >= FEWEST_UTTERANCES else None
 
     @property
     def reach(self) -> float:

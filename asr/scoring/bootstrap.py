@@ -3,6 +3,7 @@
 import numpy as np
 
 REPLICATIONS = 10_000
+FEWEST_UTTERANCES = 5  # with fewer, an interval is so much too narrow that none is shown
 _DRAWS_AT_ONCE = 1 << 17
 
 

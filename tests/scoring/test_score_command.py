@@ -103,15 +103,23 @@ def test_a_folder_without_text_is_refused(tmp_path):
 
 
 def test_two_systems_are_compared(run):
-    lines = run(REFERENCE, HYPOTHESIS, REFERENCE)
-    assert lines[0] == WER_LINE
+    right, wrong = (text + text.replace("u", "v") for text in (REFERENCE, HYPOTHESIS))
+    lines = run(right, wrong, right)
+    assert lines[0] == "%WER 37.50 [ 6 / 16, 2 ins, 2 del, 2 sub ]"
+    assert lines[3].startswith("95% interval: WER ")
     assert lines[-3].startswith("WER of new less that of old: -37.50")
     assert lines[-1].startswith("new is better")
-    assert run(REFERENCE, REFERENCE, HYPOTHESIS)[-1].startswith("old is better")
-    assert "not significant" in run(REFERENCE, HYPOTHESIS, HYPOTHESIS)[-1]
+    assert run(right, right, wrong)[-1].startswith("old is better")
+    assert "not significant" in run(right, wrong, wrong)[-1]
+
+
+def test_a_few_utterances_get_no_interval_and_no_verdict(run):
+    lines = run(REFERENCE, HYPOTHESIS, REFERENCE)
+    assert lines[3] == "95% interval: too few utterances to tell"
+    assert lines[-1].endswith("-37.50 (too few utterances to test it)")
 
 
 def test_unspaced_text_is_scored_by_character_however_it_is_spaced(run):
     lines = run("u1 今天天气很好。\n", "u1 今天 天汽 很好\n", "u1 今天天气很好\n")
     assert lines[2] == "%CER 16.67 [ 1 / 6 ]"
-    assert lines[-3].startswith("CER of new less that of old: -16.67")
+    assert lines[-1].startswith("CER of new less that of old: -16.67")
