@@ -142,8 +142,10 @@ def _read_span(
     if decoder.position >= last:
         return
     name, seconds = utterance.recording.source, decoder.position / rate
-    if decoder.truncated or (decoder.frames or 0) / rate > seconds + 0.1:
-        message = f"{name}: the audio is truncated at {seconds:.2f} s; copy it again"
+    if decoder.is_truncated() or (decoder.frames or 0) / rate > seconds + 0.1:
+        message = (
+            f"{name}: the audio is damaged or truncated, and ends at {seconds:.2f} s; copy it again"
+        )
         if strict:
             raise AsrError(message)
         log.warning("%s", message)

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -43,7 +43,7 @@ class Decoder:
 
     file: soundfile.SoundFile
     frames: int | None  # in the whole recording, where the header says so exactly
-    truncated: bool = False
+    is_truncated: Callable[[], bool] = lambda: False  # to be asked at the end of the audio
     position: int = 0
     seconds_estimate: float | None = None  # from a container that does not count frames
 
@@ -120,7 +120,8 @@ def _open_with_libsndfile(path: Path, stack: ExitStack) -> Decoder | None:
     elif header.length_is_guess:  # libsndfile would stop at its guess, and lose the rest
         view = stack.enter_context(_FileView(path, stretch=_MP3_RATE_RATIO))
         return Decoder(stack.enter_context(_ForwardFile(view)), None)
-    return Decoder(file, file.frames if file.frames < _UNKNOWN_FRAMES else None, header.truncated)
+    frames = file.frames if file.frames < _UNKNOWN_FRAMES else None
+    return Decoder(file, frames, lambda: header.truncated)
 
 
 class _FileView(io.FileIO):
@@ -162,22 +163,21 @@ def _open_with_ffmpeg(path: Path, name: str, start: float) -> Iterator[Decoder]:
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors) as process,
     ):
         assert process.stdout is not None
+
+        def complained() -> bool:
+            return bool(process.wait() or _last_line(errors))
+
         try:
-            try:
-                file = _ForwardFile(os.dup(process.stdout.fileno()))
-            except soundfile.LibsndfileError:
-                raise AsrError(
-                    f"{name}: not audio, or damaged (ffmpeg: {_last_line(errors)}); check the file"
-                ) from None
-            with file:
-                yield Decoder(file, None, position=landing * file.samplerate)
-                if not len(file.read(1)) and (process.wait() or _last_line(errors)):
-                    raise AsrError(
-                        f"{name}: the audio is damaged or truncated "
-                        f"(ffmpeg: {_last_line(errors)}); copy it again"
-                    )
+            file = _ForwardFile(os.dup(process.stdout.fileno()))
+        except soundfile.LibsndfileError:
+            raise AsrError(
+                f"{name}: not audio, or damaged (ffmpeg: {_last_line(errors)}); check the file"
+            ) from None
+        try:
+            yield Decoder(file, None, complained, position=landing * file.samplerate)
         finally:
             process.kill()
+            file.close()
 
 
 def _probe_seconds(path: Path) -> float | None:

@@ -30,12 +30,16 @@ def read_manifest(path: Path, *, need_text: bool = True) -> list[Utterance]:
     """Relative paths start from the manifest's folder, its `clips` (Common Voice) or here."""
     folder = path.absolute().parent
     bases = [folder, folder / "clips", Path.cwd()]
+    table = dict(read_rows(path, COLUMNS, required="audio"))
+    # Where no row has a start, a duration only describes the file, and is often rounded.
+    segmented = any(row.get("start") for row in table.values())
     rows = {
-        number: _parse_row(row, bases, f"{path}:{number}")
-        for number, row in read_rows(path, COLUMNS, required="audio")
+        number: _parse_row(row, bases, segmented, f"{path}:{number}")
+        for number, row in table.items()
     }
     if need_text and rows and all(utterance.text is None for utterance in rows.values()):
-        raise AsrError(f"{path}: no transcripts; name their column one of {COLUMNS['text']}")
+        names = ", ".join(COLUMNS["text"])
+        raise AsrError(f"{path}: no transcripts; give their column one of the names {names}")
     utterances = _fill_names(list(rows.values()))
     first_lines: dict[str, int] = {}
     for number, utterance in zip(rows, utterances, strict=True):
@@ -47,15 +51,16 @@ def read_manifest(path: Path, *, need_text: bool = True) -> list[Utterance]:
     return utterances
 
 
-def _parse_row(row: Mapping[str, str], bases: Sequence[Path], place: str) -> Utterance:
+def _parse_row(
+    row: Mapping[str, str], bases: Sequence[Path], segmented: bool, place: str
+) -> Utterance:
     """The id and the speaker are "" where the row has none."""
     if not row.get("audio") and not row.get("id"):
         raise AsrError(f"{place}: the row names no audio file; add its `path`, or remove the row")
     source = locate(row["audio"], bases) if row.get("audio") else ""
     channel = parse_channel(row["channel"], place) if row.get("channel") else None
     start, end = parse_span(row.get("start", ""), row.get("end", ""), place)
-    # Without a start, a duration only describes the file, and is often rounded.
-    if row.get("start") and row.get("duration") and not row.get("end"):
+    if segmented and row.get("duration") and not row.get("end"):
         duration = parse_seconds(row["duration"], place)
         if duration < 0:
             raise AsrError(f"{place}: a duration of {row['duration']}; write its length in seconds")

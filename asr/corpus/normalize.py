@@ -1,5 +1,6 @@
 """The one rule that turns written text into words. docs/corpora.md states it for users."""
 
+import html
 import unicodedata
 from collections.abc import Container, Iterator, Sequence
 
@@ -25,6 +26,7 @@ _COMPATIBILITY = regex.compile(r"[\u2f00-\u2fdf\ufb00-\ufdff\ufe70-\ufefc\uff00-
 _INVISIBLE = regex.compile(
     r"(?V1)[[\p{Cf}\u0640\ufe00-\ufe0f\U000e0100-\U000e01ef]--[\u200c\u200d]]"
 )
+_HTML_ENTITY = regex.compile(r"&(?:[A-Za-z]{2,8}|#\d{1,6}|#x[0-9A-Fa-f]{1,5});")
 _TAG = regex.compile(r"(<[^<>\s]{1,40}>|\[[^\[\]]{1,40}\]|\+\+\w{1,40}\+\+|(?<!\S)!SIL(?!\S))")
 
 _UNSPACED_SCRIPTS = (
@@ -40,7 +42,7 @@ _RUN = regex.compile(rf"(?V1){_UNSPACED}+|{_SPACED_WORD}")
 _UNSPACED_CHARACTER = regex.compile(rf"(?V1){_UNSPACED}")
 _UNSPACED_RUN = regex.compile(rf"(?V1){_UNSPACED}+")
 _OUTER_APOSTROPHE = regex.compile(
-    r"(?<![\p{L}\p{N}\p{M}])'(?P<opens>(?=[\p{L}\p{N}]))|'(?![\p{L}\p{N}])"
+    rf"(?V1)(?<!{_SPACED})'(?P<opens>(?=[\p{{L}}\p{{N}}]))|'(?!{_SPACED})"
 )
 _PLAIN_TEXT = regex.compile(r"(?:[A-Z0-9 ]++|(?<=[A-Z])'(?=[A-Z]))*+")
 
@@ -92,6 +94,8 @@ def join_words(words: Sequence[str]) -> str:
 
 def _fold(text: str) -> str:
     """One spelling for each letter: composed, upper case, ordinary width."""
+    if "&" in text:
+        text = _HTML_ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
     if text.isascii():
         return text.upper().replace("`", "'")
     text = _COMPATIBILITY.sub(lambda forms: unicodedata.normalize("NFKC", forms[0]), text)

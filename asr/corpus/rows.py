@@ -4,7 +4,8 @@ import csv
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, islice
+from functools import lru_cache
+from itertools import chain, islice, product
 from pathlib import Path
 
 from asr.errors import AsrError
@@ -16,34 +17,51 @@ Columns = Mapping[str, Sequence[str]]
 Row = tuple[int, dict[str, str]]
 _Lines = Iterator[tuple[int, str]]
 
+_DELIMITERS = "\t,;|"
 _QUOTED_CELL = re.compile(r'"((?:[^"]|"")*)"')
 
 
 def read_rows(path: Path, columns: Columns, required: str) -> Iterator[Row]:
     """Yield `(line number, values by column)`. A value that is absent or null is left out.
 
-    `columns` gives each column's accepted names, best first. The header is the first line that
-    names the `required` one.
+    `columns` gives each column's accepted names, best first. A header must name the `required`
+    one.
     """
     lines = read_lines(path, keep_blank=True)
     head = list(islice(lines, MAX_TITLE_LINES + 1))
     first = next((line.lstrip() for _, line in head if line.strip()), "")
+    if not first:
+        raise AsrError(f"{path}: the file is empty; check that it is the right one")
     if re.match(r'\{\s*["\'}]|\{$|\[\s*(\{|$)', first):
         return _json_rows(path, chain(head, lines), columns)
-    for position, (number, line) in enumerate(head):
-        for delimiter in "\t,;|":
-            header = next(
-                csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), []
-            )
-            places = _find_columns(header, columns, f"{path}:{number}")
-            if required in places and (len(header) > 1 or not re.search("[\t,;|]", line)):
-                body = chain(head[position + 1 :], lines)
-                cells = _tab_cells(body) if delimiter == "\t" and len(header) > 1 else None
-                return _table_rows(path, cells or _csv_cells(path, body, delimiter), header, places)
-    raise AsrError(
-        f"{path}: no header that names the {required} column; make the first line "
-        f"`path,text,speaker` (for {required}, any of: {', '.join(columns[required])})"
-    )
+    found = _find_header(head, columns, required)
+    if found is None:
+        raise AsrError(
+            f"{path}: no header that names the {required} column; start with a line of column "
+            f"names, one of them {', '.join(columns[required])}"
+        )
+    number, delimiter, header = found
+    body = chain(head[number:], lines)
+    tabbed = delimiter == "\t" and len(header) > 1
+    records = _tab_cells(path, body, len(header)) if tabbed else _csv_cells(path, body, delimiter)
+    return _table_rows(path, records, header, _find_columns(header, columns, f"{path}:{number}"))
+
+
+def _find_header(
+    head: list[tuple[int, str]], columns: Columns, required: str
+) -> tuple[int, str, list[str]] | None:
+    """The line number, separator and cells that name the most columns: a title may name one."""
+    known = {column: set(map(_plain_name, names)) for column, names in columns.items()}
+    best, most = None, 0
+    for (number, line), delimiter in product(head, _DELIMITERS):
+        cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
+        if len(cells) == 1 and set(line) & set(_DELIMITERS):
+            continue
+        names = set(map(_plain_name, cells))
+        count = sum(bool(names & accepted) for accepted in known.values())
+        if names & known[required] and count > most:
+            best, most = (number, delimiter, cells), count
+    return best
 
 
 def _find_columns(header: Sequence[str], columns: Columns, place: str) -> dict[str, int]:
@@ -51,27 +69,33 @@ def _find_columns(header: Sequence[str], columns: Columns, place: str) -> dict[s
     names = [_plain_name(name) for name in header]
     places = {}
     for column, accepted in columns.items():
-        best = next((name for name in accepted if name.replace("_", "") in names), None)
+        best = next((name for name in map(_plain_name, accepted) if name in names), None)
         if best is not None:
-            if names.count(best.replace("_", "")) > 1:
+            if names.count(best) > 1:
                 raise AsrError(f"{place}: two columns are named {best}; rename one")
-            places[column] = names.index(best.replace("_", ""))
+            places[column] = names.index(best)
     return places
 
 
+@lru_cache(maxsize=1024)
 def _plain_name(name: str) -> str:
     return re.sub(r"[ _(\[]+(s|secs?|seconds)[)\]]?$|[\W_]", "", name.strip().lower())
 
 
-def _tab_cells(lines: _Lines) -> Iterator[tuple[int, list[str]]]:
+def _tab_cells(path: Path, lines: _Lines, width: int) -> Iterator[tuple[int, list[str]]]:
     """Common Voice leaves quotation marks unbalanced, so here a cell never spans lines."""
+    unclosed = False
     for number, line in lines:
         cells = line.split("\t")
-        quoted = map(_QUOTED_CELL.fullmatch, cells)
-        yield (
-            number,
-            [q[1].replace('""', '"') if q else c for q, c in zip(quoted, cells, strict=True)],
-        )
+        if unclosed and len(cells) < width and line.count('"') % 2:
+            raise AsrError(f"{path}:{number}: a cell has a line break; remove it, or save as CSV")
+        unclosed = line.count('"') % 2 == 1
+        yield number, [_unquote(cell) for cell in cells]
+
+
+def _unquote(cell: str) -> str:
+    quoted = _QUOTED_CELL.fullmatch(cell)
+    return quoted[1].replace('""', '"') if quoted else cell
 
 
 def _csv_cells(path: Path, lines: _Lines, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -113,7 +137,7 @@ def _json_rows(path: Path, lines: _Lines, columns: Columns) -> Iterator[Row]:
         place = f"{path}:{number}"
         try:
             # Numbers stay as written, so that the id 1.10 is not 1.1.
-            record = json.loads(line, parse_int=str, parse_float=str, parse_constant=lambda _: None)
+            record = json.loads(line, parse_int=str, parse_float=str, parse_constant=_constant)
         except (ValueError, RecursionError) as error:
             raise AsrError(f"{place}: not JSON ({error}); write one object on each line") from None
         if not isinstance(record, dict):
@@ -122,6 +146,10 @@ def _json_rows(path: Path, lines: _Lines, columns: Columns) -> Iterator[Row]:
         values = list(record.values())
         places = _find_columns(list(record), columns, place)
         yield number, {name: _json_text(values[at], name, place) for name, at in places.items()}
+
+
+def _constant(name: str) -> str | None:
+    return None if name == "NaN" else name  # NaN is how pandas marks an empty cell
 
 
 def _json_text(value: object, column: str, place: str) -> str:

@@ -38,5 +38,5 @@ def parse_span(start: str, end: str, place: str) -> tuple[float, float | None]:
 
 def parse_channel(text: str, place: str) -> int:
     if not re.fullmatch(r"\d{1,3}", text):
-        raise AsrError(f"{place}: {text!r} is not a channel; write its number, counting from 0")
+        raise AsrError(f"{place}: {text!r} is not an audio channel; write a number from 0, or none")
     return int(text)
