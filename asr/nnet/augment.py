@@ -5,6 +5,7 @@ import numpy as np
 from asr.nnet.settings import TrainSettings
 
 
+@np.errstate(invalid="ignore")  # the trainer reports non-finite features, by utterance
 def stretch(features: np.ndarray, labels: np.ndarray, frames: int) -> tuple[np.ndarray, np.ndarray]:
     """Resample a row to `frames` frames: features linearly, labels from the nearest frame."""
     if frames == len(labels):

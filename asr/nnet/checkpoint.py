@@ -4,6 +4,7 @@ import io
 import pickle
 import shutil
 import zipfile
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +22,8 @@ from asr.storage.settings import differences
 
 CHECKPOINT = Format("checkpoint", 1)
 LAST, PREVIOUS = "last.pt", "previous.pt"
+_ZIP_FOLDER = 0x10
+_DAMAGE = (zipfile.BadZipFile, zlib.error, pickle.PickleError, EOFError, KeyError, OverflowError)
 
 
 @dataclass
@@ -129,7 +132,9 @@ def _read(path: Path) -> Checkpoint | None:
     """None if the file is damaged."""
     content = io.BytesIO(path.read_bytes())
     try:
-        if zipfile.ZipFile(content).testzip() is not None:  # torch does not check the CRCs
+        # torch checks no CRC, and reads a member that is marked as a folder as uninitialised.
+        archive = zipfile.ZipFile(content)
+        if archive.testzip() or any(m.external_attr & _ZIP_FOLDER for m in archive.infolist()):
             return None
         content.seek(0)
         document = torch.load(content, map_location="cpu", weights_only=True)
@@ -137,5 +142,5 @@ def _read(path: Path) -> Checkpoint | None:
             raise AsrError(f"{path}: written by another release of asr; upgrade, or use --restart")
         position = msgspec.convert(document["position"], Position)
         return Checkpoint(document["identity"], position, document["learner"])
-    except (zipfile.BadZipFile, pickle.PickleError, EOFError, KeyError, RuntimeError, ValueError):
+    except (*_DAMAGE, RuntimeError, ValueError):
         return None

@@ -42,6 +42,7 @@ def read_binary(stream: IO[bytes]) -> np.ndarray:
     raise ValueError(f"an object of type {token.decode('ascii', 'replace').strip()!r}")
 
 
+@np.errstate(over="ignore")  # infinities are reported where the features are used
 def parse_text(first: str, following: Iterator[str], kind: str) -> np.ndarray:
     """The object that begins with the text `first`, and may go on in `following` lines."""
     rows = [first.strip()]

@@ -207,7 +207,8 @@ class Loop:
         for _, parts in batches.load(range(len(plan)), pin=self._on_gpu):
             total += self.learner.measure(parts)
         loss, correct, frames = self.ranks.sum(total.cpu()).tolist()
-        if lost := int(plan.rows["frames"].sum() - frames):
+        lost = int(plan.rows["frames"].sum() - frames)
+        if lost and self.ranks.writes:
             log.warning("left out %d held-out frames of utterances with a non-finite loss", lost)
         return (loss / frames, correct / frames) if frames else (None, None)
 

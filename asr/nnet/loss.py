@@ -12,6 +12,9 @@ IGNORE_INDEX = -100
 
 CPU_BLOCK_LOGITS = 1 << 20  # stays in the cache
 GPU_BLOCK_LOGITS = 1 << 26
+_ONEDNN_LINEAR = torch.backends.mkl.is_available() and hasattr(
+    torch.ops.mkldnn, "_linear_pointwise"
+)
 
 
 class FrameLoss(nn.Module):
@@ -57,7 +60,8 @@ class _OutputCrossEntropy(torch.autograd.Function):
         smoothing: float,
         learns: bool,
     ) -> tuple[Tensor, Tensor]:
-        d_hidden, d_weight, d_bias = map(torch.zeros_like, (hidden, weight, bias))
+        d_hidden, d_bias = torch.empty_like(hidden), torch.zeros_like(bias)
+        d_weight = weight.new_zeros(weight.T.shape)  # transposed: the quicker product
         weight, bias = weight.to(hidden.dtype), bias.to(hidden.dtype)
         real = (labels != IGNORE_INDEX)[:, None]
         labels = torch.where(real, labels[:, None], 0)
@@ -68,7 +72,7 @@ class _OutputCrossEntropy(torch.autograd.Function):
 
         for start in range(0, len(hidden), size):
             block = slice(start, start + size)
-            logits = torch.addmm(bias, hidden[block], weight.T)
+            logits = _linear(hidden[block], weight, bias)
             posteriors = logits.softmax(1)
             wanted = logits.gather(1, labels[block])
             loss = -posteriors.gather(1, labels[block]).float().clamp(min=1e-37).log()
@@ -83,14 +87,21 @@ class _OutputCrossEntropy(torch.autograd.Function):
                 d_logits = posteriors.scatter_add_(1, labels[block], target)
                 if masks:
                     d_logits *= real[block]
-                torch.mm(d_logits, weight, out=d_hidden[block])
-                d_weight += d_logits.T @ hidden[block]
+                d_hidden[block] = _linear(d_logits, weight.T)
+                d_weight += _linear(hidden[block].T, d_logits.T)
                 d_bias += d_logits.sum(0)
 
-        ctx.save_for_backward(d_hidden, d_weight, d_bias)
+        ctx.save_for_backward(d_hidden, d_weight.T.contiguous(), d_bias)
         ctx.mark_non_differentiable(by_frame)
         return objective, by_frame
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         return *(gradient * scale for gradient in ctx.saved_tensors), None, None, None
+
+
+def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """PyTorch gives fp32 products to MKL, which on AMD's processors has half oneDNN's speed."""
+    if _ONEDNN_LINEAR and inputs.is_cpu and inputs.dtype == torch.float32:
+        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    return nn.functional.linear(inputs, weight, bias)

@@ -31,7 +31,7 @@ def count_labels(examples: Examples, num_pdfs: int) -> np.ndarray:
         if len(labels) != frames:
             misfits.append(f"{name} ({len(labels)} labels, {frames} frames)")
         if len(wrong):
-            out_of_range.append(f"{name} ({wrong.max()})")
+            out_of_range.append(f"{name} ({wrong[0]})")
         else:
             counts += np.bincount(labels.astype(np.intp), minlength=num_pdfs)
     problems = []

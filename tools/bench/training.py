@@ -1,0 +1,193 @@
+"""The training step beside stock packed `nn.LSTM`, and the training loop beside the bare step.
+
+Run it on an idle machine: python tools/bench/training.py [--quick]
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import fields, replace
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from asr.console import available_cores
+from asr.nnet.batches import Augmentation, Batches
+from asr.nnet.blstm import BLSTM, Architecture
+from asr.nnet.devices import choose_precision, cpu_tuned
+from asr.nnet.job import Job
+from asr.nnet.learner import Learner
+from asr.nnet.loss import IGNORE_INDEX, FrameLoss
+from asr.nnet.plan import plan_epoch
+from asr.nnet.ranks import Ranks
+
+SHAPES = [  # inputs, layers, classes, rows, shortest row, longest row
+    (840, 4, 4800, 12, 200, 400),
+    (120, 4, 2000, 12, 340, 400),
+    (120, 3, 500, 32, 102, 120),
+]
+HIDDEN_SIZE = 256
+Clock = Callable[[], float]
+
+
+class Stock(nn.Module):
+    """The textbook network, with the weights of one of ours."""
+
+    def __init__(self, ours: BLSTM) -> None:
+        super().__init__()
+        shape = ours.architecture
+        self.lstm = nn.LSTM(
+            shape.input_dim, shape.hidden_size, shape.layers, batch_first=True, bidirectional=True
+        )
+        self.output = nn.Linear(2 * shape.hidden_size, shape.num_pdfs)
+        self.output.load_state_dict(ours.output.state_dict())
+        self.lstm.load_state_dict(
+            {
+                name.replace("_l0", f"_l{index}"): weight
+                for index, layer in enumerate(ours.layers)
+                for name, weight in layer.lstm.state_dict().items()
+            }
+        )
+
+    def forward(
+        self, features: torch.Tensor, lengths: torch.Tensor, labels: torch.Tensor
+    ) -> torch.Tensor:
+        packed = pack_padded_sequence(features, lengths, batch_first=True, enforce_sorted=False)
+        hidden, _ = pad_packed_sequence(self.lstm(packed)[0], batch_first=True)
+        logits = self.output(hidden).flatten(0, 1)
+        return nn.functional.cross_entropy(logits, labels.flatten(), reduction="sum")
+
+
+def rows(quick: bool, threads: int | None = None, clock: Clock = time.perf_counter) -> list[dict]:
+    """Real frames/s of a forward and backward pass: same weights, batch and precision."""
+    native = choose_precision("auto", torch.device("cpu"))
+    precisions = dict.fromkeys([torch.float32, native])
+    with cpu_tuned(threads or available_cores()):  # the peer gains from this too
+        return [
+            _step_row(shape, precision, 1 if quick else 3, clock)
+            for shape in (SHAPES[:1] if quick else SHAPES)
+            for precision in precisions
+        ]
+
+
+def _step_row(shape: tuple[int, ...], precision: torch.dtype, repeats: int, clock: Clock) -> dict:
+    inputs, layers, classes, batch, shortest, longest = shape
+    torch.manual_seed(0)
+    network = BLSTM(Architecture(inputs, classes, layers, HIDDEN_SIZE, residual=False))
+    network.precision = precision
+    ours, stock = FrameLoss(network), Stock(network)
+    lengths = torch.linspace(shortest, longest, batch).long()[torch.randperm(batch)]
+    features = torch.randn(batch, longest, inputs)
+    labels = torch.randint(classes, (batch, longest))
+    labels[torch.arange(longest) >= lengths[:, None]] = IGNORE_INDEX
+    losses = {}
+
+    def our_step() -> None:
+        ours.zero_grad()
+        losses["ours"] = ours(features, lengths, labels)[0].sum()
+        losses["ours"].backward()
+
+    def stock_step() -> None:
+        stock.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16, enabled=precision == torch.bfloat16):
+            losses["stock"] = stock(features, lengths, labels)
+        losses["stock"].backward()
+
+    frames = int(lengths.sum())
+    speed = frames / _seconds(our_step, 3 * repeats, clock)
+    peer = frames / _seconds(stock_step, repeats, clock)
+    tolerance = 1e-5 if precision == torch.float32 else 1e-2
+    torch.testing.assert_close(losses["ours"], losses["stock"], rtol=tolerance, atol=0)
+    peak = _matrix_product_rate(precision, clock)
+    name = "fp32" if precision == torch.float32 else "bf16"
+    return {
+        "work": f"training step, {name}, {inputs} in, {layers}x{HIDDEN_SIZE}, {classes} out, "
+        f"{batch} rows of {shortest} to {longest}",
+        "ours": speed,
+        "peer": peer,
+        "unit": "frames/s",
+        "ratio": speed / peer,
+        "note": f"{speed * _flops_per_frame(network) / peak:.0%} of the machine's "
+        f"{peak / 1e9:.0f} GFLOP/s in a large matrix product",
+    }
+
+
+def _flops_per_frame(network: BLSTM) -> int:
+    """Each weight is multiplied and added three times, but the input needs no gradient."""
+    weights = {name: w.numel() for name, w in network.named_parameters() if w.dim() == 2}
+    first = sum(size for name, size in weights.items() if "layers.0.lstm.weight_ih" in name)
+    return 6 * sum(weights.values()) - 2 * first
+
+
+def _matrix_product_rate(precision: torch.dtype, clock: Clock, size: int = 2048) -> float:
+    """FLOP/s through the faster of PyTorch's two libraries; MKL is slow on AMD's processors."""
+    matrix = torch.randn(size, size, dtype=precision)
+    products = [lambda: matrix @ matrix]
+    if torch.backends.mkldnn.is_available():
+        onednn = matrix.to_mkldnn()
+        products.append(lambda: nn.functional.linear(onednn, onednn))
+    return 2 * size**3 / min(_seconds(product, 5, clock) for product in products)
+
+
+def _seconds(work: Callable[[], object], repeats: int, clock: Clock) -> float:
+    """The median, after one run to warm up."""
+    work()
+    times = []
+    for _ in range(repeats):
+        start = clock()
+        work()
+        times.append(clock() - start)
+    return statistics.median(times)
+
+
+def loop_overhead(job: Job, steps: int = 60) -> dict:
+    """What reading, augmenting and padding add to a CPU's steps, each timed where it happens."""
+    settings = replace(job.settings, accumulate=1)
+    values = vars(settings) | {"input_dim": job.train.dim, "num_pdfs": job.num_pdfs}
+    shape = Architecture(**{field.name: values[field.name] for field in fields(Architecture)})
+    precision = choose_precision(settings.precision, torch.device("cpu"))
+    network = BLSTM(shape, settings.dropout, settings.route, precision)
+    learner = Learner(network, settings, ["cpu"], Ranks())
+    plan = plan_epoch(job.train.num_frames, settings, 0)
+    augmentation = Augmentation(settings, 0, np.zeros(job.train.dim, np.float32))
+    loader = Batches(job.train, plan, learner.layout, augmentation).load(range(len(plan)))
+
+    def learn(step: int, parts: list) -> int:
+        frames = int(plan[step]["frames"].sum())
+        learner.step(parts, len(plan[step]), frames, settings.lr / 100)
+        return frames
+
+    frames, bare = 0, 0.0
+    with cpu_tuned(available_cores()):
+        learn(*next(loader))  # to warm up
+        start = time.perf_counter()
+        for step, parts in islice(loader, steps):
+            loaded = time.perf_counter()
+            frames += learn(step, parts)
+            bare += time.perf_counter() - loaded
+        whole = time.perf_counter() - start
+    return {
+        "work": "the training loop",
+        "ours": frames / whole,
+        "peer": frames / bare,
+        "unit": "frames/s",
+        "ratio": bare / whole,
+        "note": f"loading and augmentation add {whole / bare - 1:.1%} to the bare step",
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="the first shape only")
+    parser.add_argument("--cpu-time", action="store_true", help="one thread, for a busy machine")
+    args = parser.parse_args()
+    for row in rows(args.quick, 1, time.process_time) if args.cpu_time else rows(args.quick):
+        print("{work}: {ours:,.0f} against {peer:,.0f} {unit}, {ratio:.2f}x; {note}".format(**row))
+
+
+if __name__ == "__main__":
+    main()
