@@ -36,7 +36,10 @@ class AudioInfo:
 
 
 def audio_info(recording: Recording) -> AudioInfo:
-    """From the header. Only audio whose header has no length is read to its end."""
+    """From the header, or from ffprobe, whose length can be an estimate (bare AAC).
+
+    Only audio that states no length is read to its end.
+    """
     with open_recording(recording, estimate_length=True) as decoder:
         _check_layout(decoder.file.samplerate, decoder.file.channels, recording)
         rate = decoder.file.samplerate
