@@ -36,7 +36,7 @@ class Cost(NamedTuple):
 
 def generate(path: Path, entries: int, mixed_case: bool) -> None:
     rng = np.random.default_rng(0)
-    num_words = int(np.clip(entries // 100, 100, 200_000))
+    num_words = int(np.clip(entries // 20, 100, 200_000))
     words = np.array(["<s>", "</s>", *(f"W{i}" for i in range(2, num_words))], object)
     if mixed_case:
         words[3::100] = [word.lower() for word in words[2::100]]

@@ -1,6 +1,6 @@
 """A joint-sequence model: a Kneser-Ney n-gram over graphones, searched a letter at a time.
 
-Words are read from their last letter to their first, since endings decide stress and vowels.
+Words are read from their last letter to their first, which is slightly the better way in English.
 """
 
 import math

@@ -128,13 +128,14 @@ def _take_probabilities(path: Path, rows: list[_Row]) -> list[Entry]:
     """Tell leading numbers from phones, which in X-SAMPA and some lexicons are digits too."""
     firsts = [row.fields[0] for row in rows if row.fields]
     has_column = any(map(_is_decimal, firsts)) or (len(firsts) > 1 and set(firsts) == {"1"})
-    on_every_line = has_column and all(map(_NUMBER.fullmatch, firsts))
+    numbered = sum(bool(_NUMBER.fullmatch(first)) for first in firsts) if has_column else 0
+    uses = Counter(field for row in rows for field in row.fields)
     last_phones = {row.fields[-1] for row in rows if row.fields}
 
     def is_number(field: str, column: int) -> bool:
         if not has_column or not _NUMBER.fullmatch(field):
             return False
-        if _is_decimal(field) or (column == 0 and on_every_line):
+        if _is_decimal(field) or (column == 0 and numbered == len(firsts)):
             return True
         return field in ("0", "1") and field not in last_phones
 
@@ -144,7 +145,9 @@ def _take_probabilities(path: Path, rows: list[_Row]) -> list[Entry]:
         while numbers < min(len(fields), _NUMERIC_COLUMNS) and is_number(fields[numbers], numbers):
             numbers += 1
         probability = float(fields[0].replace(",", ".")) if numbers else 1.0
-        if not 0 < probability <= 1:
+        # Where nearly every line has a number, a `nan` or `n/a` in its place is no phone.
+        unreadable = fields and not numbers and numbered > 0.9 * len(rows) and uses[fields[0]] == 1
+        if unreadable or not 0 < probability <= 1:
             raise AsrError(
                 f"{path}:{line}: the probability of {word!r} is {fields[0]}; give one above 0 and "
                 "at most 1"

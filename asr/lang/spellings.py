@@ -1,6 +1,6 @@
 """Telling the user what normalisation did to the words of a lexicon or a language model."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -11,12 +11,14 @@ _MAX_EXAMPLES = 10
 
 def report_normalisation(path: Path, normalised: Mapping[str, str]) -> None:
     """`normalised` maps each spelling in the file to its word, or to "" if it was left out."""
+    uses = Counter(normalised.values())
     spellings = defaultdict(list)
     for spelling, word in normalised.items():
-        spellings[word].append(spelling)
+        if uses[word] > 1 or not word:
+            spellings[word].append(spelling)
     if left_out := spellings.pop("", None):
         log.info("%s: left out, as they are not words: %s", path, examples(left_out))
-    merged = [f"{' + '.join(group)} = {word}" for word, group in spellings.items() if group[1:]]
+    merged = [f"{' + '.join(group)} = {word}" for word, group in spellings.items()]
     if merged:
         log.warning("%s: normalisation merged entries: %s", path, examples(merged))
 

@@ -4,6 +4,7 @@ import gzip
 import os
 import re
 import shutil
+from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +16,14 @@ from asr.corpus.normalize import RULE_VERSION, normalize_word
 from asr.errors import AsrError
 from asr.lang.spellings import report_normalisation
 from asr.lm.arpa_levels import LN_10, RepeatedNgram, TrieLoader
-from asr.lm.arpa_scanner import BATCH_NGRAMS, LOG10_ZERO, Entries, Scanner, index_spellings
+from asr.lm.arpa_scanner import (
+    BATCH_NGRAMS,
+    LOG10_ZERO,
+    Entries,
+    Scanner,
+    Spellings,
+    index_spellings,
+)
 from asr.lm.ngram import BOS, EOS, MAX_NGRAMS, MAX_ORDER, NGRAM_MODEL, NgramModel
 from asr.storage.atomic import atomic_file, exclusive
 from asr.storage.fingerprint import cache_directory, fingerprint
@@ -53,15 +61,14 @@ def read_arpa(path: Path) -> NgramModel:
     with open_bytes(path) as raw:
         scanner = Scanner(path, raw)
         counts = _read_header(scanner)
-        positions, unigrams = _read_unigrams(scanner, counts[0])
-        words, word_ids = _normalise(path, [spelling.decode() for spelling in positions])
+        spellings, unigrams = _read_unigrams(scanner, counts[0])
+        words, word_ids = _normalise(path, spellings.text.tobytes().decode().split(" ")[:-1])
         try:
             loader = TrieLoader(words, word_ids, unigrams, counts)
-            spellings = index_spellings(list(positions))
             for order, count in enumerate(counts[1:], 2):
                 if count or scanner.peek_line() != b"\\end\\":
                     _expect(scanner, f"\\{order}-grams:")
-                batches = scanner.entries(order, positions, spellings)
+                batches = scanner.entries(order, spellings)
                 loader.add_section(order, _counted(scanner, batches, order, count))
             _expect(scanner, "\\end\\")
             if scanner.next_line() == b"\\data\\":
@@ -146,24 +153,24 @@ def _read_header(scanner: Scanner) -> list[int]:
     return counts
 
 
-def _read_unigrams(scanner: Scanner, count: int) -> tuple[dict[bytes, int], Entries]:
-    """Each spelling's position, and the entries in that order."""
+def _read_unigrams(scanner: Scanner, count: int) -> tuple[Spellings, Entries]:
     _expect(scanner, "\\1-grams:")
-    positions: dict[bytes, int] = {}
-    numbers = []
-    while len(positions) <= count and (entry := scanner.next_entry(1)):
+    spellings: dict[bytes, None] = {}
+    numbers = array("f")
+    while len(spellings) <= count and (entry := scanner.next_entry(1)):
         log_prob, (spelling,), backoff = entry
         try:
             word = spelling.decode()
         except UnicodeError:
             raise scanner.error("not UTF-8 or UTF-16; save the file as UTF-8") from None
-        if spelling in positions:
+        if spelling in spellings:
             raise scanner.error(f"{word!r} is listed twice; keep one of the lines")
-        positions[spelling] = len(positions)
-        numbers.append((log_prob, backoff))
-    _check_count(scanner, 1, len(positions), count)
+        spellings[spelling] = None
+        numbers.extend((log_prob, backoff))
+    _check_count(scanner, 1, len(spellings), count)
     log_probs, backoffs = np.array(numbers, np.float32).reshape(-1, 2).T
-    return positions, Entries(np.arange(count, dtype=np.int32)[:, None], log_probs, backoffs)
+    positions = np.arange(count, dtype=np.int32)[:, None]
+    return index_spellings(list(spellings)), Entries(positions, log_probs, backoffs)
 
 
 def _normalise(path: Path, spellings: list[str]) -> tuple[list[str], np.ndarray]:

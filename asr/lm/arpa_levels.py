@@ -21,6 +21,7 @@ from asr.lm.builder import NO_MASS, TrieBuilder, insert_ngrams
 from asr.lm.ngram import BOS, EOS, Trie, find_child
 
 LN_10 = math.log(10)
+_MISSING, _UNUSABLE = -1, -2  # in place of a history's node
 
 
 class RepeatedNgram(Exception):
@@ -148,21 +149,6 @@ def _natural(log10: np.ndarray) -> np.ndarray:
     return np.where(log10 <= LOG10_ZERO, -np.inf, log10.astype(np.float64) * LN_10).astype("f4")
 
 
-def _sort(level: _Level) -> None:
-    """By (parent, word), in place. A radix sort needs half the memory of `np.argsort`."""
-    if not len(level.word):
-        return
-    ranking = np.arange(len(level.word), dtype=np.int32)
-    for keys in (level.word, level.parent):
-        ranking = _counting_sort(ranking, keys, int(keys.min()), int(keys.max()))
-    for column in level:
-        if len(column):
-            column[:] = column[ranking]
-
-
-_MISSING, _UNUSABLE = -1, -2
-
-
 @njit(cache=True, nogil=True)
 def _find_histories(trie: Trie, ngrams: np.ndarray, bos: int, eos: int) -> np.ndarray:
     """The node of each n-gram's history. One with a misplaced `<s>` or `</s>` is unusable."""
@@ -175,24 +161,47 @@ def _find_histories(trie: Trie, ngrams: np.ndarray, bos: int, eos: int) -> np.nd
             if word < 0 or (word == bos and column > 0) or (word == eos and column < last):
                 node = np.int64(_UNUSABLE)
             elif node >= 0 and column < last:
-                node = find_child(trie, node, word)
+                node = np.int64(find_child(trie, node, word))
         nodes[row] = node
     return nodes
 
 
 @njit(cache=True, nogil=True)
-def _counting_sort(items: np.ndarray, keys: np.ndarray, lowest: int, highest: int) -> np.ndarray:
-    """`items` in stable order of `keys[item]`."""
-    place = np.zeros(highest - lowest + 2, np.int32)
-    for key in keys:
-        place[key - lowest + 1] += 1
-    for key in range(len(place) - 1):
-        place[key + 1] += place[key]
-    result = np.empty(len(items), np.int32)
-    for item in items:
-        result[place[keys[item] - lowest]] = item
-        place[keys[item] - lowest] += 1
-    return result
+def _key(level: _Level, index: int) -> int:
+    return np.int64(level.parent[index]) << 32 | level.word[index]
+
+
+@njit(cache=True, nogil=True)
+def _swap(column: np.ndarray, i: int, j: int) -> None:
+    if len(column):
+        column[i], column[j] = column[j], column[i]
+
+
+@njit(cache=True, nogil=True)
+def _sort(level: _Level) -> None:
+    """Quicksort by (parent, word), in place: `np.argsort` would double the memory needed."""
+    pending = [(0, len(level.word) - 1)]
+    draw = 1  # pseudo-random pivots, since files come in runs that are sorted already
+    while pending:
+        low, high = pending.pop()
+        while low < high:
+            draw = draw * 48271 % 2147483647
+            pivot = _key(level, low + draw % (high - low + 1))
+            i, j = low, high
+            while i <= j:
+                while _key(level, i) < pivot:
+                    i += 1
+                while _key(level, j) > pivot:
+                    j -= 1
+                if i <= j:
+                    _swap(level.parent, i, j)
+                    _swap(level.word, i, j)
+                    _swap(level.log_prob, i, j)
+                    _swap(level.backoff, i, j)
+                    _swap(level.share, i, j)
+                    i, j = i + 1, j - 1
+            pending.append((i, high))
+            high = j
 
 
 @njit(cache=True, nogil=True)

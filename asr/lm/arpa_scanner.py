@@ -8,7 +8,7 @@ import gzip
 import io
 import math
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -19,8 +19,8 @@ from numba import njit
 from asr.errors import AsrError
 from asr.storage.textfile import MAX_LINE_CHARACTERS, sniff_encoding
 
-BLOCK_CHARACTERS = 1 << 20
-BATCH_NGRAMS = 1 << 16
+BLOCK_CHARACTERS = 1 << 18
+BATCH_NGRAMS = 1 << 14
 LOG10_ZERO = -99.0  # what ARPA files write for a probability of zero
 _ROUNDING = 1e-3  # toolkits round a log-probability of zero to a little above it
 
@@ -96,9 +96,7 @@ class Scanner:
         backoff = self._number(fields[-1]) if len(fields) == order + 2 else 0.0
         return log_prob, fields[1 : order + 1], backoff
 
-    def entries(
-        self, order: int, positions: Mapping[bytes, int], spellings: Spellings
-    ) -> Iterator[Entries]:
+    def entries(self, order: int, spellings: Spellings) -> Iterator[Entries]:
         """The rest of a section, in batches. Each batch is overwritten by the next."""
         numbers = np.empty((2, BATCH_NGRAMS), np.float32)
         batch = Entries(np.empty((BATCH_NGRAMS, order), np.int32), *numbers)
@@ -112,20 +110,21 @@ class Scanner:
                 if (entry := self.next_entry(order)) is None:
                     break
                 batch.log_prob[filled], words, batch.backoff[filled] = entry
-                batch.words[filled] = [self._position(word, positions) for word in words]
+                batch.words[filled] = [self._position(word, spellings) for word in words]
                 filled += 1
             if filled == BATCH_NGRAMS:
                 yield batch
                 filled = 0
         yield Entries(*(array[:filled] for array in batch))
 
-    def _position(self, word: bytes, positions: Mapping[bytes, int]) -> int:
-        if word not in positions:
+    def _position(self, word: bytes, spellings: Spellings) -> int:
+        slot, _ = _find_slot(np.frombuffer(word + b" ", np.uint8), 0, spellings)
+        if spellings.slots[slot] < 0:
             raise self.error(
                 f"{word.decode(errors='replace')[:50]!r} is not among the 1-grams; add it there, "
                 "or correct the line"
             )
-        return positions[word]
+        return spellings.slots[slot]
 
     def _number(self, field: bytes) -> float:
         try:
@@ -166,7 +165,7 @@ class Scanner:
 def index_spellings(words: list[bytes]) -> Spellings:
     start = np.cumsum([0, *(len(word) + 1 for word in words)], dtype=np.int64)
     text = np.frombuffer(b" ".join(words) + b" ", np.uint8)
-    spellings = Spellings(text, start, np.full(4 << len(words).bit_length(), -1, np.int32))
+    spellings = Spellings(text, start, np.full(2 << len(words).bit_length(), -1, np.int32))
     _fill_slots(spellings)
     return spellings
 
@@ -174,16 +173,15 @@ def index_spellings(words: list[bytes]) -> Spellings:
 @njit(cache=True, nogil=True)
 def _fill_slots(spellings: Spellings) -> None:
     for position in range(len(spellings.start) - 1):
-        slot, end = _find_slot(spellings.text, spellings.start[position], spellings)
-        if end == spellings.start[position + 1] - 1:  # else it holds a control character
-            spellings.slots[slot] = position
+        slot, _ = _find_slot(spellings.text, spellings.start[position], spellings)
+        spellings.slots[slot] = position
 
 
 @njit(cache=True, nogil=True)
 def _find_slot(text: np.ndarray, start: int, spellings: Spellings) -> tuple[int, int]:
     """The slot of the word at `start`, which is empty if the table lacks it, and the word's end."""
     code, end = 0, start
-    while text[end] > _SPACE:
+    while text[end] != _SPACE and text[end] != _TAB and text[end] != _NEWLINE:
         code = (code + text[end]) * _HASH_FACTOR & _HASH_MASK
         end += 1
     mask = len(spellings.slots) - 1
@@ -232,7 +230,7 @@ def _read_number(text: np.ndarray, at: int) -> tuple[float, int]:
     if text[at] == _LOWER_E:
         exponent, at = _read_decimal(text, at + 1)
         value *= 10.0**exponent if exponent == np.floor(exponent) else np.nan
-    if text[at] > _SPACE:
+    if text[at] != _SPACE and text[at] != _TAB and text[at] != _NEWLINE:
         return np.nan, at
     return (LOG10_ZERO if value < LOG10_ZERO else value), _skip_blanks(text, at)
 

@@ -170,7 +170,7 @@ def _link_suffixes(trie: Trie, suffix: np.ndarray, first: int, stop: int) -> Non
     """Fill `suffix` for the children of states `first:stop`, whose own suffixes are known."""
     for parent in range(first, stop):
         for node in range(trie.first_child[parent], trie.first_child[parent + 1]):
-            history, found = parent, -1
+            history, found = np.int64(parent), -1
             while found < 0:
                 history = np.int64(suffix[history])
                 found = find_child(trie, history, np.int64(trie.word[node]))

@@ -22,6 +22,9 @@ EOS = "</s>"
 MAX_ORDER = 10  # of a model that is read or estimated
 MAX_NGRAMS = 2_000_000_000  # nodes are numbered in 32 bits
 
+# Kernels widen what they pass to each other to int64, so that each is compiled only once.
+Integer = int | np.integer
+
 NGRAM_MODEL = Format("ngram-model", 1)
 
 
@@ -77,10 +80,10 @@ class Trie(NamedTuple):
 
 
 @njit(cache=True, nogil=True)
-def find_child(trie: Trie, state: int, word: int) -> int:
+def find_child(trie: Trie, state: Integer, word: Integer) -> int:
     """The node of `state`'s n-gram followed by `word`, or -1."""
     if state == 0:
-        return 1 + word
+        return 1 + int(word)
     low, end = np.int64(trie.first_child[state]), np.int64(trie.first_child[state + 1])
     high = end
     while low < high:
@@ -93,7 +96,7 @@ def find_child(trie: Trie, state: int, word: int) -> int:
 
 
 @njit(cache=True, nogil=True)
-def advance(trie: Trie, state: int, word: int) -> tuple[float, int]:
+def advance(trie: Trie, state: Integer, word: Integer) -> tuple[float, int]:
     """log p(word | state), backing off as needed, and the state after the word."""
     history, label = np.int64(state), np.int64(word)
     score = 0.0

@@ -100,6 +100,7 @@ def test_merges_are_reported(write, caplog):
         ("A 0.5 a\nB 0.5\n", ":2: 'B' has no phones"),
         ("A 0.5 a\nB 1.5 b\n", ":2: the probability"),
         ("A -0.7 a\n", ":1: the probability"),
+        (lines("{} 0.5 {}") + "A nan AH0\n", ":12: the probability of 'A' is nan"),
         ("A 0.0 a\n", ":1: the probability"),
         ("A" + " a" * 500, ":1: over 200 phones"),
         ("".join(f"W{i} /w{i}/\n" for i in range(MAX_PHONES + 1)), "put spaces between"),
