@@ -6,12 +6,13 @@ import re
 import sys
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Self
 
 from tqdm import tqdm
 
+from asr.console import log
 from asr.errors import AsrError
 from asr.output.formats import EXTENSIONS, FORMATS, ONE_RECORDING_FORMATS, check_format, render
 from asr.output.transcript import Transcript
@@ -76,6 +77,20 @@ class TranscriptWriter:
             sys.stdout.flush()
         else:
             write_text(self._out / self._names[utterance_id], text)
+
+    def write_all(self, results: Iterable[tuple[str, Transcript | AsrError]]) -> int:
+        """Write the transcripts and log the errors. Returns a command's exit status."""
+        failures = total = 0
+        for utterance_id, result in results:
+            total += 1
+            if isinstance(result, AsrError):
+                log.error("%s", result)
+                failures += 1
+            else:
+                self.write(utterance_id, result)
+        if failures and total > 1:
+            log.error("%d of %d failed; the others were written", failures, total)
+        return int(failures > 0)
 
 
 def file_stems(ids: Sequence[str]) -> dict[str, str]:

@@ -52,3 +52,10 @@ def cache_directory() -> Path:
     """Where derived files that can always be rebuilt are kept."""
     base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(os.environ.get("ASR_CACHE") or Path(base) / "asr")
+
+
+def path_fingerprint(path: Path) -> str:
+    """Of a file, or of the files directly in a folder."""
+    if path.is_dir():
+        return fingerprint([file_fingerprint(file) for file in sorted(path.glob("*.*"))])
+    return file_fingerprint(path)

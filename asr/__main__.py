@@ -1,0 +1,44 @@
+"""`asr NAME` is `python -m asr.NAME`."""
+
+import argparse
+from importlib import import_module
+
+from asr import __version__
+from asr.console import run_command
+
+COMMANDS = {
+    "recipe": "run a whole recipe: librispeech, an4 or custom",
+    "decode": "transcribe audio",
+    "align": "find word and phone times for known text",
+    "score": "compare transcripts with a reference",
+    "customize": "give a model new words, text or phrases",
+    "check": "report the problems in a corpus",
+    "train": "train the BLSTM (stage 5)",
+    "posteriors": "write a model's scores for Kaldi's decoders",
+    "configure": "record a recipe's options in an experiment",
+    "prepare": "stage 1: the corpus",
+    "extract": "stage 2: features",
+    "make_lang": "stage 3: lexicon and LM",
+    "bootstrap": "stage 4: alignments",
+    "make_model": "stage 6: graph, tuning and the model directory",
+    "evaluate": "stage 7: scores and report",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="asr",
+        epilog="commands:\n" + "\n".join(f"  {name:<12}{text}" for name, text in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    parser.add_argument("command", nargs="?", choices=COMMANDS, metavar="COMMAND")
+    parser.add_argument("options", nargs=argparse.REMAINDER, help="see `asr COMMAND --help`")
+    args = parser.parse_args()
+    if args.command is None:
+        parser.exit(2, parser.format_help())
+    run_command(import_module(f"asr.{args.command}").main, args.options)
+
+
+if __name__ == "__main__":
+    main()

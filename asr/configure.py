@@ -1,0 +1,102 @@
+"""Record a recipe's options in its experiment. Each run.sh calls this first, with its arguments.
+
+With --exp and no corpus named, the experiment keeps the inputs and settings that it has.
+"""
+
+import argparse
+import shlex
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+
+from asr.console import add_jobs_argument, log, make_parser, positive_int, run_command
+from asr.pipeline.config import NO_LEXICON, Inputs
+from asr.pipeline.experiment import recipe_command
+from asr.pipeline.setup import configure
+
+RECIPES = ("librispeech", "an4", "custom")
+_STAGES = """stages:
+  1 corpus     3 lexicon and LM   5 BLSTM             7 scores and report
+  2 features   4 alignments       6 graph and model"""
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    chooser = make_parser("configure", __doc__)
+    chooser.add_argument("recipe", choices=RECIPES)
+    chooser.add_argument("options", nargs=argparse.REMAINDER, help="those of its run.sh")
+    chosen = chooser.parse_args(argv)
+    args = _recipe_parser(chosen.recipe).parse_args(chosen.options)
+
+    options = {field.name: getattr(args, field.name, None) for field in fields(Inputs)}
+    exp = configure(chosen.recipe, args.exp, options, args.config)
+    log.info("experiment: %s%s", exp.root, " (synthetic speech)" if exp.inputs.synthetic else "")
+    switches = {"--restart": args.restart, "--require-gpus": args.require_gpus}
+    variables = {
+        "exp": shlex.quote(str(exp.root)),
+        "jobs": args.jobs,
+        "first_stage": args.stage,
+        "last_stage": args.stop_stage,
+        "gpus": f"({shlex.join([] if args.gpus is None else ['--gpus', args.gpus])})",
+        "training": f"({' '.join(flag for flag, given in switches.items() if given)})",
+    }
+    print("\n".join(f"{name}={value}" for name, value in variables.items()))  # for `eval`
+
+
+def _recipe_parser(recipe: str) -> argparse.ArgumentParser:
+    parser = make_parser("configure", "From audio and text to a scored model that transcribes.")
+    parser.prog, parser.epilog = recipe_command(recipe), _STAGES
+    _add_corpus_options(parser, recipe)
+
+    add = parser.add_argument_group("language").add_argument
+    add(
+        "--lexicon",
+        type=_lexicon,
+        metavar="F",
+        help=f"pronunciations, or `{NO_LEXICON}` for letters",
+    )
+    add("--lm", type=Path, metavar="ARPA", help="the language model")
+    add("--lm-text", type=Path, metavar="F", help="text to make it from (default: the transcripts)")
+    add("--rescore-lm", type=Path, metavar="ARPA", help="a larger one, to rescore lattices with")
+    add("--subwords", type=positive_int, metavar="N", help="make it over N pieces of words")
+
+    add = parser.add_argument
+    add("--exp", type=Path, metavar="DIR", help="the experiment (default: exp/ and the corpus)")
+    add("--config", type=Path, metavar="TOML", help="settings to lay over the recipe's")
+    add("--init", type=Path, metavar="MODEL", help="fine-tune this model")
+    add("--stage", type=int, choices=range(9), default=1, metavar="N", help="the first to run")
+    add("--stop-stage", type=int, choices=range(9), default=7, metavar="N", help="the last to run")
+    add("--gpus", metavar="0,1,2", help="GPUs to use")
+    add("--require-gpus", action="store_true", help="fail if they are not there")
+    add("--restart", action="store_true", help="discard the BLSTM's checkpoints")
+    add_jobs_argument(parser)
+    return parser
+
+
+def _add_corpus_options(parser: argparse.ArgumentParser, recipe: str) -> None:
+    add = parser.add_argument_group("corpus").add_argument
+    if recipe == "custom":
+        add("--train", type=Path, metavar="X", help="a data directory, manifest or folder")
+        add("--dev", type=Path, metavar="X", help="to tune on (default: held-out speakers)")
+        add("--test", type=Path, metavar="X", help="to score")
+        add("--allow-pipes", action="store_true", help="run the commands in wav.scp")
+    elif recipe == "an4":
+        add("--corpus", type=Path, metavar="DIR", help="where AN4 is (default: downloads/an4)")
+    else:
+        add(
+            "--corpus",
+            type=Path,
+            metavar="DIR",
+            help="is or holds LibriSpeech/ (default: a sample)",
+        )
+        add(
+            "--download", choices=["mini", "100", "960"], help="get it, into --corpus or downloads/"
+        )
+        add("--mirror", metavar="URL", help="of OpenSLR")
+
+
+def _lexicon(text: str) -> Path | str:
+    return NO_LEXICON if text.lower() == NO_LEXICON else Path(text)
+
+
+if __name__ == "__main__":
+    run_command(main)

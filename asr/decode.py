@@ -1,0 +1,96 @@
+"""Transcribe audio: files of any length, folders, a data directory, or `-` for standard input.
+
+Prints `id words…`, a line each. Given nothing at all, it shows the last experiment's model on a few
+of that experiment's dev utterances.
+"""
+
+import argparse
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from asr.console import add_jobs_argument, log, make_parser, positive_int, progress, run_command
+from asr.corpus.audio import spooled_stdin
+from asr.corpus.sources import read_corpus, utterances_from_paths
+from asr.corpus.utterance import Utterance
+from asr.errors import AsrError
+from asr.model.directory import find_model
+from asr.model.loading import load_decoders
+from asr.model.transcription import sources_of, transcribe_all
+from asr.output.writer import TranscriptWriter, add_output_arguments
+from asr.pipeline.experiment import default_model
+
+_EXAMPLES = 3
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parse(argv)
+    model = find_model(args.model or default_model())
+    with ExitStack() as stack:
+        utterances = _utterances(args, model, stack)
+        ids = [utterance.id for utterance in utterances]
+        writer = stack.enter_context(TranscriptWriter(args.format, args.out, ids))
+        search = {name: getattr(args, name) for name in ("beam", "lm_weight", "word_penalty")}
+        decoders = load_decoders(model, args.gpus, args.rescore_lm, search)
+        sources = sources_of(utterances, decoders[0].model.front_end.features.sample_rate)
+        results = transcribe_all(decoders, sources, jobs=args.jobs, nbest=args.nbest)
+        return writer.write_all(progress(results, "decoding", total=len(ids), unit=" files"))
+
+
+def _utterances(args: argparse.Namespace, model: Path, stack: ExitStack) -> list[Utterance]:
+    if args.data:
+        utterances = read_corpus(args.data, allow_pipes=args.allow_pipes, need_text=False)
+    elif args.audio:
+        paths = [stack.enter_context(spooled_stdin()) if a == "-" else Path(a) for a in args.audio]
+        utterances = utterances_from_paths(paths)
+    elif dev := sorted(model.parent.glob("data/dev*")):
+        log.info("no audio was named, so these are the first utterances of %s", dev[0])
+        utterances = read_corpus(dev[0], allow_pipes=args.allow_pipes)[:_EXAMPLES]
+    else:
+        raise AsrError("no audio to decode; name files or folders, or give --data DIR")
+    if args.channel is not None:
+        utterances = [
+            replace(u, recording=replace(u.recording, channel=args.channel)) for u in utterances
+        ]
+    if args.speakers != "labelled":
+        utterances = [
+            replace(u, speaker=u.id if args.speakers == "separate" else " ") for u in utterances
+        ]
+    return utterances
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = make_parser("decode", __doc__)
+    add = parser.add_argument
+    add("audio", nargs="*", metavar="FILE", help="audio files or folders")
+    add("--model", type=Path, metavar="DIR", help="the model (default: the last experiment's)")
+    add("--data", type=Path, metavar="DIR", help="a Kaldi data directory or a manifest")
+    add("--allow-pipes", action="store_true", help="run the commands in its wav.scp")
+    add("--channel", type=int, metavar="N", help="the channel, from 0 (default: mix them)")
+    add(
+        "--speakers",
+        choices=["labelled", "separate", "same"],
+        default="labelled",
+        help="adapt by --data's labels (default), to each file alone, or to all as one speaker",
+    )
+    add_output_arguments(parser, "text")
+    add("--nbest", type=positive_int, default=0, metavar="N", help="give N distinct transcripts")
+    add("--gpus", metavar="0,1,2", help="GPUs for the BLSTM (default: none)")
+    add_jobs_argument(parser)
+
+    add = parser.add_argument_group("search (default: as stored in the model)").add_argument
+    add("--rescore-lm", type=Path, metavar="ARPA", help="rescore lattices with this LM")
+    add("--beam", type=float, metavar="X", help="wider is slower, and makes fewer search errors")
+    add("--lm-weight", type=float, metavar="X", help="of the LM against the acoustics")
+    add("--word-penalty", type=float, metavar="X", help="higher gives fewer words")
+    args = parser.parse_intermixed_args(argv)
+    if args.audio and args.data:
+        parser.error("give files or --data, not both")
+    if args.nbest and args.format not in ("text", "json"):
+        parser.error("--nbest needs --format text or json")
+    return args
+
+
+if __name__ == "__main__":
+    run_command(main)

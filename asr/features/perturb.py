@@ -1,0 +1,92 @@
+"""Random changes to mean-normalised log-mel frames that imitate other speakers, rooms and noise."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from asr.features.fbank import LOW_HZ
+from asr.storage.settings import Count, NonNegative, Share
+
+_SNR_NATS = (0.5, 6.0)  # about 2 to 26 dB below the mean speech level of each band
+_NOISE_TABLE_FRAMES = 4096
+
+
+@dataclass(frozen=True)
+class AugmentSettings:
+    warp: Share = 0.12
+    """Frequencies are scaled by up to 1 ± this (vocal tract length perturbation)."""
+    channel: NonNegative = 0.4
+    """The size, in nats, of a random smooth filter and gain."""
+    band_masks: Count = 2
+    band_mask_share: Share = 0.15
+    """The widest mask, as a share of the bands."""
+    noise: Share = 0.2
+    """The share of rows that get noise."""
+    noise_only: Share = 0.01
+    """The share of rows that are noise alone, labelled as silence."""
+    unadapted: Share = 0.3
+    """The share of rows without fMLLR features, as in the first pass of decoding."""
+    adapted_jitter: NonNegative = 0.2
+    """The size of a random linear error in the fMLLR features."""
+
+
+def smooth_curve(num_bins: int, size: float, rng: np.random.Generator) -> np.ndarray:
+    """A random `[num_bins]` spectrum, made of the lowest few cosines."""
+    return size * rng.standard_normal(5, np.float32) @ _cosines(num_bins)
+
+
+def warp_matrix(num_bins: int, sample_rate: int, factor: float) -> np.ndarray:
+    """`frames @ matrix` scales the frequency axis by `factor`, interpolating between bands."""
+    centres = _band_centres(num_bins, sample_rate)
+    bands = np.arange(num_bins, dtype=np.float32)
+    source = np.interp(centres / factor, centres, bands).astype(np.float32)
+    return np.maximum(1 - np.abs(bands[:, None] - source), 0)
+
+
+def steady_noise(num_frames: int, num_bins: int, rng: np.random.Generator) -> np.ndarray:
+    """The log-mel frames of Gaussian noise, around a mean of zero."""
+    start = rng.integers(_NOISE_TABLE_FRAMES)
+    return _noise_table(num_bins).take(np.arange(start, start + num_frames), axis=0, mode="wrap")
+
+
+def add_noise(frames: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Add noise of a random colour, and take out the rise that it would give the mean."""
+    level = smooth_curve(frames.shape[1], 1.0, rng) - np.float32(rng.uniform(*_SNR_NATS))
+    noisy = np.log(np.exp(frames) + np.exp(steady_noise(*frames.shape, rng) + level))
+    return noisy - np.log1p(np.exp(0.75 * level))
+
+
+def mask_bands(frames: np.ndarray, settings: AugmentSettings, rng: np.random.Generator) -> None:
+    """SpecAugment's frequency masks (Park et al., 2019), in place."""
+    num_bins = frames.shape[1]
+    for width, place in rng.random((settings.band_masks, 2)).tolist():
+        bands = round(width * settings.band_mask_share * num_bins)
+        first = int(place * (num_bins - bands + 1))
+        frames[:, first : first + bands] = 0
+
+
+@cache
+def _cosines(num_bins: int) -> np.ndarray:
+    order = np.arange(5)[:, None]
+    cosines = np.cos(np.pi * order * (np.arange(num_bins) + 0.5) / num_bins)
+    return (cosines / np.sqrt(np.maximum(order, 1))).astype(np.float32)
+
+
+@cache
+def _band_centres(num_bins: int, sample_rate: int) -> np.ndarray:
+    mels = np.linspace(np.log1p(LOW_HZ / 700), np.log1p(sample_rate / 1400), num_bins + 2)
+    return 700 * np.expm1(mels[1:-1])
+
+
+@cache
+def _noise_table(num_bins: int) -> np.ndarray:
+    """A band sums more FFT bins the higher it is, so its power is a gamma of rising shape.
+
+    Neighbouring bands and frames overlap, and so share some of their power.
+    """
+    shape = np.geomspace(0.4, 3.5, num_bins + 1)
+    power = np.random.default_rng(0).gamma(shape, size=(_NOISE_TABLE_FRAMES + 1, num_bins + 1))
+    power = power[:, 1:] + power[:, :-1]
+    frames = np.log(power[1:] + 0.3 * power[:-1])
+    return (frames - frames.mean(axis=0)).astype(np.float32)

@@ -1,0 +1,61 @@
+"""A data set's filterbanks on disk, with the mean of each speaker."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from asr.console import progress
+from asr.corpus.audio import read_audio
+from asr.corpus.utterance import Dropped, Utterance
+from asr.errors import AsrError
+from asr.features.fbank import FeatureSettings, fbank
+from asr.features.normalize import normalize, speech_mean
+from asr.parallel import thread_map
+from asr.storage.shards import ArrayStore
+
+
+def group_by_speaker(speakers: Mapping[str, str]) -> dict[str, list[str]]:
+    """Kaldi's `spk2utt` from its `utt2spk`."""
+    groups = defaultdict(list)
+    for utterance, speaker in speakers.items():
+        groups[speaker].append(utterance)
+    return dict(groups)
+
+
+class FeatureStore:
+    def __init__(self, directory: Path) -> None:
+        self.fbank = ArrayStore(directory / "fbank")
+        self.means = ArrayStore(directory / "means")
+        self.speakers: dict[str, str] = self.means.info["speakers"]
+
+    def normalized(self, utterance: str) -> np.ndarray:
+        return normalize(self.fbank[utterance], self.means[self.speakers[utterance]])
+
+
+def extract_features(
+    utterances: Sequence[Utterance], directory: Path, settings: FeatureSettings, jobs: int
+) -> list[Dropped]:
+    """Write a `FeatureStore`, and return the utterances that could not go into it."""
+    dropped = []
+
+    def compute(utterance: Utterance) -> tuple[str, np.ndarray] | None:
+        try:
+            frames = fbank(read_audio(utterance, settings.sample_rate), settings)
+            if len(frames):
+                return utterance.id, frames
+            dropped.append(Dropped(utterance.id, "shorter than one frame"))
+        except AsrError as error:
+            dropped.append(Dropped(utterance.id, str(error)))
+        return None
+
+    results = progress(thread_map(compute, utterances, jobs), "features", total=len(utterances))
+    store = ArrayStore.write(directory / "fbank", filter(None, results))
+    speakers = {item.id: item.speaker for item in utterances if item.id in store}
+    means = (
+        (speaker, speech_mean(store[utterance] for utterance in group))
+        for speaker, group in group_by_speaker(speakers).items()
+    )
+    ArrayStore.write(directory / "means", means, speakers=speakers)
+    return sorted(dropped, key=lambda item: item.id)

@@ -1,0 +1,1 @@
+"""Gaussian mixtures: they label the frames for the BLSTM, and adapt its input to a speaker."""

@@ -1,0 +1,1 @@
+"""Search spaces: one for a known transcript, and HCLG for decoding."""

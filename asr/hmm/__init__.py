@@ -1,0 +1,1 @@
+"""Phones, their tied states, and alignments."""

@@ -1,0 +1,80 @@
+"""The phonetic decision tree, which ties the states of triphones into pdfs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numba
+import numpy as np
+
+from asr.hmm.alignment import Alignment
+from asr.hmm.phones import NUM_POSITIONS, STATES_PER_PHONE, PhoneSet, split_stress
+from asr.storage.fingerprint import fingerprint
+from asr.storage.formats import Format
+
+TREE = Format("tree", 1)
+LEFT, CENTRE, RIGHT, POSITION = range(4)  # what a question can be about
+
+
+def contexts_of(triphones: np.ndarray) -> np.ndarray:
+    """`[n, (left unit, centre unit, right unit, centre position)]` from `[n, 3]` phones."""
+    columns = [triphones // NUM_POSITIONS, triphones[:, CENTRE] % NUM_POSITIONS]
+    return np.column_stack(columns).astype(np.int32)
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A link is the number of a split, or `~pdf` (negative) for a leaf."""
+
+    phone_set: PhoneSet
+    roots: np.ndarray  # int32 [units, states]: links
+    splits: np.ndarray  # int32 [splits, (context column, link if no, link if yes)]
+    questions: np.ndarray  # bool [splits, values]: the values that answer yes
+
+    @classmethod
+    def monophone(cls, phone_set: PhoneSet) -> "Tree":
+        bases: dict[str, int] = {}
+        base = [bases.setdefault(split_stress(unit)[0], len(bases)) for unit in phone_set.units]
+        pdfs = np.array(base)[:, None] * STATES_PER_PHONE + np.arange(STATES_PER_PHONE)
+        no_splits = np.empty((0, 3), np.int32), np.empty((0, NUM_POSITIONS), bool)
+        return cls(phone_set, ~pdfs.astype(np.int32), *no_splits)
+
+    @cached_property
+    def num_pdfs(self) -> int:
+        return int(~self.splits.min(initial=self.roots.min())) + 1
+
+    @cached_property
+    def hash(self) -> str:
+        return fingerprint(self.phone_set.units, self.roots, self.splits, self.questions)
+
+    def pdfs(self, triphones: np.ndarray) -> np.ndarray:
+        """int32 `[n, states]` for `[n, (left, centre, right)]` phones."""
+        return _descend(self.roots, self.splits, self.questions, contexts_of(triphones))
+
+    def labels(self, alignment: Alignment) -> np.ndarray:
+        """The pdf of each frame."""
+        return np.repeat(self.pdfs(alignment.triphones()), alignment.durations.ravel())
+
+    def save(self, directory: Path) -> None:
+        arrays = {"roots": self.roots, "splits": self.splits, "questions": self.questions}
+        TREE.write_arrays(directory, arrays, units=self.phone_set.units)
+
+    @classmethod
+    def load(cls, directory: Path) -> "Tree":
+        arrays, fields = TREE.read_arrays(directory)
+        return cls(PhoneSet(fields["units"]), **{name: np.array(a) for name, a in arrays.items()})
+
+
+@numba.njit(cache=True, nogil=True)
+def _descend(
+    roots: np.ndarray, splits: np.ndarray, questions: np.ndarray, contexts: np.ndarray
+) -> np.ndarray:
+    pdfs = np.empty((len(contexts), STATES_PER_PHONE), np.int32)
+    for row in range(len(contexts)):
+        for state in range(STATES_PER_PHONE):
+            link = roots[contexts[row, CENTRE], state]
+            while link >= 0:
+                answer = questions[link, contexts[row, splits[link, 0]]]
+                link = splits[link, 2 if answer else 1]
+            pdfs[row, state] = ~link
+    return pdfs

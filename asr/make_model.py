@@ -1,0 +1,15 @@
+"""Stage 6: build the graph, tune the search on dev, and write the model directory."""
+
+from collections.abc import Sequence
+
+from asr.console import run_command
+from asr.pipeline.command import run_stage
+from asr.pipeline.tuning import make_model
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    run_stage("make_model", __doc__, make_model, argv, gpus=True)
+
+
+if __name__ == "__main__":
+    run_command(main)

@@ -1,0 +1,1 @@
+"""A trained model: its directory, and the decoding and alignment that it does."""

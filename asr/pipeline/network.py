@@ -1,0 +1,112 @@
+"""Stage 5: what `asr.train` trains on, in `EXP/nnet`."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from asr.console import log
+from asr.features.perturb import AugmentSettings
+from asr.model.decoder import Decoder
+from asr.model.directory import find_model
+from asr.nnet.history import finished_model, read_history
+from asr.nnet.job import DevResult, Job
+from asr.pipeline.alignments import HELDOUT, front_end_of, make_alignments, tree_of
+from asr.pipeline.corpus import TRAIN, Catalog, prepare_corpus
+from asr.pipeline.dev import DevSet, scored_words
+from asr.pipeline.examples import AlignedExamples
+from asr.pipeline.experiment import Experiment, Stamp, last_prepared, locked
+from asr.pipeline.features import features_of, make_features
+from asr.pipeline.graph import assemble_model, make_graph
+from asr.pipeline.language import make_language
+from asr.pipeline.setup import configure
+from asr.scoring.wer import error_rate
+from asr.search.lattice import best_path
+from asr.storage.settings import override, to_mapping
+
+if TYPE_CHECKING:
+    from asr.nnet.acoustic import AcousticModel
+
+_DEV_MINUTES = 5
+
+
+def choose_experiment(exp: Path | None, jobs: int) -> Path:
+    if exp is not None:
+        return Experiment(exp).root
+    if last := last_prepared():
+        log.info("using %s, the experiment that was last prepared here; --exp names another", last)
+        return last
+    log.info("no experiment has been prepared here; preparing the bundled synthetic sample")
+    sample = configure("librispeech", None, {})
+    with locked(sample.root):
+        for stage in (prepare_corpus, make_features, make_language, make_alignments):
+            stage(sample, jobs)
+    return sample.root
+
+
+def make_job(root: Path, overrides: Mapping[str, Any], init: Path | None, jobs: int) -> Job:
+    exp = _prepare_from(Experiment(root), init, jobs) if init else Experiment(root)
+    exp.require(HELDOUT)
+    if not exp.is_current("graph"):
+        make_graph(exp)  # for the dev WER
+    parts = tree_of(exp), front_end_of(exp)
+    tuning, augment = Catalog.load(exp).tuning, exp.settings.augment
+    clean = AugmentSettings(noise_only=0)
+    return Job(
+        train=AlignedExamples(features_of(exp, TRAIN), root / "ali" / TRAIN, *parts, augment),
+        heldout=AlignedExamples(features_of(exp, tuning), root / "ali" / HELDOUT, *parts, clean),
+        num_pdfs=parts[0].num_pdfs,
+        settings=override(exp.settings.train, overrides, "the settings"),
+        directory=root / "nnet",
+        identity=_identity(exp),
+        init=find_model(Path(exp.inputs.init)) / "network" if exp.inputs.init else None,
+        evaluate=partial(_dev_wer, exp, jobs),
+    )
+
+
+def announce(root: Path) -> None:
+    """Record that the network belongs to the present alignments, and say what comes next."""
+    exp = Experiment(root)
+    seconds = sum(epoch.seconds for epoch in read_history(root / "nnet"))
+    after = {"alignments": exp.require("alignments").fingerprint}
+    exp.record("train", Stamp({"weights": finished_model(root / "nnet")}, after, seconds))
+    if not exp.is_current("model"):
+        log.info("next, to make and score %s: %s", root / "model", exp.command(6))
+
+
+def _prepare_from(exp: Experiment, init: Path, jobs: int) -> Experiment:
+    """Align the experiment's data with the model `init`, unless it already is."""
+    model = find_model(init).resolve()
+    if exp.inputs.init == str(model) and exp.is_current(HELDOUT):
+        return exp
+    exp = configure(exp.inputs.recipe, exp.root, {"init": model})
+    for stage in (make_features, make_language, make_alignments):
+        stage(exp, jobs)
+    return exp
+
+
+def _identity(exp: Experiment) -> dict[str, str]:
+    """Spelled out, so that a refusal to resume can name the input or setting that changed."""
+    alignments = exp.require("alignments")
+    sections = {
+        "augment": to_mapping(exp.settings.augment),
+        "gmm": alignments.inputs.get("gmm", {}),
+        "features": exp.require(f"features/{TRAIN}").inputs["features"],
+    }
+    return {
+        "training audio": exp.require(f"audio/{TRAIN}").fingerprint,
+        "training text": exp.require(f"text/{TRAIN}").fingerprint,
+        "lexicon": str(exp.require("lexicon").inputs["lexicon"]),
+        "phonetic tree": tree_of(exp).hash,
+        **{f"{s}.{name}": str(value) for s in sections for name, value in sections[s].items()},
+    }
+
+
+def _dev_wer(exp: Experiment, jobs: int, network: "AcousticModel") -> DevResult:
+    decoder, dev = Decoder(assemble_model(exp, network)), DevSet(exp, _DEV_MINUTES)
+    hypotheses = {
+        key: scored_words(decoder.text(lattice.word[best_path(lattice, decoder.model.search)]))
+        for key, lattice in dev.map_scores([decoder], decoder.lattice, jobs)
+    }
+    shown = [(" ".join(dev.references[key]), " ".join(hypotheses[key])) for key in hypotheses]
+    return DevResult(error_rate(dev.references, hypotheses)[0], shown[:5])

@@ -1,0 +1,97 @@
+"""Speech recognition from Python."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from asr.corpus.audio import from_array, stream_audio
+from asr.corpus.utterance import Recording, Utterance
+from asr.errors import AsrError
+from asr.model.aligner import align_audio
+from asr.model.decoder import Decoder
+from asr.model.loading import load_decoders
+from asr.model.transcription import Source, transcribe_all
+from asr.output.transcript import Transcript
+
+PathLike = str | os.PathLike[str]
+
+
+class Recognizer:
+    """Transcribes or aligns audio with one model. Threads may share it.
+
+    >>> recognizer = Recognizer.load("exp/an4/model")
+    >>> recognizer.transcribe("yes.wav").text
+    'YES'
+
+    Audio is a file of any length, or an array of samples at `sample_rate` (by default the
+    model's). Channels are mixed down unless `channel`, from 0, picks one. Bad input raises
+    `AsrError`.
+    """
+
+    def __init__(self, decoder: Decoder) -> None:
+        """Not public: use `load`."""
+        self._decoder = decoder
+
+    @classmethod
+    def load(
+        cls,
+        model: PathLike,
+        *,
+        gpu: int | None = None,
+        rescore_lm: PathLike | None = None,
+        beam: float | None = None,
+        lm_weight: float | None = None,
+        word_penalty: float | None = None,
+    ) -> "Recognizer":
+        """Open a model directory. The keywords are the flags of `python -m asr.decode`."""
+        search = {"beam": beam, "lm_weight": lm_weight, "word_penalty": word_penalty}
+        gpus = None if gpu is None else str(gpu)
+        return cls(
+            load_decoders(Path(model), gpus, Path(rescore_lm) if rescore_lm else None, search)[0]
+        )
+
+    @property
+    def sample_rate(self) -> int:
+        return self._decoder.model.front_end.features.sample_rate
+
+    def transcribe(
+        self,
+        audio: PathLike | ArrayLike,
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+        nbest: int = 0,
+    ) -> Transcript:
+        """The words, with times and confidences, and up to `nbest` distinct alternatives."""
+        if nbest < 0:
+            raise AsrError(f"nbest is {nbest}; ask for 0 or more alternatives")
+        name, samples = self._read(audio, sample_rate, channel)
+        ((_, result),) = transcribe_all([self._decoder], [Source(name, None, samples)], nbest=nbest)
+        if isinstance(result, AsrError):
+            raise result
+        return result
+
+    def align(
+        self,
+        audio: PathLike | ArrayLike,
+        text: str,
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+    ) -> Transcript:
+        """The times of the words of `text`, and of their phones."""
+        return align_audio(self._decoder, *self._read(audio, sample_rate, channel), text)
+
+    def _read(
+        self, audio: PathLike | ArrayLike, sample_rate: int | None, channel: int | None
+    ) -> tuple[str, Iterable[np.ndarray]]:
+        if isinstance(audio, str | os.PathLike):
+            name = os.fspath(audio)
+            utterance = Utterance(name, Recording(name, channel=channel), name)
+            return name, stream_audio(utterance, self.sample_rate)
+        rate = self.sample_rate if sample_rate is None else sample_rate
+        samples = from_array(audio, rate, self.sample_rate, channel)
+        return "the array", np.array_split(samples, 1 + len(samples) // (30 * self.sample_rate))

@@ -1,0 +1,121 @@
+"""Word lattices: the best path, the n best, and word confidences."""
+
+import heapq
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from asr.search.settings import SearchSettings
+
+_SAME_WORD_FRAMES = 15  # arcs of one word that end this close together are the same hypothesis
+
+
+class Lattice(NamedTuple):
+    """Arcs in order of target. Nodes are in topological order, from 0 to the one final node."""
+
+    source: np.ndarray
+    target: np.ndarray
+    word: np.ndarray  # of the LM; -1 on the arcs into the final node
+    frame: np.ndarray  # where the word's last phone begins
+    acoustic: np.ndarray  # -log-likelihood
+    graph: np.ndarray  # -log of the LM, pronunciation and silence probabilities
+
+    @classmethod
+    def build(cls, *columns: np.ndarray) -> "Lattice":
+        kinds = [np.int32] * 4 + [np.float32] * 2
+        return cls(*(np.array(column, kind) for column, kind in zip(columns, kinds, strict=True)))
+
+    @classmethod
+    def from_rows(cls, rows: np.ndarray) -> "Lattice":
+        return cls.build(*rows.T)
+
+    def rows(self) -> np.ndarray:
+        """float32 `[arcs, 6]`, as stored."""
+        return np.column_stack(self).astype(np.float32)
+
+    def costs(self, settings: SearchSettings) -> np.ndarray:
+        penalties = settings.word_penalty * (self.word >= 0)
+        return self.acoustic / settings.lm_weight + self.graph + penalties
+
+    def forward(self, costs: np.ndarray, *, total: bool = False) -> np.ndarray:
+        """For each node, the cost of the best path to it, or with `total` of all paths."""
+        return _sweep(self.source, self.target, costs, self.target[-1] + 1, total)
+
+    def backward(self, costs: np.ndarray, *, total: bool = False) -> np.ndarray:
+        """The same for paths from each node to the end."""
+        arcs = (column[::-1].copy() for column in (self.target, self.source, costs))
+        return _sweep(*arcs, self.target[-1] + 1, total)
+
+
+def best_path(lattice: Lattice, settings: SearchSettings) -> np.ndarray:
+    """The word arcs of the cheapest path."""
+    costs = lattice.costs(settings)
+    arrivals = lattice.forward(costs)[lattice.source] + costs
+    return _trace_back(lattice.source, lattice.target, arrivals)[::-1][:-1]
+
+
+def confidences(lattice: Lattice, path: np.ndarray, settings: SearchSettings) -> np.ndarray:
+    """For each arc of `path`, the posterior probability that its word ends about there."""
+    costs = lattice.costs(settings)
+    before, after = lattice.forward(costs, total=True), lattice.backward(costs, total=True)
+    posteriors = np.exp(after[0] - before[lattice.source] - costs - after[lattice.target])
+    result = np.empty(len(path))
+    for place, arc in enumerate(path):
+        near = np.abs(lattice.frame - lattice.frame[arc]) <= _SAME_WORD_FRAMES
+        result[place] = posteriors[near & (lattice.word == lattice.word[arc])].sum()
+    return np.minimum(result, 1.0)
+
+
+def n_best(
+    lattice: Lattice, count: int, settings: SearchSettings
+) -> list[tuple[tuple[int, ...], float]]:
+    """Distinct word sequences and their costs, best first, by A* from the final node back."""
+    costs = lattice.costs(settings)
+    before = lattice.forward(costs).tolist()
+    first = np.searchsorted(lattice.target, np.arange(len(before) + 1)).tolist()
+    arcs = list(zip(lattice.source.tolist(), lattice.word.tolist(), costs.tolist(), strict=True))
+    queue: list[tuple[float, int, tuple[int, ...], float]] = [
+        (before[-1], len(before) - 1, (), 0.0)
+    ]
+    seen = set()
+    found: list[tuple[tuple[int, ...], float]] = []
+    while queue and len(found) < count:
+        _, node, words, cost = heapq.heappop(queue)
+        if (node, words) in seen:
+            continue
+        seen.add((node, words))
+        if node == 0:
+            found.append((words, cost))
+        for source, word, step in arcs[first[node] : first[node + 1]]:
+            longer = (word, *words) if word >= 0 else words
+            heapq.heappush(queue, (before[source] + cost + step, source, longer, cost + step))
+    return found
+
+
+@numba.njit(cache=True, nogil=True)
+def _sweep(
+    source: np.ndarray, target: np.ndarray, costs: np.ndarray, num_nodes: int, total: bool
+) -> np.ndarray:
+    reached = np.full(num_nodes, np.inf)
+    reached[source[0]] = 0.0
+    for arc in range(len(costs)):
+        old, new = reached[target[arc]], reached[source[arc]] + costs[arc]
+        reached[target[arc]] = -np.logaddexp(-old, -new) if total else min(old, new)
+    return reached
+
+
+@numba.njit(cache=True, nogil=True)
+def _trace_back(source: np.ndarray, target: np.ndarray, arrivals: np.ndarray) -> np.ndarray:
+    """The best path's arcs, last first."""
+    path = np.empty(target[-1], np.int64)
+    length, node, best = 0, target[-1], -1
+    for arc in range(len(target) - 1, -1, -1):
+        if target[arc] != node:
+            continue
+        if best < 0 or arrivals[arc] <= arrivals[best]:
+            best = arc
+        if arc == 0 or target[arc - 1] != node:
+            path[length] = best
+            length, node, best = length + 1, source[best], -1
+    return path[:length]

@@ -1,0 +1,26 @@
+"""How paths are weighed and how many are kept."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import msgspec
+
+from asr.storage.settings import NonNegative, Positive
+
+
+@dataclass(frozen=True)
+class SearchSettings:
+    """A path costs `-log likelihood / lm_weight + graph cost + word_penalty * words`.
+
+    Beams are on that scale, which is Kaldi's when `lm_weight` is 1 / its acoustic scale.
+    """
+
+    lm_weight: Positive = 8.0
+    word_penalty: Annotated[float, msgspec.Meta(ge=-100, le=100)] = 0.0
+    prior_scale: NonNegative = 0.8
+    """The log-likelihood is the log-posterior less this times the log-prior."""
+    beam: Positive = 13.0
+    lattice_beam: NonNegative = 6.0
+    max_active: Annotated[int, msgspec.Meta(ge=10, le=1_000_000)] = 7000
+    first_pass_beam: Positive = 9.0
+    """For the quick pass whose words supervise speaker adaptation."""

@@ -1,0 +1,34 @@
+# What every run.sh shares: the environment, the options, and the numbered stages.
+
+if [[ -z ${ASR_PYTHON-} ]]; then # `asr recipe` sets it; a checkout finds or makes one
+  source "$(dirname "${BASH_SOURCE[0]}")/../tools/environment.sh"
+  use_environment
+  trap say_how_to_activate EXIT
+fi
+
+python() { command "$ASR_PYTHON" "$@"; }
+
+# configure RECIPE OPTION...: sets exp, jobs, first_stage, last_stage, and the arrays gpus and training.
+configure() {
+  local variables
+  if [[ " $* " == *" --help "* || " $* " == *" -h "* ]]; then
+    python -m asr.configure "$@"
+    exit
+  fi
+  variables=$(python -m asr.configure "$@")
+  eval "$variables"
+}
+
+# stage NUMBER TITLE python -m COMMAND...: runs it if it is between --stage and --stop-stage.
+# It runs in the background only so that a signal to this script, such as a scheduler's, is passed on.
+stage() {
+  ((first_stage <= $1 && $1 <= last_stage)) || return 0
+  printf '\n== Stage %s: %s\n%s\n' "$1" "$2" "${*:3}" >&2
+  (trap - INT && exec "$ASR_PYTHON" "${@:4}") &
+  local child=$! status=0
+  trap 'kill -TERM $child; wait $child; exit 143' TERM
+  trap 'wait $child; exit 130' INT
+  wait $child || status=$?
+  trap - TERM INT
+  return $status
+}

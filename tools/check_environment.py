@@ -1,0 +1,28 @@
+"""Exit with 0 if this Python has the dependencies in setup.cfg, and those of any extras named."""
+
+import configparser
+import re
+import sys
+from importlib import metadata
+from pathlib import Path
+
+OPTIONAL = {"torchaudio"}  # kaldi-native-fbank stands in for it
+
+
+def release(version):
+    return [int(part) for part in re.findall(r"\d+", version)[:3]]
+
+
+def is_installed(requirement):
+    name, _, minimum = requirement.partition(">=")
+    try:
+        return release(metadata.version(name)) >= release(minimum)
+    except metadata.PackageNotFoundError:
+        return name in OPTIONAL
+
+
+config = configparser.ConfigParser()
+config.read(Path(__file__).parent.parent / "setup.cfg")
+lists = [config["options"]["install_requires"]]
+lists += [config["options.extras_require"][extra] for extra in sys.argv[1:]]
+sys.exit(sys.version_info < (3, 11) or not all(map(is_installed, " ".join(lists).split())))
