@@ -4,13 +4,13 @@ All that enters or leaves `forward` is a padded, batch-first tensor, and the mod
 between calls. docs/devices.md gives the reasons.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
-from asr.nnet.settings import Route
+from asr.nnet.settings import Route, TrainSettings
 
 State = tuple[Tensor, Tensor]
 """Hidden and cell states, each `[batch, layers, 2 directions, hidden_size]`."""
@@ -29,6 +29,11 @@ class Architecture:
     splice: int = 0
     stack: int = 1
     bottleneck: int = 0
+
+    @classmethod
+    def of(cls, settings: TrainSettings, input_dim: int, num_pdfs: int) -> "Architecture":
+        chosen = [getattr(settings, field.name) for field in fields(cls)[2:]]
+        return cls(int(input_dim), int(num_pdfs), *chosen)
 
 
 class BLSTM(nn.Module):
@@ -186,7 +191,10 @@ class Layer(nn.Module):
         self.dropout = dropout
 
     def forward(self, inputs: PackedSequence, state: State | None) -> tuple[PackedSequence, State]:
-        self.lstm.flatten_parameters()  # a replica's weights arrive as separate tensors
+        # A replica's weights arrive as separate tensors. The original's are flat already, and
+        # flattening them again would move them under the threads that decode with them.
+        if getattr(self, "_is_replica", False):
+            self.lstm.flatten_parameters()
         outputs, state = self.lstm(inputs, state)
         return outputs._replace(data=self._combine(inputs.data, outputs.data)), state
 
@@ -232,7 +240,7 @@ class _Reverse(torch.autograd.Function):
         return inputs.flatten(0, 1).index_select(0, reversal).view(inputs.shape)
 
     @staticmethod
-    def backward(ctx: torch.autograd.Function, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(ctx: torch.autograd.Function, gradient: Tensor) -> tuple[Tensor, None]:
         return _Reverse.apply(gradient, *ctx.saved_tensors), None
 
 

@@ -55,9 +55,7 @@ class Learner:
         self._objective: nn.Module = FrameLoss(network, settings.label_smoothing)
         self._measure: nn.Module = FrameLoss(self.averaged)
         if ranks.size > 1:
-            self._objective = DistributedDataParallel(
-                self._objective, process_group=self._group, broadcast_buffers=False
-            )
+            self._objective = DistributedDataParallel(self._objective, process_group=self._group)
         elif len(devices) > 1:
             self._objective = Replicas(self._objective, list(map(torch.device, devices)))
             self._measure = Replicas(self._measure, list(map(torch.device, devices)))

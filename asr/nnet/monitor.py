@@ -37,7 +37,7 @@ class Monitor:
         self._epochs = epochs
         self._recent: list[StepReport] = []
         self._since = time.monotonic()
-        self._speed = 0.0
+        self._epoch_frames, self._epoch_seconds = 0, 0.0
         self._bar = progress(
             None,
             "training",
@@ -76,7 +76,11 @@ class Monitor:
             self._plot("dev", update, wer=dev.wer)
             if self._writer:
                 self._writer.add_text("dev/transcripts", _markdown(dev), update)
-        log.info("%s; %.0f s, %s frames/s", line, epoch.seconds, f"{self._speed:,.0f}")
+        line += f"; {epoch.seconds:.0f} s"
+        if self._epoch_seconds:
+            line += f", {self._epoch_frames / self._epoch_seconds:,.0f} frames/s"
+        log.info("%s", line)
+        self._epoch_frames, self._epoch_seconds = 0, 0.0
         if self._writer:
             self._writer.flush()
         self._since = time.monotonic()
@@ -92,9 +96,11 @@ class Monitor:
         loss = sum(step.loss for step in steps) / frames
         filled = sum(step.own_frames for step in steps) / sum(step.padded_frames for step in steps)
         now = time.monotonic()
-        self._speed = frames / max(now - self._since, 1e-6)
+        speed = frames / max(now - self._since, 1e-6)
+        self._epoch_frames += frames
+        self._epoch_seconds += now - self._since
         self._since = now
-        self._bar.set_postfix_str(f"{self._speed:,.0f} frames/s, loss {loss:.3f}", refresh=False)
+        self._bar.set_postfix_str(f"{speed:,.0f} frames/s, loss {loss:.3f}", refresh=False)
         self._plot(
             "train",
             steps[-1].update,
@@ -102,7 +108,7 @@ class Monitor:
             accuracy=sum(step.correct for step in steps) / frames,
             learning_rate=steps[-1].lr,
             gradient_norm=sum(step.gradient_norm for step in steps) / len(steps),
-            frames_per_second=self._speed,
+            frames_per_second=speed,
             padding_share=1 - filled,
         )
 

@@ -2,6 +2,9 @@
 
 import logging
 import os
+import re
+import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +23,7 @@ Result = TypeVar("Result")
 # The writer may prepare a corpus or decode while the others wait. A rank that dies is noticed at
 # once all the same, by its closed connection.
 PATIENCE = timedelta(days=7)
+TIMEOUT = timedelta(minutes=30)  # for joining, and for a step
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ class Ranks:
         on_gpu = device.type == "cuda"
         if all(self.any(on_gpu, not on_gpu)):
             raise AsrError("some ranks have a GPU and some have none; check --gpus on each machine")
-        return dist.new_group(backend="nccl" if on_gpu else "gloo", timeout=timedelta(minutes=30))
+        return dist.new_group(backend="nccl" if on_gpu else "gloo", timeout=TIMEOUT)
 
 
 @contextmanager
@@ -87,25 +91,57 @@ def join_ranks() -> Iterator[Ranks]:
     if dist.is_initialized():
         yield ranks
         return
-    dist.init_process_group("gloo", timeout=PATIENCE)
     level = log.level
     if not ranks.writes:
         log.setLevel(logging.WARNING)
     try:
+        store = _fresh_store(ranks)
+        dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=PATIENCE)
         yield ranks
     except RuntimeError as error:
         if not isinstance(error, dist.DistError) and "gloo" not in str(error).lower():
             raise
         raise AsrError(
-            f"rank {rank} lost contact with another rank ({str(error).splitlines()[0]}); "
+            f"rank {rank} lost contact with another rank ({_gist(error)}); "
             "rerun the command on every machine to resume from the last checkpoint"
         ) from None
     finally:
         log.setLevel(level)
-        dist.destroy_process_group()
+        if dist.is_initialized():
+            dist.destroy_process_group()
+
+
+def _fresh_store(ranks: Ranks) -> "dist.Store":
+    """torchrun's store, under a prefix that no earlier attempt has used.
+
+    The store outlives a relaunch, and ranks would dial the addresses that dead ones left in it.
+    Machines count their relaunches apart, so the writer invents the prefix, and hands it to each
+    rank in answer to a token that is new too.
+    """
+    store, _, _ = next(dist.rendezvous("env://", timeout=TIMEOUT))
+    store = dist.PrefixStore("asr", store)
+    token = uuid.uuid4().hex
+    if not ranks.writes:
+        store.set(f"token/{ranks.rank}", token)
+        prefix = store.get(f"answer/{token}").decode()
+        store.add(f"joined/{prefix}", 1)
+        return dist.PrefixStore(prefix, store)
+    deadline = time.monotonic() + TIMEOUT.total_seconds()
+    while store.add(f"joined/{token}", 0) < ranks.size - 1:
+        if time.monotonic() > deadline:
+            raise AsrError("not every rank joined; start the same command on every machine")
+        for rank in range(1, ranks.size):
+            store.set(f"answer/{store.get(f'token/{rank}').decode()}", token)
+        time.sleep(0.05)
+    return dist.PrefixStore(token, store)
 
 
 def relaunched() -> bool:
     """Whether torchrun or Slurm, and not a person, is running this command again."""
     counts = ("TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT")
     return any(os.environ.get(name, "0") != "0" for name in counts)
+
+
+def _gist(error: Exception) -> str:
+    """The first sentence, without the place in PyTorch's source."""
+    return re.sub(r"\[/\S+\] ", "", str(error)).split(". ")[0].partition("\n")[0]

@@ -65,8 +65,7 @@ def input_statistics(examples: Examples) -> tuple[np.ndarray, np.ndarray]:
 
 
 def average_posteriors(model: AcousticModel, examples: Examples) -> np.ndarray:
-    """Summed posteriors over a sample: the priors that the network itself learnt (Manohar et al.
-    2015)."""
+    """Summed posteriors over a sample: the priors that the network itself has learnt."""
     total = np.zeros(model.num_pdfs)
     for features in _sample(examples):
         total += np.nansum(np.exp(model.log_posteriors(features)), 0)

@@ -129,9 +129,8 @@ def _first_network(job: Job, counts: np.ndarray) -> tuple[BLSTM, np.ndarray]:
         # A little new data misses pdfs that the network still knows.
         return model.network, counts / counts.sum() + np.exp(model.log_priors)
 
-    values = to_mapping(job.settings) | {"input_dim": job.train.dim, "num_pdfs": job.num_pdfs}
     torch.manual_seed(job.settings.seed)
-    network = BLSTM(Architecture(**{f.name: values[f.name] for f in fields(Architecture)}))
+    network = BLSTM(Architecture.of(job.settings, job.train.dim, job.num_pdfs))
     mean, scale = statistics.input_statistics(job.train)
     with torch.no_grad():
         network.input_mean.copy_(torch.from_numpy(mean))

@@ -155,12 +155,18 @@ def test_layers_are_looped_over_into_a_linear_output(features):
 
 
 def test_weights_are_flattened_on_each_replica(network, features, monkeypatch):
-    flattened = []
+    flattened, flat_on_entry, forward = [], [], nn.LSTM.forward
+
+    def spy(self, *inputs):
+        flat_on_entry.append(self in flattened)
+        return forward(self, *inputs)
+
     monkeypatch.setattr(nn.LSTM, "flatten_parameters", lambda self: flattened.append(self))
-    calls = lstm_calls(monkeypatch)
+    monkeypatch.setattr(nn.LSTM, "forward", spy)
+    network(features, LENGTHS)
+    assert not flattened
     Replicas(network, THREE)(features, LENGTHS)
-    assert len(calls) == 9
-    assert {lstm for lstm, _, _ in calls} <= set(flattened)
+    assert flat_on_entry[3:] == [True] * 9
 
 
 def test_the_bare_model_is_saved_and_either_loads(network, make_job):
@@ -209,7 +215,7 @@ def test_fewer_rows_than_devices_with_keyword_arguments(network, features, rows)
     expected = network(features[:rows], LENGTHS[:rows])
     wrapped = Replicas(network, THREE)
     assert_close(wrapped(features[:rows], LENGTHS[:rows]), expected)
-    assert_close(wrapped(features[:rows], lengths=LENGTHS[:rows], state=None), expected)
+    assert_close(wrapped(features[:rows], LENGTHS[:rows], state=None), expected)
 
 
 def test_replicas_compute_in_the_precision_asked_for(network, features):

@@ -7,7 +7,7 @@ import argparse
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -147,8 +147,7 @@ def _seconds(work: Callable[[], object], repeats: int, clock: Clock) -> float:
 def loop_overhead(job: Job, steps: int = 60) -> dict:
     """What reading, augmenting and padding add to a CPU's steps, each timed where it happens."""
     settings = replace(job.settings, accumulate=1)
-    values = vars(settings) | {"input_dim": job.train.dim, "num_pdfs": job.num_pdfs}
-    shape = Architecture(**{field.name: values[field.name] for field in fields(Architecture)})
+    shape = Architecture.of(settings, job.train.dim, job.num_pdfs)
     precision = choose_precision(settings.precision, torch.device("cpu"))
     network = BLSTM(shape, settings.dropout, settings.route, precision)
     learner = Learner(network, settings, ["cpu"], Ranks())
