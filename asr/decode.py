@@ -15,8 +15,8 @@ from asr.corpus.audio import spooled_stdin
 from asr.corpus.sources import read_corpus, utterances_from_paths
 from asr.corpus.utterance import Utterance
 from asr.errors import AsrError
-from asr.model.directory import find_model
 from asr.model.loading import load_decoders
+from asr.model.location import find_model
 from asr.model.transcription import sources_of, transcribe_all
 from asr.output.writer import TranscriptWriter, add_output_arguments
 from asr.pipeline.experiment import default_model

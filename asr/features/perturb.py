@@ -53,7 +53,7 @@ def steady_noise(num_frames: int, num_bins: int, rng: np.random.Generator) -> np
 def add_noise(frames: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Add noise of a random colour, and take out the rise that it would give the mean."""
     level = smooth_curve(frames.shape[1], 1.0, rng) - np.float32(rng.uniform(*_SNR_NATS))
-    noisy = np.log(np.exp(frames) + np.exp(steady_noise(*frames.shape, rng) + level))
+    noisy = np.log(np.exp(frames) + np.exp(steady_noise(len(frames), len(level), rng) + level))
     return noisy - np.log1p(np.exp(0.75 * level))
 
 

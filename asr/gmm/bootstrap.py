@@ -159,7 +159,8 @@ def _lda(corpus: Corpus, tree: Tree) -> np.ndarray:
             scatter += frames.T @ frames
         return sums, scatter
 
-    return estimate_lda(*corpus.total(spliced, collect, _add_pairs), LDA_DIM)
+    sums, scatter = corpus.total(spliced, collect, _add_pairs)
+    return estimate_lda(sums, scatter, LDA_DIM)
 
 
 def _with_mllt(corpus: Corpus, tree: Tree, model: Adapter) -> Adapter:

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numba
@@ -60,8 +60,8 @@ class Mixtures:
     def align(
         self, words: Sequence[str], lexicon: Pronunciations, tree: Tree, features: np.ndarray
     ) -> Alignment:
-        inputs = self.scorer, terms_of(features)
-        return align_with(words, lexicon, tree, len(features), lambda *s: _sweep(*s, *inputs))
+        sweep = partial(_sweep, self.scorer, terms_of(features))
+        return align_with(words, lexicon, tree, len(features), sweep)
 
     def best_gaussians(self, features: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """For each frame, the likeliest Gaussian of its pdf."""
@@ -131,7 +131,7 @@ def _mean_and_variance(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @numba.njit(cache=True, nogil=True, fastmath=_FAST_MATH)
 def _score_gaussians(scorer: Scorer, terms: np.ndarray, pdf: int, out: np.ndarray) -> int:
-    """Write one frame's log-likelihood under each Gaussian of `pdf`; return the best one's place."""
+    """Write one frame's log-likelihood under each Gaussian of `pdf`; return the best place."""
     first, best = scorer.first[pdf], 0
     for place in range(scorer.first[pdf + 1] - first):
         total = scorer.constant[first + place]
@@ -145,7 +145,7 @@ def _score_gaussians(scorer: Scorer, terms: np.ndarray, pdf: int, out: np.ndarra
 
 @numba.njit(cache=True, nogil=True)
 def _sweep(
-    graph: TranscriptGraph, trellis: Trellis, beam: float, scorer: Scorer, terms: np.ndarray
+    scorer: Scorer, terms: np.ndarray, graph: TranscriptGraph, trellis: Trellis, beam: float
 ) -> bool:
     """Viterbi that scores only live pdfs, each by its best Gaussian."""
     scores = np.empty(len(scorer.first), np.float32)

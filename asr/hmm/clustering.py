@@ -23,6 +23,7 @@ from asr.hmm.phones import (
 from asr.hmm.tree import CENTRE, LEFT, POSITION, RIGHT, Tree, contexts_of
 
 _VARIANCE_FLOOR = 0.01
+_NEIGHBOURHOOD = np.array([LEFT, RIGHT, POSITION])
 _POSITION_QUESTIONS = np.array(
     [[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1], [0, 1, 0, 1], [0, 0, 1, 1]], bool
 )
@@ -49,7 +50,7 @@ def state_stats(
     for features, alignment in utterances:
         contexts = contexts_of(alignment.triphones())
         special = contexts[:, CENTRE] < NUM_SPECIAL_UNITS
-        contexts[np.ix_(special, [LEFT, RIGHT, POSITION])] = SILENCE  # so that they never split
+        contexts[np.ix_(special, _NEIGHBOURHOOD)] = SILENCE  # so that they never split
         first = np.ravel_multi_index((*contexts.T, 0), _key_shape(phone_set))
         durations = alignment.durations.ravel()
         frames = np.hstack([np.ones((len(features), 1), np.float32), features, features**2])

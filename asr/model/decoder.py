@@ -33,7 +33,7 @@ class Decoder:
 
     @cached_property
     def _rescorer(self) -> Rescorer | None:
-        return self.model.rescore_lm and Rescorer(self.model.lm, self.model.rescore_lm)
+        return Rescorer(self.model.lm, self.model.rescore_lm) if self.model.rescore_lm else None
 
     def scores(self, frames: np.ndarray, transform: np.ndarray | None) -> np.ndarray:
         """Scaled log-likelihoods, `[frames, pdfs]`."""

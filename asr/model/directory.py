@@ -9,6 +9,7 @@ from asr.graph.decoding import DecodingGraph
 from asr.hmm.tree import Tree
 from asr.lm.ngram import NgramModel
 from asr.model.front_end import FrontEnd
+from asr.model.location import find_model
 from asr.model.vocabulary import Vocabulary
 from asr.nnet.job import MODEL
 from asr.search.settings import SearchSettings
@@ -79,16 +80,3 @@ class Model:
             synthetic=fields["synthetic"],
             rescore_lm=NgramModel.load(directory / "rescore_lm") if fields["rescore"] else None,
         )
-
-
-def find_model(path: Path) -> Path:
-    """The directory of a model that takes audio: `path`, or the model of the experiment there."""
-    directory = next((d for d in (path, path / "model") if (d / "model.json").is_file()), None)
-    if directory is None:
-        raise AsrError(f"{path}: no model here; name the EXP/model that a finished recipe leaves")
-    if MODEL.read(directory / "model.json")["front_end"] is None:
-        raise AsrError(
-            f"{directory}: was trained on Kaldi features and has no front end, so it cannot take "
-            "audio; score such features with `python -m asr.posteriors`"
-        )
-    return directory

@@ -7,7 +7,8 @@ from pathlib import Path
 from asr.console import log
 from asr.errors import AsrError
 from asr.model.decoder import Decoder
-from asr.model.directory import Model, find_model
+from asr.model.directory import Model
+from asr.model.location import find_model
 from asr.storage.settings import override
 
 

@@ -20,9 +20,9 @@ from asr.hmm.alignment import Alignment
 from asr.hmm.phones import PhoneSet
 from asr.hmm.tree import Tree
 from asr.model.aligner import align_frames
-from asr.model.directory import find_model
 from asr.model.front_end import FrontEnd
 from asr.model.loading import load_decoders
+from asr.model.location import find_model
 from asr.model.vocabulary import Vocabulary
 from asr.parallel import thread_map
 from asr.pipeline.corpus import TRAIN, Catalog, check_losses

@@ -96,7 +96,7 @@ def _summary(exp: Experiment, scores: Mapping[str, Score], seconds: Mapping[str,
     if exp.inputs.synthetic:
         lines += [
             "",
-            "The sample is synthetic speech: it shows that the pipeline runs, not how accurate it is.",
+            "The sample is synthetic: it shows that the pipeline runs, not how accurate it is.",
             f"For real speech: {recipe_command('librispeech')} --download mini",
         ]
     return "\n".join(lines)

@@ -127,7 +127,8 @@ class Experiment:
 
     def command(self, stage: int) -> str:
         """What a user types to continue from `stage`."""
-        return f"{recipe_command(self.inputs.recipe)} --exp {shlex.quote(str(self.root))} --stage {stage}"
+        recipe = recipe_command(self.inputs.recipe)
+        return f"{recipe} --exp {shlex.quote(str(self.root))} --stage {stage}"
 
     def _stamp_path(self, step: str) -> Path:
         return self.root / "stamps" / f"{step}.json"

@@ -10,8 +10,8 @@ from asr.console import log
 from asr.corpus.audio import bandwidth, read_audio
 from asr.features.fbank import FRAMES_PER_SECOND, FeatureSettings
 from asr.features.store import FeatureStore, extract_features
-from asr.model.directory import find_model
 from asr.model.front_end import FrontEnd
+from asr.model.location import find_model
 from asr.pipeline.corpus import Catalog, check_losses, utterances_of
 from asr.pipeline.experiment import Experiment
 

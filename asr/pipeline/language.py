@@ -18,7 +18,7 @@ from asr.lm.kneser_ney import estimate
 from asr.lm.mix import interpolate
 from asr.lm.ngram import NgramModel
 from asr.lm.prune import prune
-from asr.model.directory import find_model
+from asr.model.location import find_model
 from asr.model.vocabulary import Vocabulary, read_sentences
 from asr.pipeline.corpus import TRAIN, Catalog, lexicon_path
 from asr.pipeline.experiment import Experiment

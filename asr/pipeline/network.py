@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from asr.console import log
 from asr.features.perturb import AugmentSettings
 from asr.model.decoder import Decoder
-from asr.model.directory import find_model
+from asr.model.location import find_model
 from asr.nnet.history import finished_model, read_history
 from asr.nnet.job import DevResult, Job
 from asr.pipeline.alignments import HELDOUT, front_end_of, make_alignments, tree_of

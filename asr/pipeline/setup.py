@@ -11,6 +11,7 @@ from asr.corpus.audio import audio_info
 from asr.corpus.paths import absolute
 from asr.corpus.sources import read_corpus
 from asr.errors import AsrError
+from asr.model.location import find_model
 from asr.pipeline.config import NO_LEXICON, Config, Inputs, Settings, bundled
 from asr.pipeline.experiment import Experiment
 from asr.storage.settings import override, read_toml
@@ -28,16 +29,21 @@ _CUSTOM_PRESETS = {  # by the hours of training audio that they suit
 def configure(
     recipe: str, root: Path | None, options: Mapping[str, Any], config: Path | None = None
 ) -> Experiment:
-    """`options` are fields of `Inputs`. Without a corpus among them, an experiment keeps its own."""
-    given = {n: absolute(v) if isinstance(v, Path) else v for n, v in options.items() if v}
+    """`options` are fields of `Inputs`. If none names a corpus, an experiment keeps its own."""
+    given: dict[str, Any] = {
+        name: absolute(value) if isinstance(value, Path) else value
+        for name, value in options.items()
+        if value
+    }
     if root and (root / "config.json").exists() and not given.keys() & _NAME_A_CORPUS:
         old = Experiment(root)
         if old.inputs.recipe != recipe:
             raise AsrError(
                 f"{root}: belongs to the {old.inputs.recipe} recipe; choose another --exp"
             )
-        other_lm = {"lm": None, "lm_text": None} if given.keys() & {"lm", "lm_text"} else {}
-        inputs, settings = replace(old.inputs, **other_lm | given), old.settings
+        if given.keys() & {"lm", "lm_text", "subwords"}:
+            given = {"lm": None, "lm_text": None, "subwords": None} | given
+        inputs, settings = replace(old.inputs, **given), old.settings
     else:
         inputs = _with_default_corpus(Inputs(recipe, **given))
         name, preset = _name_and_preset(inputs)
@@ -100,6 +106,8 @@ def _check(inputs: Inputs) -> None:
             "--subwords spells words by their letters and makes its own language model; leave out "
             "--lexicon, --lm and --rescore-lm (--lm-text is fine)"
         )
+    if inputs.init:
+        find_model(Path(inputs.init))
     files = {"lm": inputs.lm, "lm-text": inputs.lm_text, "rescore-lm": inputs.rescore_lm}
     for flag, path in (files | {"lexicon": has_lexicon and inputs.lexicon}).items():
         if path and not Path(path).exists():

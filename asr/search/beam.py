@@ -32,7 +32,7 @@ _END = np.iinfo(np.int32).max  # the node on which all paths meet after the last
 
 # These kernels allocate nothing. Without numba's runtime they also count no references, which
 # would otherwise take most of the time of a call that is passed arrays.
-_kernel = numba.njit(cache=True, nogil=True, _nrt=False)
+_kernel = numba.njit(cache=True, nogil=True, _nrt=False)  # type: ignore[call-overload]
 
 
 class _Limits(NamedTuple):

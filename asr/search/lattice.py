@@ -44,8 +44,8 @@ class Lattice(NamedTuple):
 
     def backward(self, costs: np.ndarray, *, total: bool = False) -> np.ndarray:
         """The same for paths from each node to the end."""
-        arcs = (column[::-1].copy() for column in (self.target, self.source, costs))
-        return _sweep(*arcs, self.target[-1] + 1, total)
+        source, target, costs = (arcs[::-1].copy() for arcs in (self.target, self.source, costs))
+        return _sweep(source, target, costs, self.target[-1] + 1, total)
 
 
 def best_path(lattice: Lattice, settings: SearchSettings) -> np.ndarray:

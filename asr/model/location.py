@@ -1,0 +1,19 @@
+"""Finds a model directory, without the cost of importing what is needed to open it."""
+
+from pathlib import Path
+
+from asr.errors import AsrError
+from asr.nnet.job import MODEL
+
+
+def find_model(path: Path) -> Path:
+    """The directory of a model that takes audio: `path`, or the model of the experiment there."""
+    directory = next((d for d in (path, path / "model") if (d / "model.json").is_file()), None)
+    if directory is None:
+        raise AsrError(f"{path}: no model here; name the EXP/model that a finished recipe leaves")
+    if MODEL.read(directory / "model.json")["front_end"] is None:
+        raise AsrError(
+            f"{directory}: was trained on Kaldi features and has no front end, so it cannot take "
+            "audio; score such features with `python -m asr.posteriors`"
+        )
+    return directory

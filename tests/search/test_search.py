@@ -1,0 +1,171 @@
+import itertools
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from asr.errors import AsrError
+from asr.graph.decoding import DecodingGraph
+from asr.graph.hclg import build_graph
+from asr.lm.kneser_ney import estimate
+from asr.lm.phrases import phrase_model
+from asr.search.beam import search
+from asr.search.lattice import Lattice, best_path, confidences, n_best
+from asr.search.rescoring import Rescorer
+from asr.search.settings import SearchSettings
+
+WORDS = ["A", "EH", "AB", "C"]
+SILENCE_PROBABILITY = 0.3
+WIDE = SearchSettings(lm_weight=4.0, word_penalty=-0.5, beam=500.0, lattice_beam=4.0)
+
+
+def language_model(order, seed=0):
+    rng = np.random.default_rng(seed)
+    text = [
+        rng.choice([*WORDS, "?"], rng.integers(1, 4), p=[0.4, 0.1, 0.2, 0.2, 0.1]).tolist()
+        for _ in range(25)
+    ]
+    return estimate(text, order, WORDS)
+
+
+def graph_of(world, lm):
+    return build_graph(world.lexicon, lm, world.tree, silence_probability=SILENCE_PROBABILITY)
+
+
+def exhaustive(world, lm, scores, settings):
+    """The cost of every sentence that fits in the frames."""
+    costs = {}
+    for length in range(len(scores) // 3 + 1):
+        for words in itertools.product(WORDS, repeat=length):
+            ways = [
+                world.acoustic_cost(phones, scores) / settings.lm_weight
+                + cost
+                - pauses * math.log(SILENCE_PROBABILITY)
+                - (length - pauses) * math.log(1 - SILENCE_PROBABILITY)
+                for phones, cost, pauses in world.ways_to_say(words)
+                if 3 * len(phones) <= len(scores)
+            ]
+            if ways:
+                costs[words] = (
+                    min(ways) - lm.log_probability(words) + settings.word_penalty * length
+                )
+    return costs
+
+
+def sentences(lattice, lm, settings, count=1000):
+    return {tuple(lm.words[w] for w in words): c for words, c in n_best(lattice, count, settings)}
+
+
+def best_words(lattice, lm, settings=WIDE):
+    return tuple(lm.words[word] for word in lattice.word[best_path(lattice, settings)])
+
+
+@pytest.mark.parametrize("order", [1, 2, 3])
+@pytest.mark.parametrize("seed", range(5))
+def test_the_search_finds_what_exhaustive_search_finds(world, order, seed):
+    lm, scores = language_model(order, seed), world.scores(14, seed)
+    truth = exhaustive(world, lm, scores, WIDE)
+    lattice = search(graph_of(world, lm), scores, WIDE)
+    found = sentences(lattice, lm, WIDE)
+    best = best_words(lattice, lm)
+    assert truth[best] == pytest.approx(min(truth.values()), abs=0.01)
+    assert found[best] == pytest.approx(truth[best], abs=0.01)
+    assert len(found) > 1
+    if order < 3:  # with longer histories, backing off early can beat an n-gram, as in Kaldi
+        assert all(cost > truth[words] - 0.01 for words, cost in found.items())
+
+
+def test_lattices_hold_the_sentences_within_their_beam(world):
+    lm, wanted, kept = language_model(2), 0, 0
+    graph = graph_of(world, lm)
+    for seed in range(6):
+        scores = world.scores(12, seed)
+        truth, found = (
+            exhaustive(world, lm, scores, WIDE),
+            sentences(search(graph, scores, WIDE), lm, WIDE),
+        )
+        close = [
+            w for w, cost in truth.items() if cost < min(truth.values()) + WIDE.lattice_beam - 0.01
+        ]
+        wanted += len(close)
+        kept += sum(abs(found.get(words, math.inf) - truth[words]) < 0.01 for words in close)
+    assert wanted > 30
+    assert kept > 0.9 * wanted
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rescoring_swaps_exactly_the_lm_cost(world, seed):
+    old, new = language_model(1), language_model(4, seed)
+    lattice = search(graph_of(world, old), world.scores(20, seed), replace(WIDE, lattice_beam=2.0))
+    before = sentences(lattice, old, WIDE, 100_000)
+    expected = {w: c + old.log_probability(w) - new.log_probability(w) for w, c in before.items()}
+    after = sentences(Rescorer(old, new)(lattice, WIDE), old, WIDE, 5)
+    assert list(after.values()) == pytest.approx(sorted(expected.values())[:5], abs=0.01)
+    assert after == pytest.approx({words: expected[words] for words in after}, abs=0.01)
+
+
+def test_rescoring_survives_an_lm_that_lacks_every_word(world):
+    old = language_model(2)
+    lattice = search(graph_of(world, old), world.scores(20, 0), WIDE)
+    rescored = Rescorer(old, estimate([["OTHER"]], 2))(lattice, WIDE)
+    assert best_words(rescored, old) in sentences(lattice, old, WIDE, 100_000)
+
+
+def test_confidence_is_the_posterior_of_the_word():
+    # Three paths: words 7 then 8; 7 ending a little later, then 9; and 5 alone.
+    arcs = [
+        (0, 1, 7, 10, 1.0),
+        (0, 2, 7, 12, 1.5),
+        (0, 3, 5, 40, 2.0),
+        (1, 4, 8, 40, 0.0),
+        (2, 5, 9, 40, 0.0),
+    ]
+    arcs += [(node, 6, -1, 50, 0.0) for node in (3, 4, 5)]
+    source, target, word, frame, graph = np.array(arcs).T
+    lattice, settings = (
+        Lattice.build(source, target, word, frame, 0 * graph, graph),
+        SearchSettings(),
+    )
+    path, shares = best_path(lattice, settings), softmax([-1.0, -1.5, -2.0])
+    assert lattice.word[path].tolist() == [7, 8]
+    assert confidences(lattice, path, settings) == pytest.approx([shares[:2].sum(), shares[0]])
+
+
+def test_a_long_search_grows_its_buffers_and_a_tight_one_still_ends(world):
+    lm, scores = language_model(3), world.scores(3000, 0)
+    graph = graph_of(world, lm)
+    wide, tight = (search(graph, scores, replace(WIDE, max_active=n)) for n in (1000, 10))
+    costs = [lattice.forward(lattice.costs(WIDE))[-1] for lattice in (wide, tight)]
+    assert costs[0] < costs[1] < math.inf
+    assert "<UNK>" in lm.words
+    assert set(best_words(wide, lm)) <= set(WORDS)
+
+
+@pytest.mark.parametrize("num_frames", [0, 1, 2])
+def test_too_few_frames_for_a_phone_give_a_lattice(world, num_frames):
+    lm = language_model(2)
+    assert len(best_words(search(graph_of(world, lm), world.scores(num_frames, 0), WIDE), lm)) <= 1
+
+
+def test_a_phrase_list_allows_nothing_else(world):
+    phrases = [("A", "C", "AB", "A"), ("C", "C")]
+    lm = phrase_model(phrases)
+    lattice = search(graph_of(world, lm), world.scores(40, 0), replace(WIDE, lattice_beam=400.0))
+    assert set(sentences(lattice, lm, WIDE)) == set(phrases)
+
+
+def test_stored_graphs_and_lattices_come_back(world, tmp_path):
+    lm, scores = language_model(2), world.scores(30, 0)
+    graph = graph_of(world, lm)
+    graph.save(tmp_path / "graph", world.tree.hash)
+    lattice = search(DecodingGraph.load(tmp_path / "graph", world.tree.hash), scores, WIDE)
+    np.testing.assert_array_equal(Lattice.from_rows(lattice.rows()), search(graph, scores, WIDE))
+    with pytest.raises(AsrError, match="another phonetic tree"):
+        DecodingGraph.load(tmp_path / "graph", "another")
+
+
+def test_an_lm_that_shares_no_word_with_the_lexicon_is_refused(world):
+    with pytest.raises(AsrError, match="can pronounce no sentence"):
+        graph_of(world, estimate([["OTHER"]], 2))
