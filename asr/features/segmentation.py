@@ -12,7 +12,8 @@ import numpy as np
 MAX_FRAMES = 3000
 _MIN_FRAMES = 500  # shorter pieces are too little to adapt on
 _LONG_PAUSE = 200  # a still stretch of this many frames is left out
-_MARGIN = 20  # frames kept beside speech
+_MARGIN = 3  # frames kept beside speech, on top of half a window
+_SHORT_PAUSE = 20  # quiet for less may be inside a word
 _WINDOW = 31  # frames over which movement is measured
 _MOVEMENT = 0.45  # standard deviation in nats; steady noise stays near 0.2
 _GROUPS = 5  # of neighbouring bands, whose average is steadier in noise than any one band
@@ -48,7 +49,7 @@ def _next_cut(frames: np.ndarray) -> int:
     last = min(MAX_FRAMES, len(frames) - _MIN_FRAMES)
     pauses = _runs(quiet[_MIN_FRAMES:last]) + _MIN_FRAMES
     lengths = pauses[:, 1] - pauses[:, 0]
-    if len(pauses) and lengths.max() >= _MARGIN:
+    if len(pauses) and lengths.max() >= _SHORT_PAUSE:
         return int(pauses[lengths.argmax()].mean())
     return _MIN_FRAMES + int(_smooth(level[:, None], 15)[_MIN_FRAMES:last].argmin())
 

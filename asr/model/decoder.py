@@ -10,6 +10,7 @@ import numpy as np
 from asr.features.fbank import FRAMES_PER_SECOND
 from asr.hmm.alignment import Alignment
 from asr.hmm.phones import PhoneSet
+from asr.lm.ngram import advance
 from asr.model.directory import Model
 from asr.output.transcript import Phone, Word
 from asr.search.beam import search
@@ -75,6 +76,8 @@ class Decoder:
         """Times come from aligning the chosen words, which holds after rescoring too."""
         settings, lattice = self.model.search, self.lattice(scores)
         path = best_path(lattice, settings)
+        if not self._is_sentence(lattice.word[path]):
+            return Hypothesis([], [([], 0.0)][:nbest])
         certainty = confidences(lattice, path, settings)
         spans = self._words(lattice.word[path])
         text = [word for word, _ in spans]
@@ -100,6 +103,15 @@ class Decoder:
         for tokens, cost in paths:
             distinct.setdefault(tuple(self.text(tokens)), cost - paths[0][1])
         return [(list(words), cost) for words, cost in distinct.items()][:count]
+
+    def _is_sentence(self, tokens: np.ndarray) -> bool:
+        """A search that reaches no end gives what it has, which may be half of a closed phrase."""
+        lm = self.model.lm
+        state, total = lm.start_state, 0.0
+        for token in [*tokens.tolist(), lm.eos]:
+            score, state = advance(lm.trie, state, token)
+            total += score
+        return total > -np.inf
 
     def _words(self, tokens: Sequence[int] | np.ndarray) -> list[tuple[str, slice]]:
         return self.model.vocabulary.join([self.model.lm.words[token] for token in tokens])

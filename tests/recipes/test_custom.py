@@ -3,12 +3,12 @@
 import json
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import soundfile
 import soxr
 
+from asr.corpus.datadir import read_data_dir
 from asr.lang.lexicon import read_lexicon
 from asr.pipeline.config import bundled
 
@@ -66,7 +66,7 @@ def test_an_edit_to_the_audio_is_noticed_and_a_move_is_not(shell, sample, write_
     shell.recipe("custom", "--train", folder, *options)
     folder = folder.rename(shell.folder / "moved")
     assert "running again" not in shell.recipe("custom", "--train", folder, *options).stderr
-    path = Path((shell.folder / "exp/data/train/wav.scp").read_text().split()[1])
+    path = read_data_dir(shell.folder / "exp/data/train")[0].recording.source
     soundfile.write(path, soundfile.read(path)[0] / 2, 16000)
     said = shell.recipe("custom", *options).stderr
     assert "features/train: running again" in said
