@@ -27,6 +27,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     chosen = chooser.parse_args(argv)
     args = _recipe_parser(chosen.recipe).parse_args(chosen.options)
 
+    if args.gpus or args.require_gpus:  # now, and not after hours of alignment
+        from asr.nnet.devices import parse_gpus, training_devices
+
+        parse_gpus(args.gpus or "")
+        if args.require_gpus:
+            training_devices(args.gpus, require_gpus=True)
     options = {field.name: getattr(args, field.name, None) for field in fields(Inputs)}
     exp = configure(chosen.recipe, args.exp, options, args.config)
     log.info("experiment: %s%s", exp.root, " (synthetic speech)" if exp.inputs.synthetic else "")

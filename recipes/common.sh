@@ -25,10 +25,14 @@ stage() {
   ((first_stage <= $1 && $1 <= last_stage)) || return 0
   printf '\n== Stage %s: %s\n%s\n' "$1" "$2" "${*:3}" >&2
   (trap - INT && exec "$ASR_PYTHON" "${@:4}") &
-  local child=$! status=0
-  trap 'kill -TERM $child; wait $child; exit 143' TERM
-  trap 'wait $child; exit 130' INT
+  local child=$! status=0 signalled=0
+  trap 'signalled=143; kill -TERM $child 2>/dev/null || true' TERM
+  trap 'signalled=130' INT
   wait $child || status=$?
+  if ((signalled)); then
+    while kill -0 $child 2>/dev/null; do wait $child || true; done # it may be saving
+    exit $signalled
+  fi
   trap - TERM INT
-  return $status
+  ((status == 0)) || exit $status
 }

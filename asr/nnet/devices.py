@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import nn
 
 from asr.console import log
@@ -104,7 +105,8 @@ def cpu_tuned(threads: int) -> Iterator[None]:
     """Use `threads` cores, and keep freed memory for the next step.
 
     glibc returns large blocks to the kernel, which must then zero and map them again, page by
-    page, in every step.
+    page, in every step. NumPy's BLAS, which prepares the batches, gets one thread: its idle ones
+    would spin on the cores that torch is using.
     """
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
@@ -114,7 +116,8 @@ def cpu_tuned(threads: int) -> Iterator[None]:
         libc.mallopt(_M_MMAP_THRESHOLD, 256 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
     try:
-        yield
+        with ThreadpoolController().select(threading_layer="pthreads").limit(limits=1):
+            yield
     finally:
         torch.set_num_threads(before)
         if libc:

@@ -125,6 +125,8 @@ def test_a_step_that_fails_is_not_finished(tmp_path):
         ("librispeech", ["--lm", "quick.toml", "--lm-text", "quick.toml"], "keep one"),
         ("librispeech", ["--subwords", "50", "--lexicon", "quick.toml"], "leave out"),
         ("librispeech", ["--init", "."], "no model here"),
+        ("librispeech", ["--gpus", "first"], "--gpus"),
+        ("librispeech", ["--gpus", "0", "--require-gpus"], "GPU"),
         ("an4", [], "--corpus DIR"),
         ("custom", [], "--train"),
     ],

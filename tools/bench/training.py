@@ -1,9 +1,5 @@
-"""The training step beside stock packed `nn.LSTM`, and the training loop beside the bare step.
+"""The training step beside stock packed `nn.LSTM`, and the training loop beside the bare step."""
 
-Run it on an idle machine: python tools/bench/training.py [--quick]
-"""
-
-import argparse
 import statistics
 import time
 from collections.abc import Callable
@@ -12,6 +8,7 @@ from itertools import islice
 
 import numpy as np
 import torch
+from measure import Row
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
@@ -31,7 +28,6 @@ SHAPES = [  # inputs, layers, classes, rows, shortest row, longest row
     (120, 3, 500, 32, 102, 120),
 ]
 HIDDEN_SIZE = 256
-Clock = Callable[[], float]
 
 
 class Stock(nn.Module):
@@ -62,19 +58,19 @@ class Stock(nn.Module):
         return nn.functional.cross_entropy(logits, labels.flatten(), reduction="sum")
 
 
-def rows(quick: bool, threads: int | None = None, clock: Clock = time.perf_counter) -> list[dict]:
+def rows(quick: bool) -> list[Row]:
     """Real frames/s of a forward and backward pass: same weights, batch and precision."""
     native = choose_precision("auto", torch.device("cpu"))
     precisions = dict.fromkeys([torch.float32, native])
-    with cpu_tuned(threads or available_cores()):  # the peer gains from this too
+    with cpu_tuned(available_cores()):  # the peer gains from this too
         return [
-            _step_row(shape, precision, 1 if quick else 3, clock)
+            _step_row(shape, precision, 1 if quick else 3)
             for shape in (SHAPES[:1] if quick else SHAPES)
             for precision in precisions
         ]
 
 
-def _step_row(shape: tuple[int, ...], precision: torch.dtype, repeats: int, clock: Clock) -> dict:
+def _step_row(shape: tuple[int, ...], precision: torch.dtype, repeats: int) -> Row:
     inputs, layers, classes, batch, shortest, longest = shape
     torch.manual_seed(0)
     network = BLSTM(Architecture(inputs, classes, layers, HIDDEN_SIZE, residual=False))
@@ -98,22 +94,21 @@ def _step_row(shape: tuple[int, ...], precision: torch.dtype, repeats: int, cloc
         losses["stock"].backward()
 
     frames = int(lengths.sum())
-    speed = frames / _seconds(our_step, 3 * repeats, clock)
-    peer = frames / _seconds(stock_step, repeats, clock)
+    speed = frames / _seconds(our_step, 3 * repeats)
+    peer = frames / _seconds(stock_step, repeats)
     tolerance = 1e-5 if precision == torch.float32 else 1e-2
     torch.testing.assert_close(losses["ours"], losses["stock"], rtol=tolerance, atol=0)
-    peak = _matrix_product_rate(precision, clock)
+    peak = _matrix_product_rate(precision)
     name = "fp32" if precision == torch.float32 else "bf16"
-    return {
-        "work": f"training step, {name}, {inputs} in, {layers}x{HIDDEN_SIZE}, {classes} out, "
+    return Row(
+        work=f"training step, {name}, {inputs} in, {layers}x{HIDDEN_SIZE}, {classes} out, "
         f"{batch} rows of {shortest} to {longest}",
-        "ours": speed,
-        "peer": peer,
-        "unit": "frames/s",
-        "ratio": speed / peer,
-        "note": f"{speed * _flops_per_frame(network) / peak:.0%} of the machine's "
+        ours=speed,
+        peer=peer,
+        unit="frames/s",
+        note=f"{speed * _flops_per_frame(network) / peak:.0%} of the machine's "
         f"{peak / 1e9:.0f} GFLOP/s in a large matrix product",
-    }
+    )
 
 
 def _flops_per_frame(network: BLSTM) -> int:
@@ -123,28 +118,28 @@ def _flops_per_frame(network: BLSTM) -> int:
     return 6 * sum(weights.values()) - 2 * first
 
 
-def _matrix_product_rate(precision: torch.dtype, clock: Clock, size: int = 2048) -> float:
+def _matrix_product_rate(precision: torch.dtype, size: int = 2048) -> float:
     """FLOP/s through the faster of PyTorch's two libraries; MKL is slow on AMD's processors."""
     matrix = torch.randn(size, size, dtype=precision)
     products = [lambda: matrix @ matrix]
     if torch.backends.mkldnn.is_available():
         onednn = matrix.to_mkldnn()
         products.append(lambda: nn.functional.linear(onednn, onednn))
-    return 2 * size**3 / min(_seconds(product, 5, clock) for product in products)
+    return 2 * size**3 / min(_seconds(product, 5) for product in products)
 
 
-def _seconds(work: Callable[[], object], repeats: int, clock: Clock) -> float:
+def _seconds(work: Callable[[], object], repeats: int) -> float:
     """The median, after one run to warm up."""
     work()
     times = []
     for _ in range(repeats):
-        start = clock()
+        start = time.perf_counter()
         work()
-        times.append(clock() - start)
+        times.append(time.perf_counter() - start)
     return statistics.median(times)
 
 
-def loop_overhead(job: Job, steps: int = 60) -> dict:
+def loop_overhead(job: Job, steps: int = 60) -> Row:
     """What reading, augmenting and padding add to a CPU's steps, each timed where it happens."""
     settings = replace(job.settings, accumulate=1)
     shape = Architecture.of(settings, job.train.dim, job.num_pdfs)
@@ -169,24 +164,10 @@ def loop_overhead(job: Job, steps: int = 60) -> dict:
             frames += learn(step, parts)
             bare += time.perf_counter() - loaded
         whole = time.perf_counter() - start
-    return {
-        "work": "the training loop",
-        "ours": frames / whole,
-        "peer": frames / bare,
-        "unit": "frames/s",
-        "ratio": bare / whole,
-        "note": f"loading and augmentation add {whole / bare - 1:.1%} to the bare step",
-    }
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="the first shape only")
-    parser.add_argument("--cpu-time", action="store_true", help="one thread, for a busy machine")
-    args = parser.parse_args()
-    for row in rows(args.quick, 1, time.process_time) if args.cpu_time else rows(args.quick):
-        print("{work}: {ours:,.0f} against {peer:,.0f} {unit}, {ratio:.2f}x; {note}".format(**row))
-
-
-if __name__ == "__main__":
-    main()
+    return Row(
+        work="the training loop",
+        ours=frames / whole,
+        peer=frames / bare,
+        unit="frames/s",
+        note=f"loading and augmentation add {whole / bare - 1:.1%} to the bare step",
+    )
