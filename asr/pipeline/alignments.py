@@ -74,8 +74,8 @@ def aligned_training_set(exp: Experiment) -> Corpus:
 def _corpus(exp: Experiment, name: str, folder: str, phones: PhoneSet, jobs: int) -> Corpus:
     vocabulary, store = Vocabulary.load(exp.root / "lang"), features_of(exp, name)
     texts = {k: v for k, v in transcripts_of(exp, name, vocabulary).items() if k in store.fbank}
-    known = [w for w in {w for text in texts.values() for w in text} if w in vocabulary.lexicon]
-    lexicon = vocabulary.pronounce(known, phones)
+    # Dev words outside the lexicon are guessed: as noise, they would swamp the held-out loss.
+    lexicon = vocabulary.pronounce(list({word for text in texts.values() for word in text}), phones)
     return Corpus(store, texts, lexicon, exp.root / "ali" / folder, jobs, {}, {})
 
 

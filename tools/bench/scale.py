@@ -1,8 +1,9 @@
 """How time and memory grow with the corpus, and with the lexicon and LM.
 
-    python tools/bench/scale.py --exp EXP --scratch DIR [corpus] [graph]
+    python tools/bench/scale.py --exp EXP --scratch DIR [features alignment training graph]
 
-EXP is a recipe's experiment, run through stage 4. Each measurement has a process of its own.
+EXP is a recipe's experiment, run through stage 4. Each measurement has a process of its own, and
+uses what the one before left in DIR.
 """
 
 import argparse
@@ -33,7 +34,7 @@ from asr.search.beam import search
 from asr.search.lattice import best_path
 from asr.storage.shards import ArrayStore
 
-TRAINING_STEPS = 100
+TRAINING_STEPS = 200
 
 
 def features(exp: Experiment, folder: Path, jobs: int) -> float:
@@ -85,7 +86,7 @@ def training(exp: Experiment, folder: Path, jobs: int) -> float:
         return time.perf_counter() - start
 
 
-def corpus_growth(exp: Experiment, scratch: Path, copies: int, jobs: int) -> None:
+def corpus_growth(exp: Experiment, scratch: Path, parts: list[str], copies: int, jobs: int) -> None:
     utterances = utterances_of(exp, TRAIN)
     for count in (1, copies):
         repeated = [
@@ -95,6 +96,8 @@ def corpus_growth(exp: Experiment, scratch: Path, copies: int, jobs: int) -> Non
         ]
         write_data_dir(scratch / f"x{count}" / "data", repeated)
     for work, grows in ((features, copies), (alignment, copies), (training, 1)):
+        if work.__name__ not in parts:
+            continue
         small, large = (in_new_process(work, exp, scratch / f"x{n}", jobs) for n in (1, copies))
         print(
             f"{work.__name__}: {small.result:.1f} s and {small.private_mb:.0f} MB; at {copies}x, "
@@ -159,7 +162,7 @@ def large_graph(exp: Experiment, scratch: Path, num_words: int, num_ngrams: int)
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["corpus", "graph"])
+    parser.add_argument("parts", nargs="*", default=["features", "alignment", "training", "graph"])
     parser.add_argument("--exp", type=Path, required=True)
     parser.add_argument("--scratch", type=Path, required=True, help="needs 4 GB for Mini")
     parser.add_argument("--copies", type=int, default=10)
@@ -168,8 +171,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=1)
     args = parser.parse_args()
     exp = Experiment(args.exp)
-    if "corpus" in args.parts:
-        corpus_growth(exp, args.scratch, args.copies, args.jobs)
+    corpus_growth(exp, args.scratch, args.parts, args.copies, args.jobs)
     if "graph" in args.parts:
         large_graph(exp, args.scratch, args.words, args.ngrams)
 
