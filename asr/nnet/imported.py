@@ -45,7 +45,7 @@ class StoredExamples:
     def features(
         self, index: int, start: int, stop: int, rng: np.random.Generator | None
     ) -> np.ndarray:
-        return np.array(self._features[self.ids[index]][start:stop])
+        return self._features.read(self.ids[index], start, stop)
 
 
 @dataclass(frozen=True)

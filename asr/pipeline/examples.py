@@ -59,10 +59,10 @@ class AlignedExamples:
             noise = steady_noise(stop - start, self._front_end.features.num_bins, rng)
             return self._perturbed(noise, unadapted, rng)
         utterance = self.ids[index]
-        speaker, fbank = self._store.speakers[utterance], self._store.fbank[utterance]
+        speaker = self._store.speakers[utterance]
         transform, mean = self._transforms.get(speaker, unadapted), self._store.means[speaker]
         first = max(0, start - CONTEXT)
-        frames = normalize(fbank[first : stop + CONTEXT], mean)
+        frames = normalize(self._store.fbank.read(utterance, first, stop + CONTEXT), mean)
         if rng is None:
             inputs = self._front_end.inputs(frames, transform)
         else:

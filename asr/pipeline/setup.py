@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from asr.storage.settings import override, read_toml
 
 DOWNLOADS = Path("downloads")
 _NAME_A_CORPUS = ("corpus", "download", "train")
+_OUTPUTS = ("data", "feats", "lang", "lm", "ali", "graph", "lattices", "model", "decode")
 _CUSTOM_PRESETS = {  # by the hours of training audio that they suit
     1.5: "an4/conf/an4",
     30: "librispeech/conf/mini",
@@ -50,6 +51,7 @@ def configure(
         path = bundled("recipes") / f"{preset}.toml"
         root, settings = root or Path("exp", name), override(Settings(), read_toml(path), path)
     _check(inputs)
+    _check_nothing_is_overwritten(root, inputs)
     if config:
         settings = override(settings, read_toml(config), config)
     return Experiment.create(root, Config(inputs, settings))
@@ -112,3 +114,19 @@ def _check(inputs: Inputs) -> None:
     for flag, path in (files | {"lexicon": has_lexicon and inputs.lexicon}).items():
         if path and not Path(path).exists():
             raise AsrError(f"--{flag} {path}: no such file; check the path")
+
+
+def _check_nothing_is_overwritten(root: Path, inputs: Inputs) -> None:
+    """The stages replace their folders, and Kaldi users have folders of the same names."""
+    outputs = [(root / name).resolve() for name in _OUTPUTS]
+    if not (root / "config.json").exists() and (taken := next(filter(Path.exists, outputs), None)):
+        raise AsrError(
+            f"{taken}: exists, and {root} is no experiment; choose a new folder as --exp"
+        )
+    for name, value in asdict(inputs).items():
+        path = Path(value) if isinstance(value, str) else Path()
+        if path.is_absolute() and any(map(path.resolve().is_relative_to, outputs)):
+            raise AsrError(
+                f"--{name.replace('_', '-')} {path}: this experiment would write over it; "
+                "copy it elsewhere, or choose another --exp"
+            )

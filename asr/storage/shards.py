@@ -71,6 +71,19 @@ class ArrayStore(Mapping[str, np.ndarray]):
             self._shards[shard] = self._map(shard)
         return self._shards[shard][first : first + rows]
 
+    def read(self, key: str, start: int, stop: int) -> np.ndarray:
+        """A copy of `self[key][start:stop]`, for reading at random.
+
+        Touching a mapped page that is not in memory makes the system read megabytes around it.
+        """
+        shard, first, _ = self._index[self._positions[key]].tolist()
+        rows = np.empty_like(self[key][start:stop])
+        if rows.size:
+            with _shard_path(self.directory, shard).open("rb", buffering=0) as stream:
+                stream.seek((first + start) * rows[:1].nbytes)
+                stream.readinto(rows.data)
+        return rows
+
     def _map(self, shard: int) -> np.ndarray:
         path = _shard_path(self.directory, shard)
         shape = (int(self.lengths[self._index[:, 0] == shard].sum()), *self.row_shape)

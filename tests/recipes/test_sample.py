@@ -136,6 +136,17 @@ def test_bad_options_are_refused_before_any_work(shell, recipe, arguments, messa
     assert not (shell.folder / "exp").exists()
 
 
+def test_files_in_the_way_of_the_stages_are_not_lost(tmp_path):
+    (tmp_path / "kaldi/lang").mkdir(parents=True)
+    with pytest.raises(AsrError, match="is no experiment"):
+        configure("librispeech", tmp_path / "kaldi", {})
+    exp = configure("librispeech", tmp_path / "exp", {})
+    (exp.root / "lang").mkdir()
+    (exp.root / "lang/lexicon.txt").write_text("A AH")
+    with pytest.raises(AsrError, match=r"--lexicon .* would write over it"):
+        configure("librispeech", exp.root, {"lexicon": exp.root / "lang/lexicon.txt"})
+
+
 def test_an_odd_folder_name_stays_text(shell):
     name = "my exp; $(touch hit) 'x'"
     shell.recipe("librispeech", "--exp", name, "--stop-stage", 1)

@@ -104,3 +104,10 @@ def test_a_shard_cut_short_is_reported(tmp_path):
     (tmp_path / "store" / "shard-00000.bin").write_bytes(bytes(8))
     with pytest.raises(AsrError, match="cut short"):
         store["a"]
+
+
+@pytest.mark.parametrize(("start", "stop"), [(0, 5), (2, 4), (3, 99), (4, 4), (7, 9)])
+def test_reading_rows_gives_what_slicing_does(tmp_path, start, stop):
+    arrays = np.arange(45, dtype=np.float32).reshape(3, 5, 3)
+    store = ArrayStore.write(tmp_path / "store", zip("abc", arrays, strict=True))
+    np.testing.assert_array_equal(store.read("b", start, stop), arrays[1, start:stop])
