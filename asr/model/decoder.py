@@ -77,7 +77,7 @@ class Decoder:
         settings, lattice = self.model.search, self.lattice(scores)
         path = best_path(lattice, settings)
         if not self._is_sentence(lattice.word[path]):
-            return Hypothesis([], [([], 0.0)][:nbest])
+            return Hypothesis([], [([], 0.0)])
         certainty = confidences(lattice, path, settings)
         spans = self._words(lattice.word[path])
         text = [word for word, _ in spans]
