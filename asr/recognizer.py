@@ -66,8 +66,6 @@ class Recognizer:
         nbest: int = 0,
     ) -> Transcript:
         """The words, with times and confidences, and up to `nbest` distinct alternatives."""
-        if nbest < 0:
-            raise AsrError(f"nbest is {nbest}; ask for 0 or more alternatives")
         name, samples = self._read(audio, sample_rate, channel)
         ((_, result),) = transcribe_all([self._decoder], [Source(name, None, samples)], nbest=nbest)
         if isinstance(result, AsrError):

@@ -20,6 +20,7 @@ from asr.output.transcript import Alternative, Transcript
 from asr.parallel import thread_map
 
 ADAPTATION_FRAMES = 60_000  # of one speaker are adapted to at a time
+MAX_NBEST = 1000
 
 
 class Source(NamedTuple):
@@ -48,6 +49,8 @@ def transcribe_all(
     decoders: Sequence[Decoder], sources: Sequence[Source], *, jobs: int = 1, nbest: int = 0
 ) -> Iterator[tuple[str, Transcript | AsrError]]:
     """Each source's transcript, or why it has none, in order. `decoders` take turns."""
+    if not 0 <= nbest <= MAX_NBEST:
+        raise AsrError(f"cannot list the {nbest} best transcripts; ask for at most {MAX_NBEST}")
 
     def decode(work: tuple[Decoder, _Batch]) -> tuple[_Batch, list[Hypothesis]]:
         decoder, batch = work

@@ -110,9 +110,9 @@ def check_losses(exp: Experiment, through: str = "corpus") -> None:
     """List what has been dropped so far, and stop if that is much."""
     listed = exp.require("corpus").results["listed"]
     dropped = {name: dropped_utterances(exp, name, through) for name in listed}
-    path = exp.root / "dropped.tsv"
+    path = exp.root / "dropped.txt"
     rows = [[name, *row] for name in dropped for row in dropped[name]]
-    write_text(path, "".join("\t".join(" ".join(c.split()) for c in row) + "\n" for row in rows))
+    write_text(path, "".join(" ".join(" ".join(row).split()) + "\n" for row in rows))
     for name, count in listed.items():
         if len(dropped[name]) > min(exp.settings.corpus.max_dropped * count, count - 1):
             _, key, reason = dropped[name][-1]

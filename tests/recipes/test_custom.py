@@ -38,7 +38,8 @@ def test_every_utterance_is_used_or_listed_and_wrong_text_is_found(shell, sample
     )
 
     rows = [
-        line.split("\t") for line in (shell.folder / "exp/dropped.tsv").read_text().splitlines()
+        line.split(maxsplit=3)
+        for line in (shell.folder / "exp/dropped.txt").read_text().splitlines()
     ]
     stages = {key: stage for _, stage, key, _ in rows}
     assert [stages[path.name] for path in (empty, wordy, untitled)] == [
@@ -57,7 +58,7 @@ def test_the_run_stops_when_many_drop(shell, sample, write_folder):
     for path in sorted(folder.rglob("*.txt"))[::2]:
         path.unlink()
     said = shell.recipe("custom", "--train", folder, status=1).stderr
-    assert re.search(r"\d+ of \d+ utterances cannot be used.*dropped.tsv", said)
+    assert re.search(r"\d+ of \d+ utterances cannot be used.*dropped.txt", said)
 
 
 def test_an_edit_to_the_audio_is_noticed_and_a_move_is_not(shell, sample, write_folder):

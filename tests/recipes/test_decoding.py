@@ -130,6 +130,13 @@ def test_alignment_agrees_with_decoding_and_has_phones(recognizer, clip):
     assert all(w.phones[0].start == w.start and w.phones[-1].end == w.end for w in aligned.words)
 
 
+def test_a_recording_of_minutes_is_aligned_in_blocks(recognizer, clips):
+    samples, text = np.concatenate([s for s, _ in clips]), " ".join(text for _, text in clips)
+    starts = [w.start for w in recognizer.align(np.tile(samples, 2), f"{text} {text}").words]
+    first, second = np.reshape(starts, (2, -1))
+    assert np.median(np.abs(second - first - len(samples) / 16000)) < 0.02
+
+
 def test_align_names_the_text_that_does_not_fit(
     model, sample, write_folder, tmp_path, capsys, caplog
 ):

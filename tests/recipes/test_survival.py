@@ -68,6 +68,15 @@ def test_a_signal_to_the_recipe_saves_training_first(finished, how):
     assert "Stage 6" not in said
 
 
+def test_ctrl_c_stops_the_other_stages_too(shell):
+    command, exp = shell.recipe_command("librispeech"), shell.folder / "exp/sample"
+    process = start_until(shell, command, exp, "ali/train/alignments")
+    os.killpg(process.pid, signal.SIGINT)
+    said = process.communicate()[1].decode()
+    assert (process.returncode, said.splitlines()[-1]) == (130, "error: interrupted")
+    assert not (exp / "stamps/alignments.json").exists()
+
+
 def test_train_alone_prepares_the_sample(shell):
     said = shell.asr("train", "--epochs", 1, "--gpus", "0,1,2").stderr
     assert "preparing the bundled synthetic sample" in said
