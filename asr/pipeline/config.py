@@ -55,7 +55,7 @@ class CorpusSettings:
 class LmSettings:
     order: Annotated[int, msgspec.Meta(ge=1, le=10)] = 3
     subword_order: Annotated[int, msgspec.Meta(ge=1, le=10)] = 4
-    prune: NonNegative = 0.0
+    prune: NonNegative = 1e-7
     """N-grams whose removal raises the perplexity by less than this share are removed."""
 
 
