@@ -14,7 +14,8 @@ from asr.lm.ngram import advance
 from asr.model.directory import Model
 from asr.output.transcript import Phone, Word
 from asr.search.beam import search
-from asr.search.lattice import Lattice, best_path, confidences, n_best
+from asr.search.consensus import Consensus
+from asr.search.lattice import Lattice, best_path, n_best
 from asr.search.rescoring import Rescorer
 from asr.search.viterbi import AlignmentFailure, align
 
@@ -78,19 +79,25 @@ class Decoder:
         path = best_path(lattice, settings)
         if not self._is_sentence(lattice.word[path]):
             return Hypothesis([], [([], 0.0)])
-        certainty = confidences(lattice, path, settings)
-        spans = self._words(lattice.word[path])
-        text = [word for word, _ in spans]
+        consensus = Consensus(lattice, settings)
+        tokens = consensus.improved(lattice.word[path])
+        if not self._is_sentence(tokens):  # a blend of two closed phrases
+            tokens = lattice.word[path]
+        text = self.text(tokens)
         if alignment := self._align(text, scores):
             words = timed_words(text, alignment, self.model.tree.phone_set, start_frame)
-        else:  # the audio ends inside the last word
+        else:  # the audio ends inside the last word; only a path has times of its own
+            tokens = lattice.word[path]
             edges = (start_frame + np.append(0, lattice.frame[path])) / FRAMES_PER_SECOND
+            spans = self._words(tokens)
             words = [Word(w, float(edges[s.start]), float(edges[s.stop])) for w, s in spans]
+        certainty = consensus.confidences(tokens)
         words = [
             replace(word, confidence=float(certainty[span].min()))
-            for word, (_, span) in zip(words, spans, strict=True)
+            for word, (_, span) in zip(words, self._words(tokens), strict=True)
         ]
-        return Hypothesis(words, self._alternatives(lattice, text, nbest) if nbest else [])
+        best = [word.text for word in words]
+        return Hypothesis(words, self._alternatives(lattice, best, nbest) if nbest else [])
 
     def _alternatives(
         self, lattice: Lattice, best: list[str], count: int

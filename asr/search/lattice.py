@@ -1,4 +1,4 @@
-"""Word lattices: the best path, the n best, and word confidences."""
+"""Word lattices: the best path and the n best."""
 
 import heapq
 from typing import NamedTuple
@@ -7,8 +7,6 @@ import numba
 import numpy as np
 
 from asr.search.settings import SearchSettings
-
-_SAME_WORD_FRAMES = 15  # arcs of one word that end this close together are the same hypothesis
 
 
 class Lattice(NamedTuple):
@@ -42,29 +40,12 @@ class Lattice(NamedTuple):
         """For each node, the cost of the best path to it, or with `total` of all paths."""
         return _sweep(self.source, self.target, costs, self.target[-1] + 1, total)
 
-    def backward(self, costs: np.ndarray, *, total: bool = False) -> np.ndarray:
-        """The same for paths from each node to the end."""
-        source, target, costs = (arcs[::-1].copy() for arcs in (self.target, self.source, costs))
-        return _sweep(source, target, costs, self.target[-1] + 1, total)
-
 
 def best_path(lattice: Lattice, settings: SearchSettings) -> np.ndarray:
     """The word arcs of the cheapest path."""
     costs = lattice.costs(settings)
     arrivals = lattice.forward(costs)[lattice.source] + costs
     return _trace_back(lattice.source, lattice.target, arrivals)[::-1][:-1]
-
-
-def confidences(lattice: Lattice, path: np.ndarray, settings: SearchSettings) -> np.ndarray:
-    """For each arc of `path`, the posterior probability that its word ends about there."""
-    costs = lattice.costs(settings)
-    before, after = lattice.forward(costs, total=True), lattice.backward(costs, total=True)
-    posteriors = np.exp(after[0] - before[lattice.source] - costs - after[lattice.target])
-    result = np.empty(len(path))
-    for place, arc in enumerate(path):
-        near = np.abs(lattice.frame - lattice.frame[arc]) <= _SAME_WORD_FRAMES
-        result[place] = posteriors[near & (lattice.word == lattice.word[arc])].sum()
-    return np.minimum(result, 1.0)
 
 
 def n_best(

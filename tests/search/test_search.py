@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.special import softmax
 
 from asr.errors import AsrError
 from asr.graph.decoding import DecodingGraph
@@ -12,7 +11,7 @@ from asr.graph.hclg import build_graph
 from asr.lm.kneser_ney import estimate
 from asr.lm.phrases import phrase_model
 from asr.search.beam import search
-from asr.search.lattice import Lattice, best_path, confidences, n_best
+from asr.search.lattice import Lattice, best_path, n_best
 from asr.search.rescoring import Rescorer
 from asr.search.settings import SearchSettings
 
@@ -112,26 +111,6 @@ def test_rescoring_survives_an_lm_that_lacks_every_word(world):
     lattice = search(graph_of(world, old), world.scores(20, 0), WIDE)
     rescored = Rescorer(old, estimate([["OTHER"]], 2))(lattice, WIDE)
     assert best_words(rescored, old) in sentences(lattice, old, WIDE, 100_000)
-
-
-def test_confidence_is_the_posterior_of_the_word():
-    # Three paths: words 7 then 8; 7 ending a little later, then 9; and 5 alone.
-    arcs = [
-        (0, 1, 7, 10, 1.0),
-        (0, 2, 7, 12, 1.5),
-        (0, 3, 5, 40, 2.0),
-        (1, 4, 8, 40, 0.0),
-        (2, 5, 9, 40, 0.0),
-    ]
-    arcs += [(node, 6, -1, 50, 0.0) for node in (3, 4, 5)]
-    source, target, word, frame, graph = np.array(arcs).T
-    lattice, settings = (
-        Lattice.build(source, target, word, frame, 0 * graph, graph),
-        SearchSettings(),
-    )
-    path, shares = best_path(lattice, settings), softmax([-1.0, -1.5, -2.0])
-    assert lattice.word[path].tolist() == [7, 8]
-    assert confidences(lattice, path, settings) == pytest.approx([shares[:2].sum(), shares[0]])
 
 
 def test_a_long_search_grows_its_buffers_and_a_tight_one_still_ends(world):
