@@ -14,6 +14,7 @@ from asr.nnet.batches import Layout, Part
 from asr.nnet.blstm import BLSTM
 from asr.nnet.devices import Replicas
 from asr.nnet.loss import FrameLoss
+from asr.nnet.muon import Muon
 from asr.nnet.ranks import Ranks
 from asr.nnet.settings import TrainSettings
 
@@ -61,8 +62,11 @@ class Learner:
             self._measure = Replicas(self._measure, list(map(torch.device, devices)))
 
         self._weights = list(network.parameters())
+        matrices = [w for w in self._weights if w.dim() > 1]  # the output layer's is the last
+        hidden = len(matrices) - 1 if settings.optimizer == "muon" else 0
+        self._muon = Muon(matrices[:hidden], settings.weight_decay, network.precision)
         groups: list[dict[str, Any]] = [
-            {"params": [w for w in self._weights if w.dim() > 1]},
+            {"params": matrices[hidden:]},
             {"params": [w for w in self._weights if w.dim() == 1], "weight_decay": 0.0},
         ]
         self._optimizer = torch.optim.AdamW(
@@ -109,6 +113,7 @@ class Learner:
             "network": self.network.state_dict(),
             "averaged": self.averaged.state_dict(),
             "optimizer": self._optimizer.state_dict(),
+            "momenta": self._muon.momenta,
             "updates": self.updates,
         }
 
@@ -116,6 +121,8 @@ class Learner:
         load_weights(self.network, state["network"])
         load_weights(self.averaged, state["averaged"])
         self._optimizer.load_state_dict(state["optimizer"])
+        for momentum, saved in zip(self._muon.momenta, state.get("momenta", ()), strict=True):
+            momentum.copy_(saved)
         self.updates = state["updates"]
 
     def _inputs(self, part: Part) -> tuple[Tensor, Tensor, Tensor]:
@@ -142,4 +149,5 @@ class Learner:
             group["lr"] = lr
         vars(self._optimizer).update(grad_scale=divisor, found_inf=skip)
         self._optimizer.step()
-        self._optimizer.zero_grad()
+        self._muon.step(lr, divisor, skip)
+        self.network.zero_grad()

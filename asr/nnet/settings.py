@@ -42,6 +42,7 @@ class TrainSettings:
 
     # Optimisation
     epochs: PositiveInt = 12
+    optimizer: Literal["adamw", "muon"] = "adamw"  # Muon is for the hidden layers' matrices
     lr: Positive = 2.5e-3  # the peak
     warmup: Rate = 0.1  # share of the run
     weight_decay: NonNegative = 0.05

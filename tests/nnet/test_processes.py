@@ -70,9 +70,10 @@ def flags(tmp_path, toy, make_config):
     return make
 
 
-def test_two_ranks_give_one_device_s_updates(flags, tmp_path, assert_same_run):
-    main(flags("one", dropout=0.0))
-    result = torchrun("-m", "asr.train", *flags("two", dropout=0.0))
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_two_ranks_give_one_device_s_updates(flags, tmp_path, assert_same_run, optimizer):
+    main(flags("one", dropout=0.0, optimizer=optimizer))
+    result = torchrun("-m", "asr.train", *flags("two", dropout=0.0, optimizer=optimizer))
     assert result.returncode == 0, result.stderr
     assert "2 ranks with DistributedDataParallel" in result.stderr
     assert result.stderr.count("non-finite loss on utt0-03\n") == 2  # once an epoch

@@ -49,9 +49,13 @@ def steps(monkeypatch):
     return taken
 
 
-@pytest.mark.parametrize(("chunk_frames", "priors"), [(0, "counts"), (12, "posteriors")])
-def test_it_learns_and_leaves_a_model(make_job, chunk_frames, priors):
-    job = make_job(epochs=12, chunk_frames=chunk_frames, priors=priors, lr=0.04)
+@pytest.mark.parametrize(
+    ("chunk_frames", "priors", "optimizer"), [(0, "counts", "adamw"), (12, "posteriors", "muon")]
+)
+def test_it_learns_and_leaves_a_model(make_job, chunk_frames, priors, optimizer):
+    job = make_job(
+        epochs=12, chunk_frames=chunk_frames, priors=priors, optimizer=optimizer, lr=0.04
+    )
     assert train(job)
     history = read_history(job.directory)
     assert [epoch.epoch for epoch in history] == list(range(1, 13))
@@ -102,12 +106,13 @@ def test_it_needs_no_heldout_data(make_job, toy):
     assert read_history(job.directory)[-1].heldout_loss is None
 
 
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
 def test_three_replicas_and_accumulation_give_one_device_s_updates(
-    make_job, cpu_replicas, monkeypatch, assert_same_run, caplog
+    make_job, cpu_replicas, monkeypatch, assert_same_run, caplog, optimizer
 ):
     """Uneven lengths, a last batch of one row, and a NaN on one replica."""
     settings = {"chunk_frames": 0, "dropout": 0.0, "route": "packed", "lr": 0.003}
-    jobs = [make_job(name, **settings) for name in ("one", "three", "passes")]
+    jobs = [make_job(name, optimizer=optimizer, **settings) for name in ("one", "three", "passes")]
     for job in jobs:
         job.train.all_features[3][:] = np.nan
     train(jobs[0])
@@ -123,7 +128,7 @@ def test_three_replicas_and_accumulation_give_one_device_s_updates(
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_saves_and_a_rerun_replays_nothing(make_job, steps, assert_same_run, number):
-    alone, stopped = make_job("alone"), make_job("stopped")
+    alone, stopped = make_job("alone", optimizer="muon"), make_job("stopped", optimizer="muon")
     train(alone)
     rates = steps.copy()
     steps.clear()

@@ -1,0 +1,57 @@
+"""Muon (Jordan et al., 2024): momentum, with each matrix's update made nearly orthogonal.
+
+`torch.optim.Muon` always works in bf16, which many CPUs lack, and cannot skip a step without the
+host waiting for the device.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+MOMENTUM = 0.95
+ADAM_RMS = 0.2  # updates are as large as Adam's, so that the two share a learning rate
+_QUINTIC = (3.4445, -4.775, 2.0315)
+_ITERATIONS = 4
+
+
+def orthogonalized(matrices: Tensor) -> Tensor:
+    """`[count, rows, columns]` with all but the least singular values brought near to 1."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalized(matrices.mT).mT
+    linear, cubic, quintic = _QUINTIC
+    result = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+    for _ in range(_ITERATIONS):
+        gram = result @ result.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        result = torch.baddbmm(result, polynomial, result, beta=linear)
+    return result
+
+
+class Muon:
+    """Matrices of one shape are handled together. `precision` is that of their products."""
+
+    def __init__(
+        self, weights: Iterable[Tensor], weight_decay: float, precision: torch.dtype
+    ) -> None:
+        by_shape = defaultdict(list)
+        for weight in weights:
+            by_shape[weight.shape].append(weight)
+        self._groups = list(by_shape.values())
+        self._weight_decay, self._precision = weight_decay, precision
+        self.momenta = [group[0].new_zeros(len(group), *group[0].shape) for group in self._groups]
+
+    @torch.no_grad()
+    def step(self, lr: float, divisor: Tensor, skip: Tensor) -> None:
+        """Follow the gradients over `divisor`; or, where `skip` is 1, change nothing."""
+        for group, momentum in zip(self._groups, self.momenta, strict=True):
+            gradients = torch.stack([w.grad for w in group if w.grad is not None])
+            gradients.div_(divisor).nan_to_num_(0.0, 0.0, 0.0)
+            momentum.lerp_(gradients, (1 - MOMENTUM) * (1 - skip))
+            ahead = gradients.lerp_(momentum, MOMENTUM).to(self._precision)  # Nesterov's
+            rate = lr * (1 - skip)
+            updates = gradients.copy_(orthogonalized(ahead))
+            updates.mul_(rate * ADAM_RMS * max(group[0].shape) ** 0.5)
+            torch._foreach_mul_(group, 1 - rate * self._weight_decay)
+            torch._foreach_sub_(group, updates.unbind())
