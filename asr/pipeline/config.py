@@ -63,7 +63,7 @@ class LmSettings:
 class TuningSettings:
     minutes: Positive = 40.0
     """Of the first dev set, on which the search's weights are tuned."""
-    prior_scales: Annotated[tuple[NonNegative, ...], msgspec.Meta(min_length=1)] = (0.6, 0.8, 1.0)
+    prior_scales: Annotated[tuple[NonNegative, ...], msgspec.Meta(min_length=1)] = (0.8, 1.0, 1.2)
 
 
 @dataclass(frozen=True)
