@@ -5,6 +5,7 @@ between calls. docs/devices.md gives the reasons.
 """
 
 from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,8 @@ from asr.nnet.settings import Route, TrainSettings
 
 State = tuple[Tensor, Tensor]
 """Hidden and cell states, each `[batch, layers, 2 directions, hidden_size]`."""
+
+MIN_SKIPPED_STEPS = 200
 
 
 @dataclass(frozen=True)
@@ -171,10 +174,28 @@ class BLSTM(nn.Module):
         step = torch.arange(len(inputs))[:, None]
         mirrored = torch.where(step < steps, steps - 1 - step, step)
         reversal = (mirrored * len(steps) + torch.arange(len(steps))).flatten().to(inputs.device)
+        tail = _tail_of(steps, inputs)
         for layer in self.layers:
             assert isinstance(layer, Layer)
-            inputs = layer.padded(inputs, reversal)
+            inputs = layer.padded(inputs, reversal, tail)
         return inputs
+
+
+class _Tail(NamedTuple):
+    """From step `start` on, only `rows` are computed, since the others have ended."""
+
+    start: int
+    rows: Tensor
+
+
+def _tail_of(steps: Tensor, inputs: Tensor) -> _Tail | None:
+    """The cut that skips the most padding, if that repays a second call of each LSTM."""
+    ends = steps.sort().values[:-1]
+    skipped = (len(inputs) - ends) * torch.arange(1, len(steps)) * (ends < steps.max())
+    if not len(ends) or skipped.max() < MIN_SKIPPED_STEPS:
+        return None
+    start = int(ends[skipped.argmax()])
+    return _Tail(start, (steps > start).nonzero()[:, 0].to(inputs.device))
 
 
 class Layer(nn.Module):
@@ -198,37 +219,48 @@ class Layer(nn.Module):
         outputs, state = self.lstm(inputs, state)
         return outputs._replace(data=self._combine(inputs.data, outputs.data)), state
 
-    def padded(self, inputs: Tensor, reversal: Tensor) -> Tensor:
+    def padded(self, inputs: Tensor, reversal: Tensor, tail: _Tail | None) -> Tensor:
         """The same for `[steps, batch, width]`, in a form that oneDNN accepts.
 
         The backward direction runs forward over rows that are reversed within their own lengths,
         so that in both directions the padding comes last and reaches no real step.
         """
-        ahead = self._direction(inputs, "l0")
-        behind = self._direction(_Reverse.apply(inputs, reversal), "l0_reverse")
+        ahead = self._direction(inputs, "l0", tail)
+        behind = self._direction(_Reverse.apply(inputs, reversal), "l0_reverse", tail)
         return self._combine(inputs, torch.cat([ahead, _Reverse.apply(behind, reversal)], 2))
 
-    def _direction(self, inputs: Tensor, suffix: str) -> Tensor:
+    def _direction(self, inputs: Tensor, suffix: str, tail: _Tail | None) -> Tensor:
         names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
         weights = [getattr(self.lstm, f"{name}_{suffix}").to(inputs.dtype) for name in names]
         zeros = inputs.new_zeros(1, inputs.shape[1], self.lstm.hidden_size)
-        return torch.lstm(
-            inputs,
-            (zeros, zeros),
-            weights,
-            has_biases=True,
-            num_layers=1,
-            dropout=0.0,
-            train=torch.is_grad_enabled(),
-            bidirectional=False,
-            batch_first=False,
-        )[0]
+        if tail is None:
+            return _lstm(inputs, [zeros, zeros], weights)[0]
+        early, late = inputs.split([tail.start, len(inputs) - tail.start])
+        early, *state = _lstm(early, [zeros, zeros], weights)
+        going, *state = (tensor.index_select(1, tail.rows) for tensor in (late, *state))
+        late = early.new_zeros(len(late), *early.shape[1:])
+        return torch.cat([early, late.index_copy_(1, tail.rows, _lstm(going, state, weights)[0])])
 
     def _combine(self, inputs: Tensor, outputs: Tensor) -> Tensor:
         if self.training and self.dropout:
             outputs = _dropout(outputs, self.dropout)
         outputs = self.projection(outputs)
         return self.norm(inputs + outputs if self.adds_input else outputs).to(inputs.dtype)
+
+
+def _lstm(inputs: Tensor, state: list[Tensor], weights: list[Tensor]) -> tuple[Tensor, ...]:
+    """One layer in one direction: its outputs, and its last hidden and cell states."""
+    return torch.lstm(
+        inputs,
+        state,
+        weights,
+        has_biases=True,
+        num_layers=1,
+        dropout=0.0,
+        train=torch.is_grad_enabled(),
+        bidirectional=False,
+        batch_first=False,
+    )
 
 
 class _Reverse(torch.autograd.Function):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.testing import assert_close
@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from asr.errors import AsrError
 from asr.nnet import acoustic, loss
 from asr.nnet.acoustic import AcousticModel
-from asr.nnet.blstm import BLSTM, Architecture, _dropout
+from asr.nnet.blstm import BLSTM, Architecture, _dropout, _tail_of
 from asr.nnet.loss import IGNORE_INDEX, FrameLoss
 from asr.nnet.statistics import log_priors
 from asr.parallel import thread_map
@@ -38,6 +38,7 @@ def batch(lengths):
 
 @settings(max_examples=30)
 @given(architectures, st.lists(st.integers(1, 11), min_size=1, max_size=4))
+@example(Architecture(3, 6, 2, 4), [90, 3, 200, 41, 90, 170])
 def test_both_routes_give_the_same_outputs_and_gradients(architecture, lengths):
     torch.manual_seed(0)
     network = BLSTM(architecture)
@@ -48,6 +49,20 @@ def test_both_routes_give_the_same_outputs_and_gradients(architecture, lengths):
         mean = nn.functional.cross_entropy(logits.transpose(1, 2), labels)
         results.append((logits, torch.autograd.grad(mean, list(network.parameters()))))
     assert_close(*results, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("steps", "padded", "expected"),
+    [
+        ([90, 3, 200, 41, 90, 170], 201, (90, [2, 5])),
+        ([50, 48, 50], 50, None),
+        ([9, 9, 9], 500, None),
+        ([9], 500, None),
+    ],
+)
+def test_rows_that_have_ended_are_left_out_where_that_saves_most(steps, padded, expected):
+    tail = _tail_of(torch.tensor(steps), torch.empty(padded))
+    assert (tail and (tail.start, tail.rows.tolist())) == expected
 
 
 def test_a_cpu_takes_the_padded_route_by_default(monkeypatch):
