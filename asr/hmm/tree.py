@@ -1,5 +1,6 @@
 """The phonetic decision tree, which ties the states of triphones into pdfs."""
 
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +9,7 @@ import numba
 import numpy as np
 
 from asr.hmm.alignment import Alignment
-from asr.hmm.phones import NUM_POSITIONS, STATES_PER_PHONE, PhoneSet, split_stress
+from asr.hmm.phones import NUM_POSITIONS, SILENCE, STATES_PER_PHONE, PhoneSet, split_stress
 from asr.storage.fingerprint import fingerprint
 from asr.storage.formats import Format
 
@@ -51,9 +52,10 @@ class Tree:
         """int32 `[n, states]` for `[n, (left, centre, right)]` phones."""
         return _descend(self.roots, self.splits, self.questions, contexts_of(triphones))
 
-    def labels(self, alignment: Alignment) -> np.ndarray:
-        """The pdf of each frame."""
-        return np.repeat(self.pdfs(alignment.triphones()), alignment.durations.ravel())
+    def labels(self, alignment: Alignment, start: int = 0, stop: int = sys.maxsize) -> np.ndarray:
+        """The pdf of each frame from `start` to `stop`."""
+        arrays = self.roots, self.splits, self.questions, alignment.phones, alignment.durations
+        return _label(*arrays, start, stop)
 
     def save(self, directory: Path) -> None:
         arrays = {"roots": self.roots, "splits": self.splits, "questions": self.questions}
@@ -73,8 +75,37 @@ def _descend(
     for row in range(len(contexts)):
         for state in range(STATES_PER_PHONE):
             link = roots[contexts[row, CENTRE], state]
-            while link >= 0:
-                answer = questions[link, contexts[row, splits[link, 0]]]
-                link = splits[link, 2 if answer else 1]
-            pdfs[row, state] = ~link
+            pdfs[row, state] = _leaf(splits, questions, link, contexts[row])
     return pdfs
+
+
+@numba.njit(cache=True, nogil=True)
+def _label(
+    roots: np.ndarray,
+    splits: np.ndarray,
+    questions: np.ndarray,
+    phones: np.ndarray,
+    durations: np.ndarray,
+    start: int,
+    stop: int,
+) -> np.ndarray:
+    """Training asks for a chunk at a time, so phones outside it are passed over."""
+    labels = np.empty(max(0, min(stop, durations.sum()) - start), np.int32)
+    context, end = np.empty(4, np.int32), -start
+    for row, phone in enumerate(phones):
+        context[LEFT] = (phones[row - 1] if row else SILENCE) // NUM_POSITIONS
+        context[RIGHT] = (phones[row + 1] if row + 1 < len(phones) else SILENCE) // NUM_POSITIONS
+        context[CENTRE], context[POSITION] = divmod(phone, NUM_POSITIONS)
+        for state in range(STATES_PER_PHONE):
+            begin, end = end, end + durations[row, state]
+            if end > 0 and begin < len(labels):
+                link = roots[context[CENTRE], state]
+                labels[max(begin, 0) : end] = _leaf(splits, questions, link, context)
+    return labels
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def _leaf(splits: np.ndarray, questions: np.ndarray, link: int, context: np.ndarray) -> int:
+    while link >= 0:
+        link = splits[link, 2 if questions[link, context[splits[link, 0]]] else 1]
+    return ~link

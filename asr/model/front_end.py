@@ -29,8 +29,10 @@ class FrontEnd:
 
     def inputs(self, normalized: np.ndarray, transform: np.ndarray | None) -> np.ndarray:
         if transform is None:
-            return np.pad(normalized, ((0, 0), (0, self.adapter.dim)))
-        return np.hstack([normalized, apply_affine(transform, self.adapter.project(normalized))])
+            adapted = np.zeros((len(normalized), self.adapter.dim), normalized.dtype)
+        else:
+            adapted = apply_affine(transform, self.adapter.project(normalized))
+        return np.concatenate([normalized, adapted], axis=1)
 
     def save(self, directory: Path) -> None:
         self.adapter.save(directory / "adapter")

@@ -12,7 +12,7 @@ def stretch(features: np.ndarray, labels: np.ndarray, frames: int) -> tuple[np.n
         return features, labels
     times = np.arange(frames) * ((len(labels) - 1) / max(1, frames - 1))
     before = times.astype(np.intp)
-    left, result = features[before], features[np.minimum(before + 1, len(labels) - 1)]
+    left, result = features.take(before, 0), features.take(before + 1, 0, mode="clip")
     result -= left
     result *= (times - before).astype(np.float32)[:, None]
     result += left

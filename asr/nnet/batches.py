@@ -108,7 +108,7 @@ class Batches(Dataset):
 
     def _row(self, step: int, place: int) -> tuple[np.ndarray, np.ndarray]:
         utterance, start, stop, frames = self.plan[step][place].item()
-        labels = self.examples.labels(utterance)[start:stop]
+        labels = self.examples.labels(utterance, start, stop)
         if self.augmentation is None:
             return self.examples.features(utterance, start, stop, None), labels
         settings = self.augmentation.settings

@@ -1,5 +1,6 @@
 """What the trainer needs from a corpus."""
 
+import sys
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -19,8 +20,8 @@ class Examples(Protocol):
     @property
     def dim(self) -> int: ...
 
-    def labels(self, index: int) -> np.ndarray:
-        """Integer pdf ids, `[frames]`."""
+    def labels(self, index: int, start: int = 0, stop: int = sys.maxsize) -> np.ndarray:
+        """The integer pdf ids of those frames, or of as many as have one."""
 
     def features(
         self, index: int, start: int, stop: int, rng: np.random.Generator | None

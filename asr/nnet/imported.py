@@ -5,6 +5,7 @@ decompressing or parsing its utterance.
 """
 
 import hashlib
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,8 +40,8 @@ class StoredExamples:
     def subset(self, ids: Sequence[str]) -> "StoredExamples":
         return StoredExamples(self._features, self._labels, ids)
 
-    def labels(self, index: int) -> np.ndarray:
-        return self._labels[self.ids[index]]
+    def labels(self, index: int, start: int = 0, stop: int = sys.maxsize) -> np.ndarray:
+        return self._labels[self.ids[index]][start:stop]
 
     def features(
         self, index: int, start: int, stop: int, rng: np.random.Generator | None

@@ -1,5 +1,6 @@
 """An aligned set as the BLSTM trains on it, perturbed on the fly."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -44,23 +45,23 @@ class AlignedExamples:
         self.ids = [*self._alignments, *(f"(noise {number})" for number in range(noises))]
         self.num_frames = np.array(lengths + [_NOISE_FRAMES] * noises, np.int64)
         self.dim = front_end.dim
+        self._identity = identity_affine(front_end.adapter.dim)
 
-    def labels(self, index: int) -> np.ndarray:
+    def labels(self, index: int, start: int = 0, stop: int = sys.maxsize) -> np.ndarray:
         if index >= len(self._alignments):
-            return np.full(_NOISE_FRAMES, _SILENCE_PDF, np.int32)
-        return self._tree.labels(Alignment(self._alignments[self.ids[index]]))
+            return np.full(_NOISE_FRAMES, _SILENCE_PDF, np.int32)[start:stop]
+        return self._tree.labels(Alignment(self._alignments[self.ids[index]]), start, stop)
 
     def features(
         self, index: int, start: int, stop: int, rng: np.random.Generator | None
     ) -> np.ndarray:
-        unadapted = identity_affine(self._front_end.adapter.dim)
         if index >= len(self._alignments):
             rng = rng or np.random.default_rng(index)
             noise = steady_noise(stop - start, self._front_end.features.num_bins, rng)
-            return self._perturbed(noise, unadapted, rng)
+            return self._perturbed(noise, self._identity, rng)
         utterance = self.ids[index]
         speaker = self._store.speakers[utterance]
-        transform, mean = self._transforms.get(speaker, unadapted), self._store.means[speaker]
+        transform, mean = self._transforms.get(speaker, self._identity), self._store.means[speaker]
         first = max(0, start - CONTEXT)
         frames = normalize(self._store.fbank.read(utterance, first, stop + CONTEXT), mean)
         if rng is None:
@@ -82,9 +83,7 @@ class AlignedExamples:
         else:
             # A transform from a few seconds of speech stays part of the way to the identity.
             dim = len(transform)
-            transform = transform + max(0.0, 2 * strength - 1.2) * (
-                identity_affine(dim) - transform
-            )
+            transform = transform + max(0.0, 2 * strength - 1.2) * (self._identity - transform)
             jitter = rng.standard_normal((dim, dim), np.float32) * (
                 settings.adapted_jitter / dim**0.5
             )

@@ -52,6 +52,15 @@ def test_every_pdf_is_reachable_and_silence_never_splits(stats):
     assert (pdfs[triphones[:, 1] == SILENCE] == [0, 1, 2]).all()
 
 
+def test_any_stretch_of_frames_has_the_pdfs_of_its_triphones(stats):
+    tree, rng = grow_tree(stats, PHONES, 80, min_frames=1), np.random.default_rng(0)
+    for _, alignment in utterances():
+        expected = np.repeat(tree.pdfs(alignment.triphones()), alignment.durations.ravel())
+        start, stop = np.sort(rng.integers(0, len(expected) + 5, 2)).tolist()
+        assert tree.labels(alignment).tolist() == expected.tolist()
+        assert tree.labels(alignment, start, stop).tolist() == expected[start:stop].tolist()
+
+
 def test_no_split_leaves_too_few_frames(stats):
     tree = grow_tree(stats, PHONES, 10_000, min_frames=100)
     counts = np.bincount(np.concatenate([tree.labels(a) for _, a in utterances()]))

@@ -36,8 +36,8 @@ class Toy:
             for labels in self.all_labels
         ]
 
-    def labels(self, index):
-        return self.all_labels[index]
+    def labels(self, index, start=0, stop=None):
+        return self.all_labels[index][start:stop]
 
     def features(self, index, start, stop, rng):
         return self.all_features[index][start:stop].copy()
