@@ -1,21 +1,26 @@
 """Cuts a recording of any length into pieces of speech, in bounded memory.
 
-Speech is told from silence and steady noise by how much its spectrum moves, which does not depend
-on gain. The test is lenient: what it lets through, the acoustic model can still call silence.
+Speech is told from silence and noise by how fast the shape of its spectrum changes, which depends
+neither on gain nor on a noise's swelling and fading. The test is lenient: what it lets through, the
+acoustic model can still call silence.
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 MAX_FRAMES = 3000
 _MIN_FRAMES = 500  # shorter pieces are too little to adapt on
+_IN_VIEW = MAX_FRAMES + _MIN_FRAMES
 _LONG_PAUSE = 200  # a still stretch of this many frames is left out
-_MARGIN = 3  # frames kept beside speech, on top of half a window
 _SHORT_PAUSE = 20  # quiet for less may be inside a word
+_SHORT_WORD = 20  # movement for less is a click
+_MARGIN = 3  # frames kept beside speech
 _WINDOW = 31  # frames over which movement is measured
-_MOVEMENT = 0.45  # standard deviation in nats; steady noise stays near 0.2
+_MOVEMENT = 0.34  # root mean square in nats; noise stays near 0.2
+_DEPARTURE = 0.8  # nats by which one frame's shape must differ from a pause's to be outside it
 _GROUPS = 5  # of neighbouring bands, whose average is steadier in noise than any one band
 
 
@@ -27,26 +32,48 @@ class Segment(NamedTuple):
 def segment(blocks: Iterable[np.ndarray]) -> Iterator[Segment]:
     """Pieces of at most `MAX_FRAMES` filterbank frames, in order and without overlap."""
     start, pending = 0, None
-    for block in blocks:
-        pending = block if pending is None else np.concatenate([pending, block])
-        while len(pending) > 2 * MAX_FRAMES:
-            cut = _next_cut(pending)
-            yield from _speech(pending[:cut], start)
-            start, pending = start + cut, pending[cut:]
-    while pending is not None and len(pending):
-        cut = _next_cut(pending)
-        yield from _speech(pending[:cut], start)
-        start, pending = start + cut, pending[cut:]
+    for block in chain(blocks, [None]):
+        if block is not None:
+            pending = block if pending is None else np.concatenate([pending, block])
+        while pending is not None and len(pending) > (0 if block is None else _IN_VIEW):
+            frames = pending[:_IN_VIEW]
+            shapes = _shapes(frames)
+            moving = _is_moving(shapes)
+            stop, resume = _long_pause(shapes, moving) or 2 * (_short_pause(frames, moving),)
+            if moving[:stop].sum() > min(_SHORT_WORD, len(frames) // 2):
+                yield Segment(start, frames[:stop])
+            start, pending = start + resume, pending[resume:]
 
 
-def _next_cut(frames: np.ndarray) -> int:
+def _long_pause(shapes: np.ndarray, moving: np.ndarray) -> tuple[int, int] | None:
+    """The first frames to leave out, if there are any within reach.
+
+    Movement spreads over a window, so the ends are then found frame by frame: a scrap of loud
+    noise that was left beside the speech would be heard as a word.
+    """
+    for start, stop in _runs(~moving).tolist():
+        if stop - start >= _LONG_PAUSE and start <= MAX_FRAMES - _MARGIN:
+            inside = shapes[start:stop]
+            start -= _count_alike(shapes[:start][::-1], inside[:_WINDOW]) - _MARGIN
+            if stop > _IN_VIEW - _WINDOW:  # it may go on; leave enough to know it again
+                return start, MAX_FRAMES
+            return start, stop + _count_alike(shapes[stop:], inside[-_WINDOW:]) - _MARGIN
+    return None
+
+
+def _count_alike(shapes: np.ndarray, pause: np.ndarray) -> int:
+    """How many of the first `shapes`, up to a window of them, are like those of `pause`."""
+    differs = np.abs(shapes[:_WINDOW] - pause.mean(axis=0)).max(axis=1) > _DEPARTURE
+    return int(np.append(differs, True).argmax())
+
+
+def _short_pause(frames: np.ndarray, moving: np.ndarray) -> int:
     """The middle of the longest quiet stretch, or failing that of the quietest moment."""
     if len(frames) <= MAX_FRAMES:
         return len(frames)
-    frames = frames[: MAX_FRAMES + _MIN_FRAMES]
     level = frames.max(axis=1)
-    quiet = ~_is_moving(frames) | (level < np.percentile(level, 90) - 7)
-    last = min(MAX_FRAMES, len(frames) - _MIN_FRAMES)
+    quiet = ~moving | (level < np.percentile(level, 90) - 7)
+    last = len(frames) - _MIN_FRAMES
     pauses = _runs(quiet[_MIN_FRAMES:last]) + _MIN_FRAMES
     lengths = pauses[:, 1] - pauses[:, 0]
     if len(pauses) and lengths.max() >= _SHORT_PAUSE:
@@ -54,29 +81,21 @@ def _next_cut(frames: np.ndarray) -> int:
     return _MIN_FRAMES + int(_smooth(level[:, None], 15)[_MIN_FRAMES:last].argmin())
 
 
-def _speech(frames: np.ndarray, offset: int) -> Iterator[Segment]:
-    """`frames` less its long still stretches."""
-    moving = _is_moving(frames)
-    keep = np.ones(len(frames), bool)
-    for start, stop in _runs(~moving):
-        if stop - start >= _LONG_PAUSE:
-            keep[start + _MARGIN : stop - _MARGIN] = False
-    for start, stop in _runs(keep).tolist():
-        # A click or a step in gain moves the spectrum only while it is inside the window.
-        if moving[start:stop].sum() > min(_WINDOW + 5, len(frames) // 2):
-            yield Segment(offset + start, frames[start:stop])
-
-
-def _is_moving(frames: np.ndarray) -> np.ndarray:
+def _shapes(frames: np.ndarray) -> np.ndarray:
+    """`[frames, groups]`: a coarse spectrum, less its level."""
     groups = np.array_split(frames.astype(np.float64), _GROUPS, axis=1)
     bands = _smooth(np.stack([group.mean(axis=1) for group in groups], axis=1), 5)
-    variance = _smooth(bands**2, _WINDOW) - _smooth(bands, _WINDOW) ** 2
-    return variance.max(axis=1) > _MOVEMENT**2
+    return bands - bands.mean(axis=1, keepdims=True)
+
+
+def _is_moving(shapes: np.ndarray) -> np.ndarray:
+    quick = shapes - _smooth(shapes, _WINDOW)
+    return _smooth(quick**2, _WINDOW).max(axis=1) > _MOVEMENT**2
 
 
 def _smooth(values: np.ndarray, width: int) -> np.ndarray:
     """A moving average down the rows; `width` is odd."""
-    padded = np.pad(values, ((width // 2 + 1, width // 2), (0, 0)), mode="edge")
+    padded = np.pad(values, ((width // 2 + 1, width // 2), (0, 0)), mode="symmetric")
     total = np.cumsum(padded, axis=0, dtype=np.float64)
     return (total[width:] - total[:-width]) / width
 

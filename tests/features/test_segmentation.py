@@ -50,11 +50,30 @@ def test_a_step_in_gain_is_not_speech():
     assert list(segment([noise(10, 1e-3), noise(10, 0.1)])) == []
 
 
-def test_speech_between_long_noises_is_found_where_it_is(utterances):
-    gap = noise(40, 0.01)
-    ((start, frames),) = segment([gap, utterances[0], gap])
-    assert len(gap) - 50 < start <= len(gap)
-    assert len(utterances[0]) <= len(frames) < len(utterances[0]) + 100
+@pytest.mark.parametrize(("hertz", "hum"), [(0.2, 0), (0.7, 0), (2, 0), (0.7, 3)])
+def test_noise_that_swells_and_fades_gives_nothing(hertz, hum):
+    phase = 2 * np.pi * np.arange(16000 * 70) / 16000
+    samples = np.random.default_rng(0).standard_normal(len(phase))
+    samples = samples * (1 + 0.8 * np.sin(hertz * phase)) + hum * np.sign(np.sin(50 * phase))
+    assert list(segment([fbank(0.01 * samples, WIDE)])) == []
+
+
+@pytest.mark.parametrize("seconds", [3, 6, 27, 29, 30, 31, 33, 35, 36, 40, 61])
+def test_speech_between_long_noises_is_found_where_it_is(utterances, seconds):
+    gap, speech = noise(seconds, 0.01), utterances[0]
+    pieces = list(segment([gap, speech, gap, speech, gap]))
+    loud = np.flatnonzero(speech.max(axis=1) > speech.max() - 5)
+    assert len(pieces) == 2
+    for (start, frames), begins in zip(pieces, [len(gap), 2 * len(gap) + len(speech)], strict=True):
+        assert -8 < start - begins <= loud[0]
+        assert loud[-1] < start + len(frames) - begins < len(speech) + 8
+
+
+def test_a_click_is_not_speech_but_one_short_word_is(utterances):
+    gap, speech = noise(5, 1e-3), utterances[0]
+    loudest = speech.max(axis=1).argmax()
+    assert list(segment([gap, speech[loudest : loudest + 2], gap])) == []
+    assert len(list(segment([gap, speech[loudest - 10 : loudest + 10], gap]))) == 1
 
 
 def test_no_frames_give_nothing():
