@@ -5,19 +5,23 @@ of that experiment's dev utterances.
 """
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from asr.console import add_jobs_argument, log, make_parser, positive_int, progress, run_command
 from asr.corpus.audio import spooled_stdin
 from asr.corpus.sources import read_corpus, utterances_from_paths
 from asr.corpus.utterance import Utterance
 from asr.errors import AsrError
+from asr.model.decoder import Decoder
 from asr.model.loading import load_decoders
 from asr.model.location import find_model
 from asr.model.transcription import sources_of, transcribe_all
+from asr.output.transcript import Transcript
 from asr.output.writer import TranscriptWriter, add_output_arguments
 from asr.pipeline.experiment import default_model
 
@@ -33,9 +37,26 @@ def main(argv: Sequence[str] | None = None) -> int:
         writer = stack.enter_context(TranscriptWriter(args.format, args.out, ids))
         search = {name: getattr(args, name) for name in ("beam", "lm_weight", "word_penalty")}
         decoders = load_decoders(model, args.gpus, args.rescore_lm, search)
-        sources = sources_of(utterances, decoders[0].model.front_end.features.sample_rate)
-        results = transcribe_all(decoders, sources, jobs=args.jobs, nbest=args.nbest)
-        return writer.write_all(progress(results, "decoding", total=len(ids), unit=" files"))
+        return writer.write_all(_transcribe(decoders, utterances, args))
+
+
+def _transcribe(
+    decoders: Sequence[Decoder], utterances: Sequence[Utterance], args: argparse.Namespace
+) -> Iterator[tuple[str, Transcript | AsrError]]:
+    """With a bar that counts minutes as well as files, so that it moves inside a long one."""
+    rate, minutes = decoders[0].model.front_end.features.sample_rate, 0.0
+
+    def counted(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        nonlocal minutes
+        for block in blocks:
+            minutes += len(block) / rate / 60
+            bar.set_postfix_str(f"{minutes:.0f} min of audio")
+            yield block
+
+    sources = [s._replace(samples=counted(s.samples)) for s in sources_of(utterances, rate)]
+    results = transcribe_all(decoders, sources, jobs=args.jobs, nbest=args.nbest)
+    bar = progress(results, "decoding", total=len(sources), unit=" files")
+    yield from bar
 
 
 def _utterances(args: argparse.Namespace, model: Path, stack: ExitStack) -> list[Utterance]:
