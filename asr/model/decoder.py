@@ -11,6 +11,7 @@ from asr.features.fbank import FRAMES_PER_SECOND
 from asr.hmm.alignment import Alignment
 from asr.hmm.phones import PhoneSet
 from asr.lm.ngram import advance
+from asr.model.confidence import confidence
 from asr.model.directory import Model
 from asr.output.transcript import Phone, Word
 from asr.search.beam import search
@@ -86,18 +87,29 @@ class Decoder:
         text = self.text(tokens)
         if alignment := self._align(text, scores):
             words = timed_words(text, alignment, self.model.tree.phone_set, start_frame)
+            surprises = self._surprises(alignment, scores)
         else:  # the audio ends inside the last word; only a path has times of its own
             tokens = lattice.word[path]
             edges = (start_frame + np.append(0, lattice.frame[path])) / FRAMES_PER_SECOND
             spans = self._words(tokens)
             words = [Word(w, float(edges[s.start]), float(edges[s.stop])) for w, s in spans]
-        certainty = consensus.confidences(tokens)
+            surprises = [1.0] * len(words)
+        posteriors = consensus.posteriors(tokens)
         words = [
-            replace(word, confidence=float(certainty[span].min()))
-            for word, (_, span) in zip(words, self._words(tokens), strict=True)
+            replace(word, confidence=confidence(float(posteriors[span].min()), surprise))
+            for word, (_, span), surprise in zip(words, self._words(tokens), surprises, strict=True)
         ]
         best = [word.text for word in words]
         return Hypothesis(words, self._alternatives(lattice, best, nbest) if nbest else [])
+
+    def _surprises(self, alignment: Alignment, scores: np.ndarray) -> list[float]:
+        """For each word, the mean over its frames of the network's `-log p(pdf)`."""
+        labels, edges = self.model.tree.labels(alignment), alignment.boundaries()
+        priors = self.model.search.prior_scale * self.model.network.log_priors[labels]
+        surprise = -(scores[np.arange(len(labels)), labels] + priors)
+        return [
+            float(surprise[edges[r[0]] : edges[r[-1] + 1]].mean()) for r in alignment.word_rows()
+        ]
 
     def _alternatives(
         self, lattice: Lattice, best: list[str], count: int

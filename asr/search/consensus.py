@@ -1,4 +1,4 @@
-"""Minimum Bayes risk decoding: the words with the fewest expected errors, and their confidences.
+"""Minimum Bayes risk decoding: the words with the fewest expected errors, and their posteriors.
 
 Every path of the lattice is aligned to a hypothesis, and votes with its posterior on each word and
 each gap between words. The winners are the next hypothesis (Xu, Povey, Mangu and Zhu, 2011).
@@ -35,7 +35,7 @@ class Consensus:
                 break
         return words
 
-    def confidences(self, words: np.ndarray) -> np.ndarray:
+    def posteriors(self, words: np.ndarray) -> np.ndarray:
         """For each of `words`, the posterior of the paths that have it in that place."""
         votes = self._votes(words)[1::2]
         return np.minimum(votes[np.arange(len(words)), np.searchsorted(self._words, words)], 1.0)

@@ -46,6 +46,19 @@ def test_words_have_times_and_confidences(recognizer, clip):
     assert len(set(texts)) == len(texts)
 
 
+def test_a_word_with_no_rival_is_doubted_if_it_does_not_fit(model, clips):
+    recognizer = asr.Recognizer.load(model, beam=5)  # too narrow to leave many rivals
+    forwards, backwards = (
+        [
+            word.confidence
+            for samples, _ in clips[:8]
+            for word in recognizer.transcribe(samples[::step]).words
+        ]
+        for step in (1, -1)
+    )
+    assert np.percentile(backwards, 75) < np.percentile(forwards, 50) - 0.05
+
+
 def test_rate_gain_type_and_channel_do_not_matter(recognizer, clip, tmp_path):
     samples, text = clip
     stereo = np.column_stack([np.zeros_like(samples), samples])

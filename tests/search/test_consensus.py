@@ -25,11 +25,11 @@ def lattice_of(sentences):
 def decode(lattice):
     consensus = Consensus(lattice, SETTINGS)
     words = consensus.improved(lattice.word[best_path(lattice, SETTINGS)])
-    return tuple(words.tolist()), consensus.confidences(words).tolist()
+    return tuple(words.tolist()), consensus.posteriors(words).tolist()
 
 
 @pytest.mark.parametrize(
-    ("sentences", "words", "confidences"),
+    ("sentences", "words", "posteriors"),
     [
         ({(7, 8): 0.5, (7, 9): 0.3, (5,): 0.2}, (7, 8), [0.8, 0.5]),
         ({(1, 2): 0.4, (3, 4): 0.3, (3, 5): 0.3}, (3, 2), [0.6, 0.4]),  # which is on no path
@@ -39,8 +39,8 @@ def decode(lattice):
         ({(): 1.0}, (), []),
     ],
 )
-def test_the_paths_vote_on_each_word(sentences, words, confidences):
-    assert decode(lattice_of(sentences)) == (words, pytest.approx(confidences))
+def test_the_paths_vote_on_each_word(sentences, words, posteriors):
+    assert decode(lattice_of(sentences)) == (words, pytest.approx(posteriors))
 
 
 def edit_distance(one, other):
