@@ -22,12 +22,9 @@ CONTEXT_STEPS = 100
 
 
 class AcousticModel:
-    """`chunk_frames` is the length of the rows that it was trained on; 0 for whole utterances."""
-
-    def __init__(self, network: BLSTM, log_priors: np.ndarray, chunk_frames: int = 0) -> None:
+    def __init__(self, network: BLSTM, log_priors: np.ndarray) -> None:
         self.network = network.eval()
         self.log_priors = log_priors.astype(np.float32)
-        self.chunk_frames = chunk_frames
 
     @property
     def num_pdfs(self) -> int:
@@ -50,7 +47,7 @@ class AcousticModel:
             tensors = safetensors.torch.load_file(path)
             log_priors = tensors.pop("log_priors").numpy()
             load_weights(network, tensors)
-            model = cls(network, log_priors, fields["chunk_frames"])
+            model = cls(network, log_priors)
             intact = model.fingerprint == fields["fingerprint"]
         except (FileNotFoundError, KeyError, RuntimeError, safetensors.SafetensorError):
             intact = False
@@ -65,7 +62,6 @@ class AcousticModel:
     def save(self, directory: Path) -> None:
         fields = {
             "architecture": asdict(self.network.architecture),
-            "chunk_frames": self.chunk_frames,
             "fingerprint": self.fingerprint,
         }
         with atomic_directory(Path(directory)) as partial:

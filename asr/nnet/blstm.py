@@ -16,7 +16,7 @@ from asr.nnet.settings import Route, TrainSettings
 State = tuple[Tensor, Tensor]
 """Hidden and cell states, each `[batch, layers, 2 directions, hidden_size]`."""
 
-MIN_SKIPPED_STEPS = 200
+MIN_SKIPPED_STEPS = 200  # summed over rows; see `_tail_of`
 
 
 @dataclass(frozen=True)

@@ -84,7 +84,7 @@ class Loop:
         return Batches(self.job.train, plan, self.learner.layout, augmentation)
 
     def model(self) -> AcousticModel:
-        return AcousticModel(self.learner.averaged, self.log_priors, self.settings.chunk_frames)
+        return AcousticModel(self.learner.averaged, self.log_priors)
 
     def _rehearse(self, batches: Batches) -> None:
         """Try the largest batch, so that a lack of memory shows now and not in some hours."""
