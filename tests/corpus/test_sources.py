@@ -140,7 +140,7 @@ def test_files_to_decode(tmp_path, write_audio):
 
 @given(st.lists(st.text("a _-2/\udcff", min_size=1, max_size=4), max_size=8))
 def test_ids_are_distinct_fields(names):
-    ids = file_ids([Path(f"/root/{name}") for name in names])
+    ids = file_ids([Path(f"/corpus/{name}") for name in names])
     assert len(set(ids)) == len(names)
     assert all(key.encode().split() == [key.encode()] for key in ids)
 

@@ -34,8 +34,11 @@ def test_replicas_match_the_cpu_with_flat_weights_and_lengths_on_the_gpu(three):
     torch.testing.assert_close(actual, expected, check_device=False, atol=1e-3, rtol=0)
 
 
-def test_one_gpu_and_three_replicas_give_the_cpu_s_updates(three, make_job, assert_same_run):
-    job = make_job(dropout=0.0, chunk_frames=0, lr=0.003)
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_one_gpu_and_three_replicas_give_the_cpu_s_updates(
+    three, make_job, assert_same_run, optimizer
+):
+    job = make_job(dropout=0.0, chunk_frames=0, lr=0.003, optimizer=optimizer)
     job.train.all_features[3][:] = np.nan
     for gpus in ("cpu", "0", ",".join(map(str, three))):
         train(replace(job, directory=job.directory / gpus), gpus=gpus, jobs=2)
