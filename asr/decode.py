@@ -54,9 +54,10 @@ def _transcribe(
             yield block
 
     sources = [s._replace(samples=counted(s.samples)) for s in sources_of(utterances, rate)]
-    results = transcribe_all(decoders, sources, jobs=args.jobs, nbest=args.nbest)
-    bar = progress(results, "decoding", total=len(sources), unit=" files")
-    yield from bar
+    with progress(None, "decoding", total=len(sources), unit=" files") as bar:
+        for result in transcribe_all(decoders, sources, jobs=args.jobs, nbest=args.nbest):
+            bar.update()
+            yield result
 
 
 def _utterances(args: argparse.Namespace, model: Path, stack: ExitStack) -> list[Utterance]:
