@@ -39,7 +39,10 @@ def segment(blocks: Iterable[np.ndarray]) -> Iterator[Segment]:
             frames = pending[:_IN_VIEW]
             shapes = _shapes(frames)
             moving = _is_moving(shapes)
-            stop, resume = _long_pause(shapes, moving) or 2 * (_short_pause(frames, moving),)
+            if pause := _long_pause(shapes, moving):
+                stop, resume = pause
+            else:
+                stop = resume = _short_pause(frames, moving)
             if moving[:stop].sum() > min(_SHORT_WORD, len(frames) // 2):
                 yield Segment(start, frames[:stop])
             start, pending = start + resume, pending[resume:]
