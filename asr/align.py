@@ -1,20 +1,19 @@
 """Find word and phone times for known text. Utterances whose text does not fit are named."""
 
 from collections.abc import Sequence
-from itertools import cycle
 from pathlib import Path
 
+from asr.audio.samples import stream_audio
 from asr.console import add_jobs_argument, make_parser, progress, run_command
-from asr.corpus.audio import stream_audio
 from asr.corpus.sources import read_corpus
 from asr.corpus.utterance import Utterance
+from asr.decoding.aligner import align_audio
+from asr.decoding.decoder import Decoder
+from asr.decoding.loading import load_decoders
 from asr.errors import AsrError
-from asr.model.aligner import align_audio
-from asr.model.decoder import Decoder
-from asr.model.loading import load_decoders
 from asr.output.transcript import Transcript
 from asr.output.writer import TranscriptWriter, add_output_arguments
-from asr.parallel import thread_map
+from asr.parallel import round_robin_map
 from asr.pipeline.experiment import default_model
 
 
@@ -36,15 +35,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     ids = [utterance.id for utterance in utterances]
     with TranscriptWriter(args.format, args.out, ids, phones=args.phones) as writer:
         decoders = load_decoders(args.model or default_model(), args.gpus)
-        results = thread_map(_align, zip(cycle(decoders), utterances, strict=False), args.jobs)
+        results = round_robin_map(_align, decoders, utterances, args.jobs)
         return writer.write_all(progress(results, "aligning", total=len(ids)))
 
 
-def _align(work: tuple[Decoder, Utterance]) -> tuple[str, Transcript | AsrError]:
-    decoder, utterance = work
+def _align(decoder: Decoder, utterance: Utterance) -> tuple[str, Transcript | AsrError]:
     if utterance.text is None:
         return utterance.id, AsrError(f"{utterance.id}: has no transcript; add one")
-    samples = stream_audio(utterance, decoder.model.front_end.features.sample_rate)
+    samples = stream_audio(
+        utterance.recording, decoder.model.front_end.features.sample_rate, utterance.span
+    )
     try:
         return utterance.id, align_audio(decoder, utterance.id, samples, utterance.text)
     except AsrError as error:

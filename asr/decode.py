@@ -12,15 +12,15 @@ from pathlib import Path
 
 import numpy as np
 
+from asr.audio.samples import spooled_stdin
 from asr.console import add_jobs_argument, log, make_parser, positive_int, progress, run_command
-from asr.corpus.audio import spooled_stdin
 from asr.corpus.sources import read_corpus, utterances_from_paths
 from asr.corpus.utterance import Utterance
+from asr.decoding.decoder import Decoder
+from asr.decoding.loading import load_decoders
+from asr.decoding.transcription import sources_of, transcribe_all
 from asr.errors import AsrError
-from asr.model.decoder import Decoder
-from asr.model.loading import load_decoders
 from asr.model.location import find_model
-from asr.model.transcription import sources_of, transcribe_all
 from asr.output.transcript import Transcript
 from asr.output.writer import TranscriptWriter, add_output_arguments
 from asr.pipeline.experiment import default_model

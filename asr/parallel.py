@@ -3,11 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import cycle
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
 Item = TypeVar("Item")
+Worker = TypeVar("Worker")
 Result = TypeVar("Result")
 
 
@@ -34,3 +36,13 @@ def thread_map(
                 yield pending.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def round_robin_map(
+    function: Callable[[Worker, Item], Result],
+    workers: Iterable[Worker],
+    items: Iterable[Item],
+    jobs: int,
+) -> Iterator[Result]:
+    """`thread_map`, with `workers` (such as a model on each device) taking the items in turn."""
+    return thread_map(lambda pair: function(*pair), zip(cycle(workers), items, strict=False), jobs)

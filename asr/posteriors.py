@@ -13,9 +13,9 @@ import numpy as np
 
 from asr.console import add_jobs_argument, log, make_parser, progress, run_command
 from asr.errors import AsrError
-from asr.nnet.archives import Entry, Table, write_matrix
-from asr.nnet.job import network_directory
-from asr.parallel import thread_map
+from asr.kaldi.archives import Entry, Table, write_matrix
+from asr.model.location import network_directory
+from asr.parallel import round_robin_map
 from asr.storage.atomic import atomic_file
 
 
@@ -53,9 +53,8 @@ def _scores(
 
     models = [AcousticModel.load(network, device) for device in inference_devices(gpus)]
 
-    def score(numbered: tuple[int, Entry]) -> Entry:
-        index, (key, features) = numbered
-        model = models[index % len(models)]
+    def score(model: AcousticModel, entry: Entry) -> Entry:
+        key, features = entry
         if not np.isfinite(features).all():
             raise AsrError(f"{key}: its features hold NaN or infinity; compute them again")
         try:
@@ -64,7 +63,7 @@ def _scores(
             raise AsrError(f"{key}: {error}") from None
 
     entries = (entry for table in tables for entry in table)
-    return thread_map(score, enumerate(entries), max(jobs, len(models)))
+    return round_robin_map(score, models, entries, max(jobs, len(models)))
 
 
 @contextmanager

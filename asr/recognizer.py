@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from asr.corpus.audio import from_array, stream_audio
-from asr.corpus.utterance import Recording, Utterance
+from asr.audio.recording import Recording
+from asr.audio.samples import from_array, stream_audio
+from asr.decoding.aligner import align_audio
+from asr.decoding.decoder import Decoder
+from asr.decoding.loading import load_decoders
+from asr.decoding.transcription import Source, transcribe_all
 from asr.errors import AsrError
-from asr.model.aligner import align_audio
-from asr.model.decoder import Decoder
-from asr.model.loading import load_decoders
-from asr.model.transcription import Source, transcribe_all
 from asr.output.transcript import Transcript
 
 PathLike = str | os.PathLike[str]
@@ -88,8 +88,7 @@ class Recognizer:
     ) -> tuple[str, Iterable[np.ndarray]]:
         if isinstance(audio, str | os.PathLike):
             name = os.fspath(audio)
-            utterance = Utterance(name, Recording(name, channel=channel), name)
-            return name, stream_audio(utterance, self.sample_rate)
+            return name, stream_audio(Recording(name, channel=channel), self.sample_rate)
         rate = self.sample_rate if sample_rate is None else sample_rate
         samples = from_array(audio, rate, self.sample_rate, channel)
         return "the array", np.array_split(samples, 1 + len(samples) // (30 * self.sample_rate))

@@ -9,12 +9,12 @@ from itertools import islice
 from pathlib import Path
 
 from asr.console import log, make_parser, run_command
-from asr.corpus.normalize import normalize_words
 from asr.corpus.transcripts import read_transcripts
 from asr.errors import AsrError
 from asr.scoring.analysis import is_mostly_unspaced
 from asr.scoring.bootstrap import FEWEST_UTTERANCES
 from asr.scoring.wer import Comparison, Score, WordsById, as_characters, compare, score
+from asr.text.normalize import normalize_words
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -12,14 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 from asr.console import add_jobs_argument, log, make_parser, positive_int, run_command
 from asr.errors import AsrError
-from asr.nnet.history import read_history
-from asr.nnet.job import Job, network_directory
-from asr.nnet.settings import TrainSettings
+from asr.model.location import network_directory
 from asr.storage.atomic import exclusive
 from asr.storage.settings import override, read_toml
+from asr.training.history import read_history
+from asr.training.job import Job
+from asr.training.settings import TrainSettings
 
 if TYPE_CHECKING:
-    from asr.nnet.ranks import Ranks
+    from asr.training.ranks import Ranks
 
 SETTING_FLAGS = {
     "layers": (int, "BLSTM layers"),
@@ -40,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     overrides = _overrides(args)
 
     from asr.nnet.devices import training_devices
-    from asr.nnet.ranks import join_ranks
+    from asr.training.ranks import join_ranks
 
     with join_ranks() as ranks, ExitStack() as held:
         if args.require_gpus:  # before any preparation, which may be long
@@ -52,19 +53,19 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _train_experiment(
     args: argparse.Namespace, overrides: Mapping[str, Any], ranks: "Ranks", held: ExitStack
 ) -> None:
-    from asr.pipeline.network import announce, choose_experiment, make_job
+    from asr.pipeline.network import choose_experiment, make_job, record_training
 
     exp = ranks.on_writer(lambda: choose_experiment(args.exp, args.jobs))
     ranks.on_writer(lambda: held.enter_context(exclusive(exp)))
     _train(ranks.writer_first(lambda: make_job(exp, overrides, args.init, args.jobs)), args)
-    ranks.on_writer(lambda: announce(exp))
+    ranks.on_writer(lambda: record_training(exp))
 
 
 def _train_on_archives(
     args: argparse.Namespace, overrides: Mapping[str, Any], ranks: "Ranks", held: ExitStack
 ) -> None:
-    from asr.nnet.archives import Table
-    from asr.nnet.imported import Archives, archive_job, export_model
+    from asr.kaldi.archives import Table
+    from asr.pipeline.imported import Archives, archive_job, export_model
 
     exp = args.exp or ARCHIVE_EXP
 
@@ -92,7 +93,7 @@ def _train_on_archives(
 
 
 def _train(job: Job, args: argparse.Namespace) -> None:
-    from asr.nnet.trainer import train
+    from asr.training.trainer import train
 
     options = {"restart": args.restart, "require_gpus": args.require_gpus}
     if not train(job, gpus=args.gpus, jobs=args.jobs, **options):

@@ -6,56 +6,57 @@ import dataclasses
 import re
 from pathlib import Path
 
-import pytest
-
 from asr.__main__ import COMMANDS
 from asr.pipeline.config import Settings
 
 ROOT = Path(__file__).parent.parent
-LAYERS = [
-    "errors",
-    "console",
-    "parallel",
-    "storage",
-    "corpus",
-    "features",
-    "lang",
-    "lm",
-    "g2p",
-    "hmm",
-    "graph",
-    "search",
-    "gmm",
-    "nnet",
-    "scoring",
-    "output",
-    "report",
-    "model",
-    "pipeline",
-    "recognizer",
-]
+LAYERS = """
+__version__ errors console parallel
+storage text audio corpus datasets features
+lang lm g2p hmm graph search gmm kaldi nnet
+scoring output report model decoding
+training.settings training.data training
+pipeline recognizer
+""".split()  # noqa: SIM905
 
 
 def imports(path):
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.ImportFrom):
-            yield node.module
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_point_one_way(layer):
-    paths = [*(ROOT / "asr").glob(f"{layer}/*.py"), *(ROOT / "asr").glob(f"{layer}.py")]
-    used = {name.split(".")[1] for p in paths for name in imports(p) if name.startswith("asr.")}
-    assert paths
-    assert used <= set(LAYERS[: LAYERS.index(layer) + 1])
+def module_name(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts)
+
+
+def height(module):
+    """The place of the innermost layer that holds `module`. Commands stand above all."""
+    holders = [layer for layer in LAYERS if f"{module}.".startswith(f"asr.{layer}.")]
+    return LAYERS.index(max(holders, key=len)) if holders else len(LAYERS)
+
+
+def test_imports_point_one_way():
+    upward = [
+        (module_name(path), name)
+        for path in ROOT.glob("asr/**/*.py")
+        for name in imports(path)
+        if name.startswith("asr.") and height(name) > height(module_name(path))
+    ]
+    assert upward == []
+
+
+def test_every_package_at_any_depth_is_a_layer():
+    packages = {module_name(path.parent) for path in ROOT.glob("asr/*/**/*.py")}
+    assert packages <= {f"asr.{layer}" for layer in LAYERS}
 
 
 def test_every_package_is_shipped_and_every_command_listed():
     config = configparser.ConfigParser()
     config.read(ROOT / "setup.cfg")
-    packages = {f"asr.{path.parent.name}" for path in ROOT.glob("asr/*/__init__.py")}
+    packages = {module_name(path.parent) for path in ROOT.glob("asr/**/__init__.py")}
     assert packages <= set(config["options"]["packages"].split())
     commands = {path.stem for path in ROOT.glob("asr/[a-z]*.py") if "def main(" in path.read_text()}
     assert commands - {"console"} == set(COMMANDS)

@@ -1,1 +1,1 @@
-"""Utterances, audio and transcripts, from every layout that users keep them in."""
+"""Users' corpora: their layouts, checks and splits."""

@@ -4,9 +4,10 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
+from asr.audio.recording import Recording
 from asr.corpus.paths import absolute, as_id, file_ids, is_audio, walk_files
 from asr.corpus.transcripts import read_table
-from asr.corpus.utterance import Recording, Utterance
+from asr.corpus.utterance import Utterance
 from asr.errors import AsrError
 from asr.storage.textfile import read_lines
 

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from asr.audio.recording import Recording
 from asr.corpus.paths import as_id, file_ids, locate
 from asr.corpus.rows import read_rows
 from asr.corpus.times import parse_channel, parse_seconds, parse_span
-from asr.corpus.utterance import Recording, Utterance
+from asr.corpus.utterance import Utterance
 from asr.errors import AsrError
 
 COLUMNS = {

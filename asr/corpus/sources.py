@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from asr.audio.recording import Recording
 from asr.corpus.datadir import read_data_dir
 from asr.corpus.folder import read_folder
 from asr.corpus.manifest import read_manifest
 from asr.corpus.paths import absolute, file_ids, is_audio, walk_files
-from asr.corpus.utterance import Recording, Utterance
+from asr.corpus.utterance import Utterance
 from asr.errors import AsrError
 
 _FORMS = "a Kaldi data directory, a CSV, TSV or JSON Lines manifest, or a folder of audio"

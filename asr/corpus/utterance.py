@@ -2,15 +2,7 @@
 
 from dataclasses import dataclass
 
-
-@dataclass(frozen=True, slots=True)
-class Recording:
-    """Where audio comes from: a file, or a `wav.scp` command that the user allowed."""
-
-    source: str  # "" where a corpus has a transcript but names no audio for it
-    is_command: bool = False
-    channel: int | None = None  # from 0; None mixes all channels down
-    sample_rate: int | None = None  # where `wav.scp` converts the file to a rate of its choice
+from asr.audio.recording import Recording, Span
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +13,10 @@ class Utterance:
     text: str | None = None  # None where there is no transcript
     start: float = 0.0  # seconds into the recording
     end: float | None = None  # None runs to its end
+
+    @property
+    def span(self) -> Span:
+        return Span(self.start, self.end)
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,13 +8,13 @@ from functools import partial
 
 import numpy as np
 
+from asr.audio.readers import open_recording
+from asr.audio.samples import AudioInfo, stream_audio
 from asr.console import progress
-from asr.corpus.audio import AudioInfo, stream_audio
-from asr.corpus.decoders import open_recording
-from asr.corpus.normalize import UNKNOWN_WORD, normalize_words
 from asr.corpus.utterance import Dropped, Utterance
 from asr.errors import AsrError
 from asr.parallel import thread_map
+from asr.text.normalize import UNKNOWN_WORD, normalize_words
 
 MAX_TRAINING_SECONDS = 120
 MIN_SECONDS = 0.05
@@ -123,11 +123,11 @@ def _measure(utterance: Utterance, training: bool) -> _Audio | str:
     count = clipped = 0
     low, high = 1.0, -1.0
     try:
-        with open_recording(utterance.recording) as decoder:
-            rate, channels = decoder.file.samplerate, decoder.file.channels
+        with open_recording(utterance.recording) as reader:
+            rate, channels = reader.file.samplerate, reader.file.channels
         # At the file's own rate, since resampling would hide clipping.
-        native = replace(utterance, recording=replace(utterance.recording, sample_rate=None))
-        for block in stream_audio(native, rate, strict=True):
+        native = replace(utterance.recording, sample_rate=None)
+        for block in stream_audio(native, rate, utterance.span, strict=True):
             digest.update(block.tobytes())
             count += len(block)
             clipped += int(np.count_nonzero(np.abs(block) >= _FULL_SCALE))

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from asr.corpus.audio import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
+from asr.audio.recording import Recording
+from asr.audio.samples import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from asr.corpus.paths import locate
-from asr.corpus.utterance import Recording
 
 # A piece of a shell word that expands to nothing but itself.
 _PIECE = r"""'[^']*'|"[^"$`\\]*"|\$'(?:\\x[0-9a-f]{2})+'|\\.|[^\s'"\\$`|&;<>(){}*?\[\]]"""

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from asr.audio.samples import read_audio
 from asr.console import progress
-from asr.corpus.audio import read_audio
 from asr.corpus.utterance import Dropped, Utterance
 from asr.errors import AsrError
 from asr.features.fbank import FeatureSettings, fbank
@@ -42,7 +42,9 @@ def extract_features(
 
     def compute(utterance: Utterance) -> tuple[str, np.ndarray] | None:
         try:
-            frames = fbank(read_audio(utterance, settings.sample_rate), settings)
+            frames = fbank(
+                read_audio(utterance.recording, settings.sample_rate, utterance.span), settings
+            )
             if len(frames):
                 return utterance.id, frames
             dropped.append(Dropped(utterance.id, "shorter than one frame"))

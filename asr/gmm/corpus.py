@@ -17,10 +17,11 @@ from asr.gmm.transforms import apply_affine
 from asr.graph.transcript import Pronunciations
 from asr.hmm.alignment import Alignment
 from asr.hmm.tree import Tree
-from asr.parallel import thread_map
+from asr.parallel import round_robin_map, thread_map
 from asr.search.viterbi import AlignmentFailure
 from asr.storage.shards import ArrayStore
 
+Aligner = Callable[[str], Alignment]
 Total = TypeVar("Total")
 _BLOCKS = 32  # fixed, so that sums do not depend on the number of jobs
 
@@ -71,18 +72,18 @@ class Corpus:
         blocks = [ids[start : start + size] for start in range(0, len(ids), size)]
         return reduce(add, thread_map(one_block, blocks, self.jobs))
 
-    def aligned(self, align: Callable[[str], Alignment]) -> tuple["Corpus", list[Dropped]]:
-        """With new alignments from `align`, which is given an utterance id; and the failures."""
+    def aligned(self, *aligners: Aligner) -> tuple["Corpus", list[Dropped]]:
+        """With new alignments from `aligners`, which take the ids in turn; and the failures."""
         failures = []
 
-        def attempt(utterance: str) -> tuple[str, np.ndarray] | None:
+        def attempt(align: Aligner, utterance: str) -> tuple[str, np.ndarray] | None:
             try:
                 return utterance, align(utterance).rows
             except AlignmentFailure as failure:
                 failures.append(Dropped(utterance, str(failure)))
                 return None
 
-        results = thread_map(attempt, self.transcripts, self.jobs)
+        results = round_robin_map(attempt, aligners, self.transcripts, self.jobs)
         rows = filter(None, progress(results, "aligning", total=len(self.transcripts)))
         store = ArrayStore.write(self.directory / "alignments", rows)
         return replace(self, alignments=store), sorted(failures, key=lambda item: item.id)

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asr.corpus.normalize import UNKNOWN_WORD
 from asr.errors import AsrError
 from asr.graph.decoding import DecodingGraph
 from asr.graph.fst import EPSILON, Fst, add_context, compose, optimize
@@ -21,6 +20,7 @@ from asr.hmm.tree import Tree
 from asr.lang.lexicon import Lexicon
 from asr.lang.subwords import WORD_START
 from asr.lm.ngram import NgramModel, advance_all
+from asr.text.normalize import UNKNOWN_WORD
 
 _BACKOFF, _FIRST_WORD = 1, 2  # G's labels; the other graphs put them after their phones or pdfs
 
@@ -109,12 +109,12 @@ def _grammar_fst(lm: NgramModel, words: np.ndarray) -> Fst:
     """G over `words`. A history that no n-gram extends is passed straight through."""
     trie = lm.trie
     num_children = np.diff(trie.first_child)
-    landing, toll = np.arange(len(num_children)), np.zeros(len(num_children))
+    landing, backoff_cost = np.arange(len(num_children)), np.zeros(len(num_children))
     for order in range(1, lm.order):
         level = trie.level(order)
         childless = level.start + np.flatnonzero(num_children[level] == 0)
         landing[childless] = landing[trie.suffix[childless]]
-        toll[childless] = toll[trie.suffix[childless]] - trie.backoff[childless]
+        backoff_cost[childless] = backoff_cost[trie.suffix[childless]] - trie.backoff[childless]
 
     history = np.repeat(np.arange(len(num_children), dtype=np.int32), num_children)
     word, cost = trie.word[1:], -trie.log_prob[1:]
@@ -125,7 +125,7 @@ def _grammar_fst(lm: NgramModel, words: np.ndarray) -> Fst:
     backs_off = 1 + np.flatnonzero(num_children[1:])
 
     target = np.concatenate([advance_all(trie, history, word)[1], trie.suffix[backs_off]])
-    cost = np.concatenate([cost, -trie.backoff[backs_off]]) + toll[target]
+    cost = np.concatenate([cost, -trie.backoff[backs_off]]) + backoff_cost[target]
     source = np.concatenate([history, backs_off])
     label = np.concatenate([_FIRST_WORD + word, np.full(len(backs_off), _BACKOFF)])
     columns = (column[np.isfinite(cost)] for column in (source, landing[target], label, cost))
@@ -133,7 +133,12 @@ def _grammar_fst(lm: NgramModel, words: np.ndarray) -> Fst:
 
 
 def _expand_hmms(clg: Fst, meanings: list[list[int]], tree: Tree, num_phones: int) -> Fst:
-    """Turn each triphone's arc into three, labelled `1 + pdf`. Equal tails are shared at once."""
+    """Turn each triphone's arc into three, labelled `1 + pdf`. Equal tails are shared at once.
+
+    Two arcs into state 9, of triphones with the pdfs (4, 7, 2) and (5, 7, 2), both end with
+    "2, then state 9", which becomes one new state X. Both then have "7, then X", a new state Y.
+    The old arcs keep their first pdfs, 4 and 5, and now lead to Y: four arcs in place of six.
+    """
     is_triphone = np.array([len(meaning) == 3 for meaning in meanings])
     triphones = np.array([meaning for meaning in meanings if len(meaning) == 3])
     labels = np.zeros((len(meanings), 3), np.int32)

@@ -37,7 +37,14 @@ def fewest_phones(words: Sequence[str], lexicon: Pronunciations) -> int:
 
 
 def transcript_graph(words: Sequence[str], lexicon: Pronunciations, tree: Tree) -> TranscriptGraph:
-    """A triphone is a pair of consecutive edges in the graph of phones."""
+    """A triphone is a pair of consecutive edges in the graph of phones.
+
+    The word A, of the one phone `a`, has the nodes start, sil, a, sil' and end. The edges into `a`
+    come from start and sil, and those out of it go to sil' and end, so it becomes four HMMs:
+    start-a+sil', sil-a+sil', start-a+end and sil-a+end. HMMs are sorted by the edge that they
+    leave by, so the predecessors of a-sil'+end, which leave by the edge (a, sil'), are the first
+    two of those: one run.
+    """
     phone, word, cost, edges = _phone_graph(words, lexicon, tree.phone_set)
     source, target = edges[np.argsort(edges[:, 0], kind="stable")].T
     incoming = np.argsort(target, kind="stable")

@@ -1,10 +1,8 @@
 """Letters as the acoustic units, for languages with no lexicon."""
 
 import unicodedata
-from collections.abc import Iterable
 
-from asr.corpus.normalize import UNKNOWN_WORD
-from asr.lang.lexicon import Lexicon, Pronunciation
+from asr.text.normalize import UNKNOWN_WORD
 
 _NOT_SPELT = {UNKNOWN_WORD, "<s>", "</s>"}
 
@@ -29,9 +27,3 @@ def spell(word: str) -> tuple[str, ...]:
     if word in _NOT_SPELT:
         return ()
     return tuple(filter(is_sounded, split_syllables(word)))
-
-
-def grapheme_lexicon(words: Iterable[str]) -> Lexicon:
-    """Each word that has a spelling, in sorted order."""
-    spellings = {word: spell(word) for word in sorted(set(words))}
-    return Lexicon({word: [Pronunciation(units)] for word, units in spellings.items() if units})

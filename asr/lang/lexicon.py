@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from asr.corpus.normalize import UNKNOWN_WORD, normalize_word
 from asr.errors import AsrError
 from asr.lang.lexicon_lines import Entry, read_entries
 from asr.lang.spellings import report_normalisation
 from asr.storage.atomic import write_text
+from asr.text.normalize import UNKNOWN_WORD, normalize_word
 
 MAX_PHONES = 2000  # in a user's lexicon
 

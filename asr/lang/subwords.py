@@ -9,10 +9,10 @@ from pathlib import Path
 
 import sentencepiece
 
-from asr.corpus.normalize import UNKNOWN_WORD
 from asr.errors import AsrError
 from asr.lang.graphemes import spell
 from asr.storage.formats import Format
+from asr.text.normalize import UNKNOWN_WORD
 
 WORD_START = "▁"
 SUBWORDS = Format("subwords", 1)

@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 
 from asr.console import log, progress
-from asr.corpus.normalize import RULE_VERSION, normalize_word
 from asr.errors import AsrError
 from asr.lang.spellings import report_normalisation
 from asr.lm.arpa_levels import LN_10, RepeatedNgram, TrieLoader
@@ -28,6 +27,7 @@ from asr.lm.ngram import BOS, EOS, MAX_NGRAMS, MAX_ORDER, NGRAM_MODEL, NgramMode
 from asr.storage.atomic import atomic_file, exclusive
 from asr.storage.fingerprint import cache_directory, fingerprint
 from asr.storage.textfile import open_bytes
+from asr.text.normalize import RULE_VERSION, normalize_word
 
 MAX_WORDS = 20_000_000
 MIN_CACHED_BYTES = 1 << 20

@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asr.corpus.normalize import UNKNOWN_WORD
 from asr.errors import AsrError
 from asr.lm.builder import TrieBuilder, pack, unpack
 from asr.lm.ngram import BOS, EOS, MAX_ORDER, NgramModel, Trie
+from asr.text.normalize import UNKNOWN_WORD
 
 BOS_ID, EOS_ID = 0, 1
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)

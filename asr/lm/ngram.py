@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from asr.corpus.normalize import UNKNOWN_WORD
 from asr.errors import AsrError
 from asr.storage.formats import Format
+from asr.text.normalize import UNKNOWN_WORD
 
 BOS = "<s>"
 EOS = "</s>"

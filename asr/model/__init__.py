@@ -1,1 +1,1 @@
-"""A trained model: its directory, and the decoding and alignment that it does."""
+"""The model directory and its parts."""

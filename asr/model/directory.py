@@ -9,9 +9,8 @@ from asr.graph.decoding import DecodingGraph
 from asr.hmm.tree import Tree
 from asr.lm.ngram import NgramModel
 from asr.model.front_end import FrontEnd
-from asr.model.location import find_model
+from asr.model.location import MODEL, find_model
 from asr.model.vocabulary import Vocabulary
-from asr.nnet.job import MODEL
 from asr.search.settings import SearchSettings
 from asr.storage.atomic import atomic_directory
 from asr.storage.settings import from_mapping, to_mapping

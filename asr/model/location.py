@@ -3,7 +3,10 @@
 from pathlib import Path
 
 from asr.errors import AsrError
-from asr.nnet.job import MODEL
+from asr.storage.formats import Format
+
+MODEL = Format("model", 1)
+"""`model.json` of a model directory, which keeps its acoustic model in `network/`."""
 
 
 def find_model(path: Path) -> Path:
@@ -17,3 +20,8 @@ def find_model(path: Path) -> Path:
             "audio; score such features with `python -m asr.posteriors`"
         )
     return directory
+
+
+def network_directory(model: Path) -> Path:
+    """The acoustic model that a user means: a model directory's, or `model` itself."""
+    return model / "network" if (model / "network").is_dir() else model

@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from asr.corpus.normalize import RULE_VERSION, UNKNOWN_WORD, normalize_words
 from asr.errors import AsrError
 from asr.hmm.phones import PhoneSet
 from asr.lang.graphemes import spell
@@ -16,6 +15,7 @@ from asr.lang.subwords import WORD_START, Subwords, join_pieces, spell_piece
 from asr.lm.ngram import BOS, EOS
 from asr.storage.formats import Format
 from asr.storage.textfile import read_lines
+from asr.text.normalize import RULE_VERSION, UNKNOWN_WORD, normalize_words
 
 if TYPE_CHECKING:
     from asr.g2p.model import G2P

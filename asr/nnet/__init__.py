@@ -1,1 +1,1 @@
-"""The BLSTM: batches, devices, training, checkpoints."""
+"""The network, and the devices that it runs on."""

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from asr.errors import AsrError
 from asr.nnet.blstm import BLSTM, Architecture
-from asr.nnet.history import NETWORK
+from asr.nnet.description import NETWORK
 from asr.storage.atomic import atomic_directory
 from asr.storage.fingerprint import fingerprint
 from asr.storage.settings import from_mapping

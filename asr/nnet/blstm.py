@@ -4,14 +4,14 @@ All that enters or leaves `forward` is a padded, batch-first tensor, and the mod
 between calls. docs/devices.md gives the reasons.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
-from asr.nnet.settings import Route, TrainSettings
+from asr.nnet.description import Route
 
 State = tuple[Tensor, Tensor]
 """Hidden and cell states, each `[batch, layers, 2 directions, hidden_size]`."""
@@ -21,7 +21,7 @@ MIN_SKIPPED_STEPS = 200  # summed over rows; see `_tail_of`
 
 @dataclass(frozen=True)
 class Architecture:
-    """All that decides the shapes of the weights. `TrainSettings` explains the fields."""
+    """All that decides the shapes of the weights. docs/training.md explains the fields."""
 
     input_dim: int
     num_pdfs: int
@@ -32,11 +32,6 @@ class Architecture:
     splice: int = 0
     stack: int = 1
     bottleneck: int = 0
-
-    @classmethod
-    def of(cls, settings: TrainSettings, input_dim: int, num_pdfs: int) -> "Architecture":
-        chosen = [getattr(settings, field.name) for field in fields(cls)[2:]]
-        return cls(int(input_dim), int(num_pdfs), *chosen)
 
 
 class BLSTM(nn.Module):

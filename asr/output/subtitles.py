@@ -6,8 +6,8 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from asr.corpus.normalize import join_words
 from asr.output.transcript import Transcript, Word
+from asr.text.normalize import join_words
 
 LINE_COLUMNS = 42
 PAUSE_SECONDS = 0.5  # a pause this long always ends a cue

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from asr.corpus.normalize import join_words
+from asr.text.normalize import join_words
 
 
 @dataclass(frozen=True, slots=True)

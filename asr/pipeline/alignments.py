@@ -4,13 +4,16 @@ They come from a GMM trained from a flat start, or with `--init` from that model
 """
 
 import heapq
-import itertools
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from asr.console import log
 from asr.corpus.utterance import Dropped
+from asr.decoding.aligner import align_frames
+from asr.decoding.decoder import Decoder
+from asr.decoding.loading import load_decoders
 from asr.errors import AsrError
 from asr.features.fbank import FeatureSettings
 from asr.gmm.bootstrap import System, bootstrap
@@ -19,13 +22,11 @@ from asr.gmm.misfit import Misfit
 from asr.hmm.alignment import Alignment
 from asr.hmm.phones import PhoneSet
 from asr.hmm.tree import Tree
-from asr.model.aligner import align_frames
 from asr.model.front_end import FrontEnd
-from asr.model.loading import load_decoders
 from asr.model.location import find_model
 from asr.model.vocabulary import Vocabulary
 from asr.parallel import thread_map
-from asr.pipeline.corpus import TRAIN, Catalog, check_losses
+from asr.pipeline.corpus import TRAIN, Catalog, check_dropped
 from asr.pipeline.experiment import Experiment
 from asr.pipeline.features import features_of
 from asr.pipeline.language import transcripts_of
@@ -46,7 +47,7 @@ def make_alignments(exp: Experiment, jobs: int, gpus: str | None = None) -> None
         after=[f"features/{TRAIN}", f"text/{TRAIN}", "lexicon"],
         outputs=[f"ali/{TRAIN}/alignments", f"ali/{TRAIN}/fmllr", "ali/tree", "ali/front_end"],
     )
-    check_losses(exp, "alignments")
+    check_dropped(exp, "alignments")
     tuning = Catalog.load(exp).tuning
     exp.run(
         HELDOUT,
@@ -103,19 +104,20 @@ def _align_with_model(
     exp: Experiment, init: Path, jobs: int, gpus: str | None
 ) -> tuple[System, Corpus, list[Dropped]]:
     decoders = load_decoders(init, gpus)
-    model, turns = decoders[0].model, itertools.cycle(decoders)
+    model = decoders[0].model
     system = System(model.tree, model.front_end.adapter)
     corpus = _corpus(exp, TRAIN, TRAIN, model.tree.phone_set, jobs)
     if sum(map(bool, corpus.lexicon.values())) < len(corpus.lexicon) / 2:
         raise AsrError(f"{init}: has other phones than this lexicon; leave out --lexicon or --init")
 
-    def align(utterance: str) -> Alignment:
+    def align(decoder: Decoder, utterance: str) -> Alignment:
         frames, words = corpus.store.normalized(utterance), corpus.transcripts[utterance]
         transform = corpus.transforms.get(corpus.store.speakers[utterance])
-        return align_frames(next(turns), frames, words, corpus.lexicon, transform)[0]
+        return align_frames(decoder, frames, words, corpus.lexicon, transform)[0]
 
-    corpus = corpus.aligned(align)[0].adapted(*system, passes=2)
-    return system, *corpus.aligned(align)
+    aligners = [partial(align, decoder) for decoder in decoders]
+    corpus = corpus.aligned(*aligners)[0].adapted(*system, passes=2)
+    return system, *corpus.aligned(*aligners)
 
 
 def _align_heldout(exp: Experiment, name: str, jobs: int) -> None:

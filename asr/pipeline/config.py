@@ -7,11 +7,11 @@ from typing import Annotated
 import msgspec
 
 from asr.features.fbank import FeatureSettings
-from asr.features.perturb import AugmentSettings
 from asr.gmm.settings import GmmSettings
-from asr.nnet.settings import TrainSettings
 from asr.search.settings import SearchSettings
 from asr.storage.settings import NonNegative, Positive, Share
+from asr.training.data.perturb import AugmentSettings
+from asr.training.settings import TrainSettings
 
 NO_LEXICON = "none"
 

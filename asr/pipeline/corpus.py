@@ -7,14 +7,15 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from asr.audio.recording import Recording
 from asr.console import log
-from asr.corpus import an4, librispeech
 from asr.corpus.datadir import read_data_dir, write_data_dir
-from asr.corpus.resources import Resources
 from asr.corpus.sources import read_corpus
 from asr.corpus.split import hold_out_speakers
-from asr.corpus.utterance import Recording, Utterance
+from asr.corpus.utterance import Utterance
 from asr.corpus.validation import check_sets
+from asr.datasets import an4, librispeech
+from asr.datasets.resources import Resources
 from asr.errors import AsrError
 from asr.lang.lexicon import read_lexicon
 from asr.parallel import thread_map
@@ -92,7 +93,7 @@ def prepare_corpus(exp: Experiment, jobs: int) -> None:
         write_data_dir(exp.root / "data" / name, usable)
         exp.record(f"audio/{name}", Stamp({"content": audio(usable)}, {}))
         exp.record(f"text/{name}", Stamp({"content": text(usable)}, {}))
-    check_losses(exp)
+    check_dropped(exp)
     exp.remember()
 
 
@@ -106,7 +107,7 @@ def dropped_utterances(exp: Experiment, name: str, through: str = "alignments") 
     return rows
 
 
-def check_losses(exp: Experiment, through: str = "corpus") -> None:
+def check_dropped(exp: Experiment, through: str = "corpus") -> None:
     """List what has been dropped so far, and stop if that is much."""
     listed = exp.require("corpus").results["listed"]
     dropped = {name: dropped_utterances(exp, name, through) for name in listed}

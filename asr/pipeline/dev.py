@@ -1,22 +1,21 @@
 """Decodes part of the tuning set from its stored features."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import cycle
 from typing import TypeVar
 
 import numpy as np
 
 from asr.console import progress
-from asr.corpus.normalize import normalize_words
 from asr.corpus.transcripts import read_transcripts
+from asr.decoding.decoder import Decoder
+from asr.decoding.transcription import ADAPTATION_FRAMES
 from asr.features.fbank import FRAMES_PER_SECOND
 from asr.features.store import group_by_speaker
-from asr.model.decoder import Decoder
-from asr.model.transcription import ADAPTATION_FRAMES
-from asr.parallel import thread_map
+from asr.parallel import round_robin_map
 from asr.pipeline.corpus import Catalog
 from asr.pipeline.experiment import Experiment
 from asr.pipeline.features import features_of
+from asr.text.normalize import normalize_words
 
 Result = TypeVar("Result")
 
@@ -50,13 +49,12 @@ class DevSet:
     ) -> Iterator[tuple[str, Result]]:
         """Each id, with what `function` makes of its speaker-adapted scores."""
 
-        def one_speaker(work: tuple[Decoder, list[str]]) -> list[tuple[str, Result]]:
-            decoder, ids = work
+        def one_speaker(decoder: Decoder, ids: list[str]) -> list[tuple[str, Result]]:
             scores = decoder.speaker_scores([self._store.normalized(key) for key in ids])
             return list(zip(ids, map(function, scores), strict=True))
 
         batches = list(self._batches())
-        results = thread_map(one_speaker, zip(cycle(decoders), batches, strict=False), jobs)
+        results = round_robin_map(one_speaker, decoders, batches, jobs)
         for pairs in progress(results, "decoding dev", total=len(batches)):
             yield from pairs
 

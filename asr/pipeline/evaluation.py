@@ -5,12 +5,11 @@ from dataclasses import asdict
 from functools import cache, partial
 
 from asr.console import progress
-from asr.corpus.normalize import normalize_words
 from asr.corpus.transcripts import read_transcripts
+from asr.decoding.decoder import Decoder
+from asr.decoding.loading import load_decoders
+from asr.decoding.transcription import sources_of, transcribe_all
 from asr.errors import AsrError
-from asr.model.decoder import Decoder
-from asr.model.loading import load_decoders
-from asr.model.transcription import sources_of, transcribe_all
 from asr.output.formats import render
 from asr.pipeline.corpus import Catalog, utterances_of
 from asr.pipeline.dev import references_of
@@ -20,6 +19,7 @@ from asr.report.content import ScoredSet
 from asr.scoring.wer import Score, score
 from asr.storage.atomic import write_text
 from asr.storage.formats import Format
+from asr.text.normalize import normalize_words
 
 RESULTS = Format("results", 1)
 

@@ -6,13 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from asr.audio.samples import bandwidth, read_audio
 from asr.console import log
-from asr.corpus.audio import bandwidth, read_audio
 from asr.features.fbank import FRAMES_PER_SECOND, FeatureSettings
 from asr.features.store import FeatureStore, extract_features
 from asr.model.front_end import FrontEnd
 from asr.model.location import find_model
-from asr.pipeline.corpus import Catalog, check_losses, utterances_of
+from asr.pipeline.corpus import Catalog, check_dropped, utterances_of
 from asr.pipeline.experiment import Experiment
 
 _BANDWIDTH_UTTERANCES = 25
@@ -28,7 +28,7 @@ def make_features(exp: Experiment, jobs: int) -> None:
             after=[f"audio/{name}"],
             outputs=[f"feats/{name}/fbank", f"feats/{name}/means"],
         )
-    check_losses(exp, "features")
+    check_dropped(exp, "features")
 
 
 def features_of(exp: Experiment, name: str) -> FeatureStore:
@@ -51,5 +51,7 @@ def _extract(exp: Experiment, name: str, settings: FeatureSettings, jobs: int) -
     some = [u for u in utterances if u.id in store][:: 1 + len(store) // _BANDWIDTH_UTTERANCES]
     return {
         "dropped": [(item.id, item.reason) for item in dropped],
-        "bandwidth": statistics.median([bandwidth(read_audio(u, rate), rate) for u in some] or [0]),
+        "bandwidth": statistics.median(
+            [bandwidth(read_audio(u.recording, rate, u.span), rate) for u in some] or [0]
+        ),
     }

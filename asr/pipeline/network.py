@@ -6,15 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from asr.console import log
-from asr.features.perturb import AugmentSettings
-from asr.model.decoder import Decoder
+from asr.decoding.decoder import Decoder
 from asr.model.location import find_model
-from asr.nnet.history import finished_model, read_history
-from asr.nnet.job import DevResult, Job
 from asr.pipeline.alignments import HELDOUT, front_end_of, make_alignments, tree_of
 from asr.pipeline.corpus import TRAIN, Catalog, prepare_corpus
 from asr.pipeline.dev import DevSet, scored_words
-from asr.pipeline.examples import AlignedExamples
 from asr.pipeline.experiment import Experiment, Stamp, last_prepared, locked
 from asr.pipeline.features import features_of, make_features
 from asr.pipeline.graph import assemble_model, make_graph
@@ -23,6 +19,10 @@ from asr.pipeline.setup import configure
 from asr.scoring.wer import error_rate
 from asr.search.lattice import best_path
 from asr.storage.settings import override, to_mapping
+from asr.training.data.aligned import AlignedExamples
+from asr.training.data.perturb import AugmentSettings
+from asr.training.history import finished_model, read_history
+from asr.training.job import DevResult, Job
 
 if TYPE_CHECKING:
     from asr.nnet.acoustic import AcousticModel
@@ -64,7 +64,7 @@ def make_job(root: Path, overrides: Mapping[str, Any], init: Path | None, jobs: 
     )
 
 
-def announce(root: Path) -> None:
+def record_training(root: Path) -> None:
     """Record that the network belongs to the present alignments, and say what comes next."""
     exp = Experiment(root)
     seconds = sum(epoch.seconds for epoch in read_history(root / "nnet"))

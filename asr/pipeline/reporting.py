@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 
+from asr.decoding.decoder import timed_words
 from asr.features.fbank import FRAMES_PER_SECOND
 from asr.gmm.misfit import Misfit
 from asr.hmm.alignment import Alignment
-from asr.model.decoder import timed_words
-from asr.nnet.history import read_history
 from asr.pipeline.alignments import aligned_training_set, front_end_of, tree_of
 from asr.pipeline.corpus import Catalog, dropped_utterances
 from asr.pipeline.experiment import Experiment
 from asr.pipeline.features import features_of
 from asr.report.content import DroppedRow, Run, ScoredSet, SetCounts, Suspect
 from asr.report.page import write_report
+from asr.training.history import read_history
 
 
 def write_run_report(

@@ -6,10 +6,10 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from asr.corpus import librispeech
-from asr.corpus.audio import audio_info
+from asr.audio.samples import audio_info
 from asr.corpus.paths import absolute
 from asr.corpus.sources import read_corpus
+from asr.datasets import librispeech
 from asr.errors import AsrError
 from asr.model.location import find_model
 from asr.pipeline.config import NO_LEXICON, Config, Inputs, Settings, bundled

@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from asr.console import log
+from asr.decoding.decoder import Decoder
+from asr.decoding.loading import decoders_on
 from asr.errors import AsrError
 from asr.lm.arpa import load_lm
-from asr.model.decoder import Decoder
-from asr.model.loading import decoders_on
-from asr.nnet.history import finished_model
 from asr.pipeline.corpus import Catalog
 from asr.pipeline.dev import DevSet, scored_words
 from asr.pipeline.experiment import Experiment
@@ -20,6 +19,7 @@ from asr.scoring.tuning import ErrorGrid
 from asr.search.lattice import Lattice
 from asr.storage.fingerprint import path_fingerprint
 from asr.storage.shards import ArrayStore
+from asr.training.history import finished_model
 
 
 def make_model(exp: Experiment, jobs: int, gpus: str | None = None) -> None:

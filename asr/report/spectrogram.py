@@ -13,10 +13,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from asr.features.fbank import FRAMES_PER_SECOND
 from asr.output.subtitles import display_width
 from asr.report.content import Suspect
 
-FRAMES_PER_SECOND = 100
 PIXELS_PER_FRAME = 2
 LABEL_ROWS = 6  # a wrong transcript often has many words squeezed into a moment
 

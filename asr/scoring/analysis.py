@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import kaldialign
 
-from asr.corpus.normalize import is_unspaced
 from asr.scoring.wer import WordsById
+from asr.text.normalize import is_unspaced
 
 
 class Pair(NamedTuple):

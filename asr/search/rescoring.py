@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from asr.corpus.normalize import UNKNOWN_WORD
 from asr.lm.ngram import NgramModel, Trie, advance
 from asr.search.lattice import Lattice
 from asr.search.settings import SearchSettings
+from asr.text.normalize import UNKNOWN_WORD
 
 _BEAM = 8.0  # among the LM histories that reach one node
 _MAX_HISTORIES = 32  # for each node

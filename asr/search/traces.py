@@ -81,7 +81,13 @@ def _ways(traces: np.ndarray, slack: np.ndarray) -> tuple[np.ndarray, np.ndarray
 def _fill_ways(
     traces: np.ndarray, slack: np.ndarray, ways: np.ndarray, first: np.ndarray, place: np.ndarray
 ) -> bool:
-    """A word is reached from itself; a fork by the cheaper way from each origin of its branches."""
+    """A word is reached from itself; a fork by the cheaper way from each origin of its branches.
+
+    Say that traces 1 and 2 are words, fork 3 keeps 1 and loses 2 by 0.5, and fork 4 keeps 3 and
+    loses 2 by 0.2. As `(origin, extra cost)`, the ways to 3 are (1, 0) and (2, 0.5). Those to 4
+    are (1, 0) and (2, 0.2), which displaces (2, 0.5). `place[origin]` is where that origin's way
+    to the present trace stands, if it is at or past `first[index]`. False if `ways` is too short.
+    """
     count = 0
     for index in range(len(traces)):
         trace = traces[index]

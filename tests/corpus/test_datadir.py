@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asr.corpus.audio import read_audio
+from asr.audio.recording import Recording
+from asr.audio.samples import read_audio
 from asr.corpus.datadir import read_data_dir, write_data_dir
 from asr.corpus.transcripts import read_transcripts
-from asr.corpus.utterance import Recording, Utterance
+from asr.corpus.utterance import Utterance
 from asr.corpus.wavscp import format_entry, parse_entry
 from asr.errors import AsrError
 
@@ -146,8 +147,8 @@ def test_written_commands_give_kaldi_the_same_audio(tmp_path, write_audio, progr
     recording = Recording(str(write_audio(tmp_path / name, channels=2)), channel=channel)
     output = subprocess.check_output(["bash", "-c", format_entry(recording).removesuffix("|")])
     (tmp_path / "piped.wav").write_bytes(output)
-    piped = read_audio(Utterance("u", Recording(str(tmp_path / "piped.wav")), "u"), 16000)
-    np.testing.assert_allclose(piped, read_audio(Utterance("u", recording, "u"), 16000), atol=1e-4)
+    piped = read_audio(Recording(str(tmp_path / "piped.wav")), 16000)
+    np.testing.assert_allclose(piped, read_audio(recording, 16000), atol=1e-4)
 
 
 @pytest.mark.parametrize("ids", [["a", "a"], ["a b"], [""]])

@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from asr.audio.recording import Recording
 from asr.corpus.paths import file_ids
 from asr.corpus.sources import read_corpus, utterances_from_paths
 from asr.corpus.split import hold_out_speakers
-from asr.corpus.utterance import Recording, Utterance
+from asr.corpus.utterance import Utterance
 from asr.errors import AsrError
 
 MANIFESTS = {

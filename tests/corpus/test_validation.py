@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import soundfile
 
+from asr.audio.recording import Recording
 from asr.check import main
 from asr.corpus.sources import read_corpus
-from asr.corpus.utterance import Recording, Utterance
+from asr.corpus.utterance import Utterance
 from asr.corpus.validation import check_sets
 
 REASONS = {

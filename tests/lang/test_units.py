@@ -2,11 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asr.corpus.normalize import normalize_words
 from asr.errors import AsrError
-from asr.lang.graphemes import grapheme_lexicon, spell
-from asr.lang.lexicon import Pronunciation
+from asr.lang.graphemes import spell
+from asr.lang.lexicon import Lexicon, Pronunciation
 from asr.lang.subwords import SUBWORDS, WORD_START, Subwords, join_pieces, spell_piece
+from asr.model.vocabulary import Vocabulary
+from asr.text.normalize import normalize_words
 
 TEXT = [normalize_words("the cat's cats sat on the mat, नमस्ते 한국 <unk> 'tis the dogs'")] * 3
 
@@ -28,7 +29,7 @@ def test_spell(word, units):
 
 
 def test_grapheme_lexicon():
-    lexicon = grapheme_lexicon(["B", "A'S", "B", "<UNK>", "</s>"])
+    lexicon = Vocabulary(Lexicon({}), graphemic=True).guess(["B", "A'S", "B", "<UNK>", "</s>"])
     assert lexicon == {"A'S": (Pronunciation(("A", "S")),), "B": (Pronunciation(("B",)),)}
 
 

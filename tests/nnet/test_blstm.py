@@ -7,12 +7,14 @@ from torch import nn
 from torch.testing import assert_close
 
 from asr.errors import AsrError
-from asr.nnet import acoustic, loss
+from asr.nnet import acoustic
 from asr.nnet.acoustic import AcousticModel
 from asr.nnet.blstm import BLSTM, Architecture, _dropout, _tail_of
-from asr.nnet.loss import IGNORE_INDEX, FrameLoss
-from asr.nnet.statistics import log_priors
 from asr.parallel import thread_map
+from asr.training import loss
+from asr.training.data.examples import IGNORE_INDEX
+from asr.training.loss import FrameLoss
+from asr.training.statistics import log_priors
 
 architectures = st.builds(
     Architecture,

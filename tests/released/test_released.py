@@ -11,9 +11,9 @@ import pytest
 
 import asr
 from asr import train
-from asr.nnet.history import read_history
 from asr.search.lattice import Lattice
 from asr.storage.shards import ArrayStore
+from asr.training.history import read_history
 
 HERE = Path(__file__).parent
 pytestmark = pytest.mark.parametrize("version", ["v1"])

@@ -22,10 +22,11 @@ import soxr
 from measure import run
 from scipy.stats import mannwhitneyu
 
-from asr.corpus.audio import audio_info, read_audio
+from asr.audio.recording import Recording
+from asr.audio.samples import audio_info, read_audio
 from asr.corpus.datadir import write_data_dir
 from asr.corpus.sources import read_corpus
-from asr.corpus.utterance import Recording, Utterance
+from asr.corpus.utterance import Utterance
 from asr.lm.arpa import write_arpa
 from asr.lm.ngram import NgramModel
 from asr.lm.prune import truncate
@@ -126,13 +127,15 @@ def confidence(study: Study) -> None:
 
 
 def long(study: Study) -> None:
-    words = study.decode_joined("hour", (read_audio(u, RATE) for u in study.hour))
+    words = study.decode_joined("hour", (read_audio(u.recording, RATE, u.span) for u in study.hour))
     apart = study.wer(study.separate, study.hour)
     print(f"an hour in one file: {study.joined_wer(words, study.hour)}; one by one: {apart}")
 
 
 def longer(study: Study) -> None:
-    words = study.decode_joined("ten-hours", (read_audio(u, RATE) for u in study.hour * 10))
+    words = study.decode_joined(
+        "ten-hours", (read_audio(u.recording, RATE, u.span) for u in study.hour * 10)
+    )
     print("the same ten times over:", study.joined_wer(words, study.hour * 10))
 
 
@@ -143,7 +146,9 @@ def gaps(study: Study) -> None:
     def blocks() -> Iterator[np.ndarray]:
         start = 0.0
         for number, utterance in enumerate(study.some, 1):
-            samples = read_audio(utterance, RATE) * 10 ** rng.uniform(-1, 0)
+            samples = read_audio(utterance.recording, RATE, utterance.span) * 10 ** rng.uniform(
+                -1, 0
+            )
             yield samples
             start += len(samples) / RATE
             if number % 20 == 0:
@@ -181,7 +186,9 @@ def formats(study: Study) -> None:
     for name, (change, rate, subtype) in forms.items():
         paths = {u: study.scratch / f"{u.id}-{name}" for u in study.some}
         for utterance, path in paths.items():
-            soundfile.write(path, change(read_audio(utterance, RATE)), rate, subtype)
+            soundfile.write(
+                path, change(read_audio(utterance.recording, RATE, utterance.span)), rate, subtype
+            )
         copies = [Utterance(u.id, Recording(str(path)), u.id) for u, path in paths.items()]
         print(f"{name}:", study.wer(study.decode_set(name, copies), study.some))
         for path in paths.values():

@@ -18,7 +18,7 @@ import numpy as np
 import soundfile
 from measure import QUIET, Row, run
 
-from asr.corpus.audio import read_audio
+from asr.audio.samples import read_audio
 from asr.pipeline.corpus import Catalog, utterances_of
 from asr.pipeline.experiment import Experiment
 
@@ -58,7 +58,9 @@ def search(exp: Experiment, scratch: Path, args: argparse.Namespace) -> Iterator
 def files(exp: Experiment, scratch: Path, args: argparse.Namespace) -> Iterator[Row]:
     """From the start of the process to its words, on one core."""
     utterances = utterances_of(exp, Catalog.load(exp).tuning)
-    clips = [read_audio(u, 16000) for u in utterances[:: 1 + len(utterances) // 100]]
+    clips = [
+        read_audio(u.recording, 16000, u.span) for u in utterances[:: 1 + len(utterances) // 100]
+    ]
     soundfile.write(scratch / "short.wav", next(c for c in clips if len(c) > 80000)[:80000], 16000)
     (scratch / "many").mkdir()
     for number, clip in enumerate(clips):

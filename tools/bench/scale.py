@@ -26,13 +26,13 @@ from asr.lm.kneser_ney import estimate
 from asr.lm.ngram import NgramModel
 from asr.pipeline.alignments import aligned_training_set, front_end_of, tree_of
 from asr.pipeline.corpus import TRAIN, utterances_of
-from asr.pipeline.examples import AlignedExamples
 from asr.pipeline.experiment import Experiment
 from asr.pipeline.language import vocabulary_of
 from asr.scoring.wer import count_errors
 from asr.search.beam import search
 from asr.search.lattice import best_path
 from asr.storage.shards import ArrayStore
+from asr.training.data.aligned import AlignedExamples
 
 TRAINING_STEPS = 200
 
@@ -61,19 +61,20 @@ def alignment(exp: Experiment, folder: Path, jobs: int) -> float:
 def training(exp: Experiment, folder: Path, jobs: int) -> float:
     import torch
 
-    from asr.nnet.batches import Augmentation, Batches
-    from asr.nnet.blstm import BLSTM, Architecture
+    from asr.nnet.blstm import BLSTM
     from asr.nnet.devices import choose_precision, cpu_tuned
-    from asr.nnet.learner import Learner
-    from asr.nnet.plan import plan_epoch
-    from asr.nnet.ranks import Ranks
-    from asr.nnet.statistics import count_labels
+    from asr.training.data.batches import Augmentation, Batches
+    from asr.training.data.plan import plan_epoch
+    from asr.training.learner import Learner
+    from asr.training.ranks import Ranks
+    from asr.training.statistics import count_labels
+    from asr.training.trainer import architecture_of
 
     tree, settings = tree_of(exp), exp.settings.train
     parts = tree, front_end_of(exp), exp.settings.augment
     examples = AlignedExamples(FeatureStore(folder / "feats"), folder / "ali", *parts)
     count_labels(examples, tree.num_pdfs)
-    shape = Architecture.of(settings, examples.dim, tree.num_pdfs)
+    shape = architecture_of(settings, examples.dim, tree.num_pdfs)
     precision = choose_precision(settings.precision, torch.device("cpu"))
     learner = Learner(BLSTM(shape, settings.dropout, "auto", precision), settings, ["cpu"], Ranks())
     plan = plan_epoch(examples.num_frames, settings, 0)

@@ -11,8 +11,8 @@ import numpy as np
 from kaldi_twin import write_twin
 from measure import QUIET, Row, in_new_process, run
 
+from asr.decoding.decoder import Decoder
 from asr.model.building import graph_for
-from asr.model.decoder import Decoder
 from asr.model.directory import Model
 from asr.parallel import thread_map
 from asr.pipeline.dev import DevSet

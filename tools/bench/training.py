@@ -13,14 +13,16 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from asr.console import available_cores
-from asr.nnet.batches import Augmentation, Batches
 from asr.nnet.blstm import BLSTM, Architecture
 from asr.nnet.devices import choose_precision, cpu_tuned
-from asr.nnet.job import Job
-from asr.nnet.learner import Learner
-from asr.nnet.loss import IGNORE_INDEX, FrameLoss
-from asr.nnet.plan import plan_epoch
-from asr.nnet.ranks import Ranks
+from asr.training.data.batches import Augmentation, Batches
+from asr.training.data.examples import IGNORE_INDEX
+from asr.training.data.plan import plan_epoch
+from asr.training.job import Job
+from asr.training.learner import Learner
+from asr.training.loss import FrameLoss
+from asr.training.ranks import Ranks
+from asr.training.trainer import architecture_of
 
 SHAPES = [  # inputs, layers, classes, rows, shortest row, longest row
     (840, 4, 4800, 12, 200, 400),
@@ -142,7 +144,7 @@ def _seconds(work: Callable[[], object], repeats: int) -> float:
 def loop_overhead(job: Job, steps: int = 60) -> Row:
     """What reading, augmenting and padding add to a CPU's steps, each timed where it happens."""
     settings = replace(job.settings, accumulate=1)
-    shape = Architecture.of(settings, job.train.dim, job.num_pdfs)
+    shape = architecture_of(settings, job.train.dim, job.num_pdfs)
     precision = choose_precision(settings.precision, torch.device("cpu"))
     network = BLSTM(shape, settings.dropout, settings.route, precision)
     learner = Learner(network, settings, ["cpu"], Ranks())

@@ -1,0 +1,1 @@
+"""Public corpora: where their files are, and how to download them."""

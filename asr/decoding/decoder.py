@@ -1,0 +1,152 @@
+"""From one speaker's filterbanks to lattices and timed words."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from asr.decoding.confidence import confidence
+from asr.features.fbank import FRAMES_PER_SECOND
+from asr.hmm.alignment import Alignment
+from asr.hmm.phones import PhoneSet
+from asr.model.directory import Model
+from asr.output.transcript import Phone, Word
+from asr.search.beam import search
+from asr.search.consensus import Consensus
+from asr.search.lattice import Lattice, best_path, n_best
+from asr.search.rescoring import Rescorer
+from asr.search.viterbi import AlignmentFailure, align
+
+_ADAPTATION_PASSES = 2
+
+
+class Hypothesis(NamedTuple):
+    words: list[Word]
+    alternatives: list[tuple[list[str], float]]  # words, and cost above the best
+
+
+class Decoder:
+    """Threads may share one. Its frames are mean-normalised filterbanks."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    @cached_property
+    def _rescorer(self) -> Rescorer | None:
+        return Rescorer(self.model.lm, self.model.rescore_lm) if self.model.rescore_lm else None
+
+    def scores(self, frames: np.ndarray, transform: np.ndarray | None) -> np.ndarray:
+        """Scaled log-likelihoods, `[frames, pdfs]`."""
+        model = self.model
+        scores = model.network.log_posteriors(model.front_end.inputs(frames, transform))
+        scores -= np.float32(model.search.prior_scale) * model.network.log_priors
+        return scores
+
+    def adapt(self, pieces: Sequence[np.ndarray]) -> np.ndarray:
+        """The speaker's fMLLR transform, from what a quick unadapted pass hears."""
+        settings = self.model.search
+        quick = replace(settings, beam=settings.first_pass_beam, lattice_beam=0.0)
+        labelled = []
+        for frames in pieces:
+            scores = self.scores(frames, None)
+            lattice = search(self.model.graph, scores, quick)
+            words = self.text(lattice.word[best_path(lattice, quick)])
+            if alignment := self._align(words, scores):
+                labelled.append((frames, alignment))
+        return self.estimate_transform(labelled)
+
+    def estimate_transform(self, aligned: Sequence[tuple[np.ndarray, Alignment]]) -> np.ndarray:
+        adapter, tree = self.model.front_end.adapter, self.model.tree
+        labelled = [(adapter.project(frames), tree.labels(labels)) for frames, labels in aligned]
+        return adapter.estimate(lambda: labelled, passes=_ADAPTATION_PASSES)
+
+    def speaker_scores(self, pieces: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+        transform = self.adapt(pieces)
+        return (self.scores(frames, transform) for frames in pieces)
+
+    def lattice(self, scores: np.ndarray) -> Lattice:
+        lattice = search(self.model.graph, scores, self.model.search)
+        return self._rescorer(lattice, self.model.search) if self._rescorer else lattice
+
+    def text(self, tokens: Sequence[int] | np.ndarray) -> list[str]:
+        return [word for word, _ in self._words(tokens)]
+
+    def hypothesis(self, scores: np.ndarray, start_frame: int, nbest: int = 0) -> Hypothesis:
+        """Times come from aligning the chosen words, which holds after rescoring too."""
+        settings, lattice = self.model.search, self.lattice(scores)
+        path = best_path(lattice, settings)
+        if not self._is_sentence(lattice.word[path]):
+            return Hypothesis([], [([], 0.0)])
+        consensus = Consensus(lattice, settings)
+        tokens = consensus.improved(lattice.word[path])
+        if not self._is_sentence(tokens):  # a blend of two closed phrases
+            tokens = lattice.word[path]
+        text = self.text(tokens)
+        if alignment := self._align(text, scores):
+            words = timed_words(text, alignment, self.model.tree.phone_set, start_frame)
+            surprises = self._surprises(alignment, scores)
+        else:  # the audio ends inside the last word; only a path has times of its own
+            tokens = lattice.word[path]
+            edges = (start_frame + np.append(0, lattice.frame[path])) / FRAMES_PER_SECOND
+            spans = self._words(tokens)
+            words = [Word(w, float(edges[s.start]), float(edges[s.stop])) for w, s in spans]
+            surprises = [1.0] * len(words)
+        posteriors = consensus.posteriors(tokens)
+        words = [
+            replace(word, confidence=confidence(float(posteriors[span].min()), surprise))
+            for word, (_, span), surprise in zip(words, self._words(tokens), surprises, strict=True)
+        ]
+        best = [word.text for word in words]
+        return Hypothesis(words, self._alternatives(lattice, best, nbest) if nbest else [])
+
+    def _surprises(self, alignment: Alignment, scores: np.ndarray) -> list[float]:
+        """For each word, the mean over its frames of the network's `-log p(pdf)`."""
+        labels, edges = self.model.tree.labels(alignment), alignment.boundaries()
+        priors = self.model.search.prior_scale * self.model.network.log_priors[labels]
+        surprise = -(scores[np.arange(len(labels)), labels] + priors)
+        return [
+            float(surprise[edges[r[0]] : edges[r[-1] + 1]].mean()) for r in alignment.word_rows()
+        ]
+
+    def _alternatives(
+        self, lattice: Lattice, best: list[str], count: int
+    ) -> list[tuple[list[str], float]]:
+        # Different pieces can spell the same words.
+        paths = n_best(
+            lattice, count * (4 if self.model.vocabulary.subwords else 1), self.model.search
+        )
+        distinct = {tuple(best): 0.0}
+        for tokens, cost in paths:
+            distinct.setdefault(tuple(self.text(tokens)), cost - paths[0][1])
+        return [(list(words), cost) for words, cost in distinct.items()][:count]
+
+    def _is_sentence(self, tokens: np.ndarray) -> bool:
+        """A search that reaches no end gives what it has, which may be half of a closed phrase."""
+        lm = self.model.lm
+        return lm.log_probability([lm.words[token] for token in tokens]) > -np.inf
+
+    def _words(self, tokens: Sequence[int] | np.ndarray) -> list[tuple[str, slice]]:
+        return self.model.vocabulary.join([self.model.lm.words[token] for token in tokens])
+
+    def _align(self, words: list[str], scores: np.ndarray) -> Alignment | None:
+        tree = self.model.tree
+        try:
+            return align(
+                words, self.model.vocabulary.pronounce(words, tree.phone_set), tree, scores
+            )
+        except AlignmentFailure:
+            return None
+
+
+def timed_words(
+    words: Sequence[str], alignment: Alignment, phone_set: PhoneSet, start_frame: int = 0
+) -> list[Word]:
+    times = ((start_frame + alignment.boundaries()) / FRAMES_PER_SECOND).tolist()
+    symbols = [phone_set.unit(phone) for phone in alignment.phones.tolist()]
+    timed = []
+    for word, rows in zip(words, alignment.word_rows(), strict=True):
+        phones = tuple(Phone(symbols[row], times[row], times[row + 1]) for row in rows)
+        timed.append(Word(word, phones[0].start, phones[-1].end, phones=phones))
+    return timed

@@ -1,0 +1,1 @@
+"""Trains the network, on any arrangement of devices."""

@@ -1,0 +1,146 @@
+"""The last two checkpoints of a run, and whether they may be resumed."""
+
+import io
+import pickle
+import shutil
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+
+from asr.console import log
+from asr.errors import AsrError
+from asr.storage.atomic import atomic_file
+from asr.storage.formats import Format
+from asr.storage.settings import differences
+from asr.training.history import Epoch
+
+CHECKPOINT = Format("checkpoint", 1)
+LAST, PREVIOUS = "last.pt", "previous.pt"
+_ZIP_FOLDER = 0x10
+_DAMAGE = (zipfile.BadZipFile, zlib.error, pickle.PickleError, EOFError, KeyError, OverflowError)
+
+
+@dataclass
+class Position:
+    """How far a run has come. The sums are of the unfinished epoch."""
+
+    history: list[Epoch] = field(default_factory=list)
+    step: int = 0  # batches of the unfinished epoch that are done
+    loss: float = 0.0
+    correct: float = 0.0
+    frames: int = 0
+    seconds: float = 0.0
+    bad_steps: int = 0  # in a row
+    warmup_from: int = 0  # the epoch at which the learning rate last began to rise
+    epochs: int = 0  # that were asked for
+
+    @property
+    def epoch(self) -> int:
+        """Finished epochs."""
+        return len(self.history)
+
+    def finish_epoch(self, epoch: Epoch) -> None:
+        self.history.append(epoch)
+        self.step = self.frames = 0
+        self.loss = self.correct = self.seconds = 0.0
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    identity: Mapping[str, Any]  # the data and settings that it was trained on
+    position: Position
+    learner: dict[str, Any]
+
+    def save(self, directory: Path) -> None:
+        """Become the last checkpoint. Nothing is displaced until this one is written in full."""
+        content = io.BytesIO()  # writing to a file, torch reports a full disk as its own fault
+        document = {
+            "format": CHECKPOINT.name,
+            "version": CHECKPOINT.version,
+            "identity": dict(self.identity),
+            "position": msgspec.to_builtins(self.position),
+            "learner": self.learner,
+        }
+        torch.save(document, content)
+        try:
+            with atomic_file(directory / "next.pt") as partial:
+                partial.write_bytes(content.getbuffer())
+        except OSError as error:
+            raise AsrError(
+                f"{directory}: cannot write a checkpoint ({error.strerror}); earlier ones are "
+                "intact, so free some space or correct the permissions, and rerun"
+            ) from None
+        if (directory / LAST).exists():
+            (directory / LAST).replace(directory / PREVIOUS)
+        (directory / "next.pt").replace(directory / LAST)
+
+
+def load_latest(directory: Path, identity: Mapping[str, Any]) -> Checkpoint | None:
+    """The newest sound checkpoint, if any; refused unless it was trained as `identity` says."""
+    for leftover in directory.glob(".next.pt.*.partial"):
+        leftover.unlink()
+    paths = [directory / name for name in (LAST, PREVIOUS) if (directory / name).exists()]
+    for path in paths:
+        checkpoint = _read(path)
+        if checkpoint is None:
+            continue
+        require_same(directory, checkpoint.identity, identity)
+        if path != paths[0]:
+            log.warning("%s is damaged; falling back to the one before, %s", paths[0], path.name)
+            paths[0].replace(directory / "damaged.pt")  # or it would displace the sound one
+        return checkpoint
+    if paths:
+        raise AsrError(
+            f"{directory}: every checkpoint is damaged; restore {LAST} from a copy, "
+            "or train afresh with --restart"
+        )
+    return None
+
+
+def require_same(directory: Path, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+    # A setting that the old run did not know comes from a later release, and is no change.
+    if changes := differences(old, {name: new.get(name) for name in old}):
+        raise AsrError(
+            f"{directory} was trained with other data or settings ({'; '.join(changes)}). "
+            "Undo that, choose another --exp, or discard its checkpoints with --restart"
+        )
+
+
+def discard(directory: Path) -> None:
+    """Remove all that training wrote. A kill midway leaves the newest checkpoint, or nothing."""
+    for name in ("final", "best", "tensorboard"):
+        remove_directory(directory / name)
+    for name in ("history.json", "identity.json", "damaged.pt", "next.pt", PREVIOUS, LAST):
+        (directory / name).unlink(missing_ok=True)
+
+
+def remove_directory(path: Path) -> None:
+    """Renamed first, so that half of it is never seen."""
+    doomed = path.with_name(f".{path.name}.removed")
+    shutil.rmtree(doomed, ignore_errors=True)
+    if path.exists():
+        shutil.rmtree(path.rename(doomed))
+
+
+def _read(path: Path) -> Checkpoint | None:
+    """None if the file is damaged."""
+    content = io.BytesIO(path.read_bytes())
+    try:
+        # torch checks no CRC, and reads a member that is marked as a folder as uninitialised.
+        archive = zipfile.ZipFile(content)
+        if archive.testzip() or any(m.external_attr & _ZIP_FOLDER for m in archive.infolist()):
+            return None
+        content.seek(0)
+        document = torch.load(content, map_location="cpu", weights_only=True)
+        if (document["format"], document["version"]) != (CHECKPOINT.name, CHECKPOINT.version):
+            raise AsrError(f"{path}: written by another release of asr; upgrade, or use --restart")
+        position = msgspec.convert(document["position"], Position)
+        return Checkpoint(document["identity"], position, document["learner"])
+    except (*_DAMAGE, RuntimeError, ValueError):
+        return None

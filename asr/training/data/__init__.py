@@ -1,0 +1,1 @@
+"""From aligned utterances to padded, augmented batches."""

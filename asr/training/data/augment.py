@@ -1,0 +1,32 @@
+"""Perturbations that need no knowledge of what the features' columns mean."""
+
+import numpy as np
+
+from asr.training.settings import TrainSettings
+
+
+@np.errstate(invalid="ignore")  # the trainer reports non-finite features, by utterance
+def stretch(features: np.ndarray, labels: np.ndarray, frames: int) -> tuple[np.ndarray, np.ndarray]:
+    """Resample a row to `frames` frames: features linearly, labels from the nearest frame."""
+    if frames == len(labels):
+        return features, labels
+    times = np.arange(frames) * ((len(labels) - 1) / max(1, frames - 1))
+    before = times.astype(np.intp)
+    left, result = features.take(before, 0), features.take(before + 1, 0, mode="clip")
+    result -= left
+    result *= (times - before).astype(np.float32)[:, None]
+    result += left
+    return result, labels[(times + 0.5).astype(np.intp)]
+
+
+def mask(
+    features: np.ndarray, mean: np.ndarray, settings: TrainSettings, rng: np.random.Generator
+) -> None:
+    """Set stretches of time, and single columns, to the mean (Park et al. 2019, SpecAugment)."""
+    mean_width = (1 + settings.time_mask_frames) / 2
+    for _ in range(rng.poisson(settings.time_mask_share * len(features) / mean_width)):
+        start = rng.integers(len(features))
+        features[start : start + 1 + rng.integers(settings.time_mask_frames)] = mean
+    if settings.feature_dropout:
+        columns = rng.random(len(mean)) < settings.feature_dropout
+        features[:, columns] = mean[columns]

@@ -1,0 +1,125 @@
+"""From a plan's rows to padded tensors."""
+
+import signal
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from asr.errors import AsrError
+from asr.training.data.augment import mask, stretch
+from asr.training.data.examples import IGNORE_INDEX, Examples
+from asr.training.data.plan import Plan, deal
+from asr.training.settings import TrainSettings
+
+
+class Part(NamedTuple):
+    """The rows of a batch that go through one call of the network.
+
+    A device with too few rows gets blank ones, of one ignored frame, since every rank must take
+    part in every step, and `DataParallel` splits rows evenly.
+    """
+
+    features: Tensor  # [rows, frames, dim]
+    lengths: Tensor  # [rows]
+    labels: Tensor  # [rows, frames]
+    places: Tensor  # [rows]: each one's number in the whole batch; for a blank, the batch's size
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a batch is divided: among ranks, then passes, then `DataParallel` replicas."""
+
+    rank: int = 0
+    ranks: int = 1
+    passes: int = 1
+    replicas: int = 1
+
+    def parts(self, frames: list[int]) -> list[list[int]]:
+        """This rank's row numbers for each pass, with `len(frames)` for a blank."""
+        parts = []
+        for rows in deal(frames, self.ranks * self.passes)[self.rank :: self.ranks]:
+            most = max(1, -(-len(rows) // self.replicas))
+            part = []
+            for share in deal([frames[row] for row in rows], self.replicas, most):
+                part += [rows[index] for index in share] + [len(frames)] * (most - len(share))
+            parts.append(part)
+        return parts
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    settings: TrainSettings
+    epoch: int
+    mean: np.ndarray  # what masked features are set to
+
+
+@dataclass(frozen=True)
+class Batches(Dataset):
+    """This rank's parts of each batch of a plan."""
+
+    examples: Examples
+    plan: Plan
+    layout: Layout
+    augmentation: Augmentation | None = None
+
+    def __len__(self) -> int:
+        return len(self.plan)
+
+    def __getitem__(self, step: int) -> list[Part] | AsrError:
+        frames = self.plan[step]["frames"].tolist()
+        try:
+            return [self._part(step, places) for places in self.layout.parts(frames)]
+        except AsrError as error:  # raised in a worker, it would gain a traceback
+            return error
+
+    def load(
+        self, steps: Iterable[int], workers: int = 0, pin: bool = False
+    ) -> Generator[tuple[int, list[Part]], None, None]:
+        """Yield `(step, parts)`, read ahead by `workers` processes."""
+        steps = list(steps)
+        loader = DataLoader(
+            self,
+            batch_size=None,
+            sampler=steps,
+            num_workers=workers,
+            pin_memory=pin,
+            worker_init_fn=_leave_signals_to_parent,
+        )
+        for step, parts in zip(steps, loader, strict=True):
+            if isinstance(parts, AsrError):
+                raise parts
+            yield step, parts
+
+    def _part(self, step: int, places: list[int]) -> Part:
+        frames = [*self.plan[step]["frames"].tolist(), 1]
+        lengths = [frames[place] for place in places]
+        features = np.zeros((len(places), max(lengths), self.examples.dim), np.float32)
+        labels = np.full(features.shape[:2], IGNORE_INDEX, np.int64)
+        for index, (place, length) in enumerate(zip(places, lengths, strict=True)):
+            if place < len(frames) - 1:
+                features[index, :length], labels[index, :length] = self._row(step, place)
+        return Part(*map(torch.as_tensor, (features, lengths, labels, places)))
+
+    def _row(self, step: int, place: int) -> tuple[np.ndarray, np.ndarray]:
+        utterance, start, stop, frames = self.plan[step][place].item()
+        labels = self.examples.labels(utterance, start, stop)
+        if self.augmentation is None:
+            return self.examples.features(utterance, start, stop, None), labels
+        settings = self.augmentation.settings
+        # A generator for each row, so that it is the same row on whichever device.
+        rng = np.random.default_rng([settings.seed, self.augmentation.epoch, step, place, 1])
+        features = self.examples.features(utterance, start, stop, rng)
+        features, labels = stretch(features, labels, frames)
+        mask(features, self.augmentation.mean, settings, rng)
+        return features, labels
+
+
+def _leave_signals_to_parent(worker: int) -> None:
+    """Ctrl-C and schedulers signal every process, and the parent must live to save."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -1,0 +1,38 @@
+"""What a training directory says about its run, without importing torch."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from asr.nnet.description import NETWORK
+from asr.storage.formats import Format
+
+HISTORY = Format("training-history", 1)
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """Losses are nats per frame, accuracies shares of frames, and the WER a percentage."""
+
+    epoch: int  # from 1
+    train_loss: float
+    train_accuracy: float
+    heldout_loss: float | None
+    heldout_accuracy: float | None
+    seconds: float
+    dev_wer: float | None = None
+
+
+def write_history(directory: Path, epochs: Sequence[Epoch]) -> None:
+    HISTORY.write(directory / "history.json", {"epochs": [asdict(epoch) for epoch in epochs]})
+
+
+def read_history(directory: Path) -> list[Epoch]:
+    path = directory / "history.json"
+    return [Epoch(**epoch) for epoch in HISTORY.read(path)["epochs"]] if path.exists() else []
+
+
+def finished_model(directory: Path) -> str | None:
+    """The fingerprint of the final weights, if training has finished."""
+    path = directory / "final" / "network.json"
+    return NETWORK.read(path)["fingerprint"] if path.exists() else None

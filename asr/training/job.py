@@ -1,0 +1,37 @@
+"""One training run, described without importing torch."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from asr.training.data.examples import Examples
+from asr.training.settings import TrainSettings
+
+if TYPE_CHECKING:
+    from asr.nnet.acoustic import AcousticModel
+
+
+@dataclass(frozen=True)
+class DevResult:
+    wer: float  # percent
+    transcripts: Sequence[tuple[str, str]]  # (reference, hypothesis)
+
+
+@dataclass(frozen=True)
+class Job:
+    """What to train, on what, and where.
+
+    `identity` maps each source of the data to its fingerprint; with the settings it decides
+    whether a checkpoint may be resumed. `init` is an acoustic model to start from, whose
+    architecture wins over the settings'. `heldout` may be empty.
+    """
+
+    train: Examples
+    heldout: Examples
+    num_pdfs: int
+    settings: TrainSettings
+    directory: Path
+    identity: Mapping[str, str]
+    init: Path | None = None
+    evaluate: "Callable[[AcousticModel], DevResult] | None" = None

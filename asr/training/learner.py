@@ -1,0 +1,153 @@
+"""One update of the weights, the same on any arrangement of devices."""
+
+import copy
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from asr.nnet.acoustic import load_weights
+from asr.nnet.blstm import BLSTM
+from asr.nnet.devices import Replicas
+from asr.training.data.batches import Layout, Part
+from asr.training.loss import FrameLoss
+from asr.training.muon import Muon
+from asr.training.ranks import Ranks
+from asr.training.settings import TrainSettings
+
+# Under autocast, cuDNN's LSTM may compute in fp16 whatever dtype was asked for, and there the
+# gradient of a mean over thousands of frames underflows. A power of two changes nothing else.
+LOSS_SCALE = 1024.0
+FINAL_LR_SHARE = 0.01
+
+
+def learning_rate(settings: TrainSettings, position: float, warmup_from: float = 0.0) -> float:
+    """A linear rise and fall. `position` and `warmup_from` are in epochs.
+
+    A finished run that is given more epochs warms up again, to where the longer run would be.
+    """
+    fall = min(1.0, (1 - position / settings.epochs) / (1 - settings.warmup))
+    warmup = settings.warmup * (settings.epochs - warmup_from)
+    rise = min(1.0, (position - warmup_from) / warmup) if warmup > 0 else 1.0
+    return settings.lr * max(FINAL_LR_SHARE, rise * fall)
+
+
+class Learner:
+    """A network on its devices, its optimiser, and the running average of its weights."""
+
+    def __init__(
+        self, network: BLSTM, settings: TrainSettings, devices: Sequence[str], ranks: Ranks
+    ) -> None:
+        self.settings = settings
+        self.ranks = ranks
+        self.device = torch.device(devices[0])
+        self.layout = Layout(ranks.rank, ranks.size, settings.accumulate, len(devices))
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)
+        self.averaged = copy.deepcopy(network).to(self.device).eval()
+        self.averaged.precision = torch.float32  # as it will decode
+        self.network = network.to(self.device).train()
+        self.updates = 0
+
+        self._group = ranks.gradient_group(self.device)
+        self._objective: nn.Module = FrameLoss(network, settings.label_smoothing)
+        self._measure: nn.Module = FrameLoss(self.averaged)
+        if ranks.size > 1:
+            self._objective = DistributedDataParallel(self._objective, process_group=self._group)
+        elif len(devices) > 1:
+            self._objective = Replicas(self._objective, list(map(torch.device, devices)))
+            self._measure = Replicas(self._measure, list(map(torch.device, devices)))
+
+        self._weights = list(network.parameters())
+        matrices = [w for w in self._weights if w.dim() > 1]  # the output layer's is the last
+        hidden = len(matrices) - 1 if settings.optimizer == "muon" else 0
+        self._muon = Muon(matrices[:hidden], settings.weight_decay, network.precision)
+        groups: list[dict[str, Any]] = [
+            {"params": matrices[hidden:]},
+            {"params": [w for w in self._weights if w.dim() == 1], "weight_decay": 0.0},
+        ]
+        self._optimizer = torch.optim.AdamW(
+            groups, betas=(0.9, 0.98), weight_decay=settings.weight_decay, fused=True
+        )
+
+    def step(self, parts: Sequence[Part], rows: int, frames: int, lr: float) -> Tensor:
+        """Learn from a batch of `rows` rows and `frames` real frames, over all ranks.
+
+        Returns `[rows + 1, 2]`: each row's summed loss and correct frames, then the gradient's
+        norm and whether the update was skipped. It stays on the device, and nothing here waits
+        for it.
+        """
+        sums = self._backward(parts, rows, frames)
+        norm = nn.utils.get_total_norm([w.grad for w in self._weights if w.grad is not None])
+        norm /= LOSS_SCALE
+        skip = (norm + sums.sum()).isfinite().logical_not().float()
+        self._update(lr, LOSS_SCALE * (norm / self.settings.clip_norm).clamp(min=1), skip)
+
+        self.updates += 1
+        weight = 1 / max(1.0, self.settings.average * self.updates)
+        with torch.no_grad():
+            torch._foreach_lerp_(list(self.averaged.parameters()), list(self._weights), weight)
+        return torch.cat([sums, torch.stack([norm, skip])[None]])
+
+    def rehearse(self, parts: Sequence[Part], rows: int, frames: int) -> None:
+        """Take all the memory that a step takes, and change nothing."""
+        self._backward(parts, rows, frames)
+        one = torch.ones((), device=self.device)
+        self._update(0.0, one, skip=one)
+
+    @torch.no_grad()
+    def measure(self, parts: Sequence[Part]) -> Tensor:
+        """The averaged network's summed loss, correct frames and frames, on this rank's rows."""
+        total = torch.zeros(3, dtype=torch.float64, device=self.device)
+        for part in parts:
+            by_row = self._measure(*self._inputs(part))[1]
+            frames = (part.labels >= 0).sum(1, keepdim=True).to(self.device)
+            total += torch.cat([by_row, frames], 1).where(by_row[:, :1].isfinite(), 0).sum(0)
+        return total
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "network": self.network.state_dict(),
+            "averaged": self.averaged.state_dict(),
+            "optimizer": self._optimizer.state_dict(),
+            "momenta": self._muon.momenta,
+            "updates": self.updates,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        load_weights(self.network, state["network"])
+        load_weights(self.averaged, state["averaged"])
+        self._optimizer.load_state_dict(state["optimizer"])
+        for momentum, saved in zip(self._muon.momenta, state.get("momenta", ()), strict=True):
+            momentum.copy_(saved)
+        self.updates = state["updates"]
+
+    def _inputs(self, part: Part) -> tuple[Tensor, Tensor, Tensor]:
+        if self.layout.replicas > 1:  # scatter copies each row straight to its device
+            return part.features, part.lengths, part.labels
+        features = part.features.to(self.device, non_blocking=True)
+        return features, part.lengths, part.labels.to(self.device, non_blocking=True)
+
+    def _backward(self, parts: Sequence[Part], rows: int, frames: int) -> Tensor:
+        """Leave `LOSS_SCALE` times the gradient of the whole batch's mean loss on every rank."""
+        sums = torch.zeros(rows + 1, 2, device=self.device)  # blank rows land in the last
+        scale = LOSS_SCALE * self.ranks.size / frames  # DDP averages over the ranks
+        for part in parts:
+            defers = self.ranks.size > 1 and part is not parts[-1]
+            with self._objective.no_sync() if defers else nullcontext():  # type: ignore[operator]
+                objective, by_row = self._objective(*self._inputs(part))
+                (objective.sum() * scale).backward()
+            sums.index_add_(0, part.places.to(self.device, non_blocking=True), by_row.detach())
+        return self.ranks.sum(sums, self._group)[:rows]
+
+    def _update(self, lr: float, divisor: Tensor, skip: Tensor) -> None:
+        """The fused kernel divides the gradient and skips the step itself, as for `GradScaler`."""
+        for group in self._optimizer.param_groups:
+            group["lr"] = lr
+        vars(self._optimizer).update(grad_scale=divisor, found_inf=skip)
+        self._optimizer.step()
+        self._muon.step(lr, divisor, skip)
+        self.network.zero_grad()

@@ -1,0 +1,75 @@
+"""The `[train]` section of a recipe's configuration."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import msgspec
+
+from asr.nnet.description import Route
+from asr.storage.settings import Count, NonNegative, Positive, PositiveInt, Share
+
+Few = Annotated[int, msgspec.Meta(ge=1, le=64)]
+Context = Annotated[int, msgspec.Meta(ge=0, le=100)]
+Width = Annotated[int, msgspec.Meta(ge=1, le=16384)]
+OptionalWidth = Annotated[int, msgspec.Meta(ge=0, le=16384)]
+Rate = Annotated[float, msgspec.Meta(ge=0, le=0.9)]
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    """Frames are feature frames throughout, whatever `stack` is. See docs/training.md."""
+
+    # The network
+    layers: Few = 3
+    hidden_size: Width = 256  # of each direction
+    projection: OptionalWidth = 0  # width between the layers; 0 is twice `hidden_size`
+    residual: bool = True  # residual connections and layer normalisation
+    splice: Context = 0  # frames of context on each side
+    stack: Few = 3  # frames that one LSTM step consumes
+    bottleneck: OptionalWidth = 160  # linear layer before the output; 0 for none
+    dropout: Rate = 0.15
+
+    # One batch is one update, however many devices share it.
+    batch_size: PositiveInt = 32  # most rows
+    batch_frames: PositiveInt = 12000  # most frames, padding included
+    chunk_frames: Count = 150  # 0 trains on whole utterances
+
+    # Augmentation
+    stretch: Rate = 0.1  # tempo is drawn from 1 ± this
+    time_mask_share: Rate = 0.05  # of frames, on average
+    time_mask_frames: PositiveInt = 10  # longest mask
+    feature_dropout: Rate = 0.0  # share of columns that are masked in a row
+
+    # Optimisation
+    epochs: PositiveInt = 12
+    optimizer: Literal["adamw", "muon"] = "adamw"  # Muon is for the hidden layers' matrices
+    lr: Positive = 2.5e-3  # the peak
+    warmup: Rate = 0.1  # share of the run
+    weight_decay: NonNegative = 0.05
+    clip_norm: Positive = 2.0
+    label_smoothing: Rate = 0.0
+    average: Share = 0.05  # the model averages about this share of the latest updates
+    priors: Literal["counts", "posteriors"] = "counts"
+    seed: Count = 0
+
+    # How the work is done; see `FREE_TO_CHANGE`.
+    accumulate: PositiveInt = 1  # passes that each device splits its rows into
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    route: Route = "auto"
+    checkpoint_seconds: NonNegative = 300.0
+    evaluate_every: Count = 0  # epochs between dev WERs; the last epoch always has one
+    max_bad_steps: PositiveInt = 10  # non-finite steps in a row that stop training
+
+
+FREE_TO_CHANGE = frozenset(
+    {
+        "epochs",
+        "accumulate",
+        "precision",
+        "route",
+        "checkpoint_seconds",
+        "evaluate_every",
+        "max_bad_steps",
+    }
+)
+"""A checkpoint may be resumed under other values of these."""

@@ -1,0 +1,90 @@
+"""What is measured on the corpus around training: labels, input scale, priors."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from asr.console import progress
+from asr.errors import AsrError
+from asr.nnet.acoustic import AcousticModel
+from asr.training.data.examples import Examples
+
+SAMPLE_FRAMES = 300_000
+PRIOR_FLOOR = 0.01  # of the uniform prior
+
+
+def some(names: list[str], most: int = 10) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def count_labels(examples: Examples, num_pdfs: int) -> np.ndarray:
+    """Frames of each pdf. Labels that cannot be trained on are refused, by utterance."""
+    counts = np.zeros(num_pdfs, np.int64)
+    out_of_range, misfits = [], []
+    utterances = zip(examples.ids, examples.num_frames.tolist(), strict=True)
+    for index, (name, frames) in enumerate(
+        progress(utterances, "checking labels", total=len(examples.ids))
+    ):
+        labels = examples.labels(index)
+        wrong = labels[(labels < 0) | (labels >= num_pdfs)]
+        if len(labels) != frames:
+            misfits.append(f"{name} ({len(labels)} labels, {frames} frames)")
+        if len(wrong):
+            out_of_range.append(f"{name} ({wrong[0]})")
+        else:
+            counts += np.bincount(labels.astype(np.intp), minlength=num_pdfs)
+    problems = []
+    if out_of_range:
+        problems.append(
+            f"labels outside 0..{num_pdfs - 1} in {some(out_of_range)}; check --num-pdfs, and if "
+            "they are Kaldi's transition ids, convert them with ali-to-pdf"
+        )
+    if misfits:
+        problems.append(
+            f"labels and features differ in length in {some(misfits)}; "
+            "align features of the same audio and frame shift"
+        )
+    if problems:
+        raise AsrError("\n".join(problems))
+    return counts
+
+
+def input_statistics(examples: Examples) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and reciprocal standard deviation, over a sample of finite frames."""
+    sums = np.zeros((2, examples.dim))
+    count = 0
+    for features in _sample(examples):
+        finite = features[np.isfinite(features).all(1)].astype(np.float64)
+        sums += finite.sum(0), np.square(finite).sum(0)
+        count += len(finite)
+    mean, square = sums / max(1, count)
+    variance = square - mean**2
+    scale = 1 / np.sqrt(np.where(variance > 1e-10 * (1 + square), variance, 1))
+    return mean.astype(np.float32), scale.astype(np.float32)
+
+
+def average_posteriors(model: AcousticModel, examples: Examples) -> np.ndarray:
+    """Summed posteriors over a sample: the priors that the network itself has learnt."""
+    total = np.zeros(model.num_pdfs)
+    for features in _sample(examples):
+        total += np.nansum(np.exp(model.log_posteriors(features)), 0)
+    return total
+
+
+def log_priors(occupancy: np.ndarray) -> np.ndarray:
+    """Floored log priors. An unseen pdf gets the uniform prior: the network's posterior for it is
+    tiny but arbitrary, and divided by a tiny prior it could win."""
+    uniform = 1 / len(occupancy)
+    priors = np.maximum(occupancy / occupancy.sum(), PRIOR_FLOOR * uniform)
+    return np.log(np.where(occupancy > 0, priors, uniform)).astype(np.float32)
+
+
+def _sample(examples: Examples) -> Iterator[np.ndarray]:
+    num_frames = examples.num_frames
+    frames = 0
+    for index in np.random.default_rng(0).permutation(np.flatnonzero(num_frames)).tolist():
+        yield examples.features(index, 0, int(num_frames[index]), None)
+        frames += int(num_frames[index])
+        if frames >= SAMPLE_FRAMES:
+            return

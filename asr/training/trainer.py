@@ -1,0 +1,219 @@
+"""Start, resume or recognise as finished a training run, and leave its final model."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import torch
+
+from asr.console import log
+from asr.errors import AsrError
+from asr.nnet.acoustic import AcousticModel
+from asr.nnet.blstm import BLSTM, Architecture
+from asr.nnet.description import NETWORK
+from asr.nnet.devices import choose_precision, cpu_tuned, training_devices
+from asr.storage.atomic import exclusive
+from asr.storage.formats import Format
+from asr.storage.settings import to_mapping
+from asr.training import statistics
+from asr.training.checkpoint import (
+    Checkpoint,
+    Position,
+    discard,
+    load_latest,
+    remove_directory,
+    require_same,
+)
+from asr.training.history import finished_model, read_history, write_history
+from asr.training.job import Job
+from asr.training.learner import Learner
+from asr.training.loop import Loop
+from asr.training.ranks import Ranks, join_ranks, relaunched
+from asr.training.settings import FREE_TO_CHANGE, TrainSettings
+
+IDENTITY = Format("training-identity", 1)
+MOST_LOADER_WORKERS = 8
+
+
+@dataclass(frozen=True)
+class _Start:
+    """What the writing rank finds on disk and sends to the others."""
+
+    identity: dict[str, Any]
+    architecture: Architecture
+    weights: dict[str, torch.Tensor]
+    occupancy: np.ndarray  # of each pdf, for the priors
+    checkpoint: Checkpoint | None
+
+
+def train(
+    job: Job, *, gpus: str | None, jobs: int, restart: bool = False, require_gpus: bool = False
+) -> bool:
+    """Train until `job.directory / "final"` exists. False if it did already.
+
+    Raises `KeyboardInterrupt`, after saving, on Ctrl-C or SIGTERM.
+    """
+    with join_ranks() as ranks, ExitStack() as held:
+        devices = training_devices(gpus, require_gpus, ranks.local_rank)
+        cores = max(1, jobs // ranks.local_size)
+        ranks.on_writer(lambda: held.enter_context(exclusive(job.directory)))
+        held.enter_context(cpu_tuned(cores if devices == ["cpu"] else 1))
+        held.enter_context(_out_of_memory_explained(job))
+        start = ranks.on_writer(lambda: _prepare(job, restart and not relaunched()))
+        if start is None:
+            return False
+        occupancy = start.occupancy
+        loop = _make_loop(job, start, devices, cores, ranks)
+        del start  # a second copy of the weights and the optimiser's state
+        loop.run()
+        ranks.on_writer(lambda: _write_final(loop, occupancy))
+    return True
+
+
+def _prepare(job: Job, restart: bool) -> _Start | None:
+    """Check the job against its directory and its own labels. None if it is finished."""
+    directory, identity = job.directory, _identity(job)
+    if not restart and finished_model(directory):
+        require_same(directory, IDENTITY.read(directory / "identity.json"), identity)
+        if len(read_history(directory)) >= job.settings.epochs:
+            return None
+    checkpoint = None if restart else load_latest(directory, identity)
+    if not restart and checkpoint is None and finished_model(directory):
+        raise AsrError(
+            f"{directory}: its checkpoints are gone, so it cannot take more epochs; start a new "
+            "--exp from its model with --init, or train afresh with --restart"
+        )
+    network, occupancy = _first_network(job, _check_examples(job))
+    if restart:  # only now, so that a mistyped command costs nothing
+        discard(directory)
+    remove_directory(directory / "final")
+    IDENTITY.write(directory / "identity.json", identity)
+    return _Start(identity, network.architecture, network.state_dict(), occupancy, checkpoint)
+
+
+def _identity(job: Job) -> dict[str, Any]:
+    ignored = set(FREE_TO_CHANGE)
+    init = None
+    if job.init:
+        init = NETWORK.read(job.init / "network.json").get("fingerprint")
+        ignored |= {field.name for field in fields(Architecture)}
+    settings = {name: v for name, v in to_mapping(job.settings).items() if name not in ignored}
+    sizes = {"num_pdfs": int(job.num_pdfs), "input_dim": int(job.train.dim)}
+    return {"data": dict(job.identity), "init": init, **sizes, **settings}
+
+
+def _check_examples(job: Job) -> np.ndarray:
+    """The training labels' counts."""
+    if not job.train.num_frames.sum():
+        raise AsrError("there are no frames to train on; check the features and alignments")
+    if len(job.heldout.ids) and job.heldout.dim != job.train.dim:
+        raise AsrError(
+            f"the training features have {job.train.dim} columns and the held-out ones "
+            f"{job.heldout.dim}; compute both in the same way"
+        )
+    counts = statistics.count_labels(job.train, job.num_pdfs)
+    statistics.count_labels(job.heldout, job.num_pdfs)
+    return counts
+
+
+def architecture_of(settings: TrainSettings, input_dim: int, num_pdfs: int) -> Architecture:
+    chosen = [getattr(settings, field.name) for field in fields(Architecture)[2:]]
+    return Architecture(int(input_dim), int(num_pdfs), *chosen)
+
+
+def _first_network(job: Job, counts: np.ndarray) -> tuple[BLSTM, np.ndarray]:
+    """The weights that training starts from, and each pdf's occupancy."""
+    if job.init:
+        model = AcousticModel.load(job.init)
+        if (model.input_dim, model.num_pdfs) != (job.train.dim, job.num_pdfs):
+            raise AsrError(
+                f"{job.init} maps {model.input_dim} features to {model.num_pdfs} pdfs, but the "
+                f"data has {job.train.dim} and {job.num_pdfs}; use that model's features and tree"
+            )
+        # A little new data misses pdfs that the network still knows.
+        return model.network, counts / counts.sum() + np.exp(model.log_priors)
+
+    torch.manual_seed(job.settings.seed)
+    network = BLSTM(architecture_of(job.settings, job.train.dim, job.num_pdfs))
+    mean, scale = statistics.input_statistics(job.train)
+    with torch.no_grad():
+        network.input_mean.copy_(torch.from_numpy(mean))
+        network.input_scale.copy_(torch.from_numpy(scale))
+        bias = np.log(counts + 1.0)  # it starts by predicting the priors
+        network.output.bias.copy_(torch.from_numpy(bias - bias.mean()))
+    return network, counts
+
+
+def _make_loop(job: Job, start: _Start, devices: Sequence[str], cores: int, ranks: Ranks) -> Loop:
+    settings = job.settings
+    choices = {choose_precision(settings.precision, torch.device(name)) for name in devices}
+    precision = choices.pop() if len(choices) == 1 else torch.float32
+    network = BLSTM(start.architecture, settings.dropout, settings.route, precision)
+    network.load_state_dict(start.weights)
+    learner = Learner(network, settings, devices, ranks)
+    _describe(job, network, devices, cores, ranks)
+
+    position = Position()
+    if start.checkpoint:
+        learner.load_state_dict(start.checkpoint.learner)
+        position = start.checkpoint.position
+        log.info("resuming after step %d of epoch %d", position.step, position.epoch + 1)
+        if position.epoch >= position.epochs:
+            position.warmup_from = position.epoch
+    position.epochs = settings.epochs
+    # On a CPU a loading process would only take a core from the network.
+    workers = 0 if devices[0] == "cpu" else min(max(1, cores - 1), MOST_LOADER_WORKERS)
+    log_priors = statistics.log_priors(start.occupancy)
+    return Loop(job, start.identity, learner, position, log_priors, workers)
+
+
+def _describe(job: Job, network: BLSTM, devices: Sequence[str], cores: int, ranks: Ranks) -> None:
+    where = f"the CPU ({cores} of its cores)" if devices[0] == "cpu" else ", ".join(devices)
+    if ranks.size > 1:
+        where = f"{ranks.size} ranks with DistributedDataParallel; this one has {where}"
+    elif len(devices) > 1:
+        where += " with DataParallel"
+    log.info("training on %s, in %s", where, str(network.precision).removeprefix("torch."))
+    shape = network.architecture
+    log.info(
+        "BLSTM: %d inputs (splice %d, stack %d), %d layers of 2 x %d, %d pdfs, %.2fM weights",
+        *(shape.input_dim, shape.splice, shape.stack, shape.layers, shape.hidden_size),
+        shape.num_pdfs,
+        sum(weight.numel() for weight in network.parameters()) / 1e6,
+    )
+    chunk = job.settings.chunk_frames
+    log.info(
+        "data: %s frames of %s utterances, %s; %s utterances held out",
+        f"{job.train.num_frames.sum():,}",
+        f"{len(job.train.ids):,}",
+        f"in chunks of {chunk}" if chunk else "whole",
+        f"{len(job.heldout.ids):,}",
+    )
+
+
+def _write_final(loop: Loop, occupancy: np.ndarray) -> None:
+    job, model = loop.job, loop.model()
+    if job.settings.priors == "posteriors":
+        learnt = statistics.average_posteriors(model, job.train)
+        model.log_priors = statistics.log_priors(learnt * (occupancy > 0))
+    write_history(job.directory, loop.position.history)
+    model.save(job.directory / "final")
+
+
+@contextmanager
+def _out_of_memory_explained(job: Job) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        signs = ("out of memory", "can't allocate memory", "alloc_failed", "bad_alloc")
+        if isinstance(error, RuntimeError) and not any(s in str(error).lower() for s in signs):
+            raise
+        settings = job.settings
+        raise AsrError(
+            f"out of memory. Under [train] in --config, raise accumulate ({settings.accumulate}), "
+            f"which gives the same updates and keeps the checkpoints; or lower batch_frames "
+            f"({settings.batch_frames}), --batch-size ({settings.batch_size}) or --hidden-size "
+            f"({settings.hidden_size})"
+        ) from None

@@ -1,0 +1,1 @@
+from tests.fixtures.training import *  # noqa: F403

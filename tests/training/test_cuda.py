@@ -1,0 +1,54 @@
+"""What only a GPU can prove. With one card, the three replicas share it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from asr.nnet.acoustic import AcousticModel
+from asr.nnet.blstm import BLSTM, Architecture
+from asr.nnet.devices import Replicas
+from asr.training.history import read_history
+from asr.training.trainer import train
+
+pytestmark = [
+    pytest.mark.cuda,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
+    pytest.mark.filterwarnings("error:RNN module weights are not part of single contiguous"),
+]
+
+
+@pytest.fixture
+def three():
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield [index % torch.cuda.device_count() for index in range(3)]
+
+
+def test_replicas_match_the_cpu_with_flat_weights_and_lengths_on_the_gpu(three):
+    network = BLSTM(Architecture(840, 4800))
+    features, lengths = torch.randn(12, 40, 840), torch.randint(1, 41, (12,))
+    expected = network(features, lengths, network.zero_state(features))
+    features, lengths = features.cuda(), lengths.cuda()
+    actual = Replicas(network.cuda(), three)(features, lengths, network.zero_state(features))
+    torch.testing.assert_close(actual, expected, check_device=False, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_one_gpu_and_three_replicas_give_the_cpu_s_updates(
+    three, make_job, assert_same_run, optimizer
+):
+    job = make_job(dropout=0.0, chunk_frames=0, lr=0.003, optimizer=optimizer)
+    job.train.all_features[3][:] = np.nan
+    for gpus in ("cpu", "0", ",".join(map(str, three))):
+        train(replace(job, directory=job.directory / gpus), gpus=gpus, jobs=2)
+        assert_same_run(job.directory / "cpu", job.directory / gpus, 1e-3)
+
+
+def test_mixed_precision_learns_and_the_model_decodes_anywhere(three, make_job):
+    job = make_job(epochs=12, lr=0.04, precision="auto")
+    train(job, gpus=",".join(map(str, three)), jobs=2, require_gpus=True)
+    assert read_history(job.directory)[-1].heldout_accuracy > 0.8
+    models = [AcousticModel.load(job.directory / "final", name) for name in ("cpu", "cuda:0")]
+    scores = [model.log_posteriors(job.heldout.all_features[0]) for model in models]
+    np.testing.assert_allclose(*scores, atol=1e-3)
