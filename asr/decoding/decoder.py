@@ -28,7 +28,7 @@ class Hypothesis(NamedTuple):
 
 
 class Decoder:
-    """Threads may share one. Its frames are mean-normalised filterbanks."""
+    """Threads may share one. Its frames are those of `FrontEnd.frames`."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -63,7 +63,7 @@ class Decoder:
         return adapter.estimate(lambda: labelled, passes=_ADAPTATION_PASSES)
 
     def speaker_scores(self, pieces: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
-        transform = self.adapt(pieces)
+        transform = self.adapt(pieces) if self.model.front_end.adapts else None
         return (self.scores(frames, transform) for frames in pieces)
 
     def lattice(self, scores: np.ndarray) -> Lattice:

@@ -6,7 +6,8 @@ import numpy as np
 
 from asr.audio.samples import bandwidth
 from asr.console import log
-from asr.features.fbank import stream_fbank
+from asr.features.fbank import FRAME_LENGTH_MS, FRAME_SHIFT_MS, stream_fbank
+from asr.features.segmentation import IN_VIEW, Segment, segment
 from asr.model.front_end import FrontEnd
 
 _NARROW = 0.6  # of the training audio's bandwidth
@@ -18,9 +19,30 @@ class FilterbankStream:
     def __init__(self, name: str, samples: Iterable[np.ndarray], front_end: FrontEnd) -> None:
         self.seconds = 0.0
         self._name, self._samples, self._front_end = name, samples, front_end
+        self._recent, self._forgotten = np.empty(0, np.float32), 0
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return stream_fbank(self._measured(), self._front_end.features)
+
+    def segments(self) -> Iterator[Segment]:
+        """The pieces of speech, each with its samples."""
+        for start, frames, _ in segment(self):
+            yield Segment(start, frames, self.samples(start, start + len(frames)))
+
+    def samples(self, start: int, stop: int) -> np.ndarray:
+        """Those under frames `start:stop`, of the last block or the `IN_VIEW` frames before it."""
+        first = self._sample_at(start * FRAME_SHIFT_MS) - self._forgotten
+        last = self._sample_at((stop - 1) * FRAME_SHIFT_MS + FRAME_LENGTH_MS) - self._forgotten
+        assert first >= 0
+        return self._recent[first:last].copy()
+
+    def _sample_at(self, milliseconds: int) -> int:
+        return milliseconds * self._front_end.features.sample_rate // 1000
+
+    def _remember(self, block: np.ndarray) -> None:
+        kept = self._recent[-self._sample_at(IN_VIEW * FRAME_SHIFT_MS + FRAME_LENGTH_MS) :]
+        self._forgotten += len(self._recent) - len(kept)
+        self._recent = np.concatenate([kept, block])
 
     def _measured(self) -> Iterator[np.ndarray]:
         rate, expected = self._front_end.features.sample_rate, self._front_end.bandwidth
@@ -29,6 +51,7 @@ class FilterbankStream:
             if widest < _NARROW * expected and (not count or len(block) > rate):
                 widest = max(widest, bandwidth(block, rate))
             count += len(block)
+            self._remember(block)
             yield block
         self.seconds = count / rate
         if count and widest < _NARROW * expected:

@@ -12,8 +12,8 @@ from asr.corpus.utterance import Utterance
 from asr.decoding.decoder import Decoder, Hypothesis
 from asr.decoding.filterbanks import FilterbankStream
 from asr.errors import AsrError
-from asr.features.normalize import normalize, speech_mean
-from asr.features.segmentation import Segment, segment
+from asr.features.normalize import speech_mean
+from asr.features.segmentation import Segment
 from asr.output.transcript import Alternative, Transcript
 from asr.parallel import round_robin_map
 from asr.text.normalize import join_words
@@ -60,7 +60,7 @@ def transcribe_all(
             return batch, []
         pieces = [piece for _, piece in batch.pieces]
         mean = speech_mean(piece.frames for piece in pieces)
-        scores = decoder.speaker_scores([normalize(piece.frames, mean) for piece in pieces])
+        scores = decoder.speaker_scores([decoder.model.front_end.frames(p, mean) for p in pieces])
         return batch, [decoder.hypothesis(next(scores), piece.start, nbest) for piece in pieces]
 
     parts: dict[str, list[Hypothesis]] = defaultdict(list)
@@ -87,7 +87,7 @@ def _batches(decoder: Decoder, sources: Sequence[Source]) -> Iterator[_Batch]:
         for key, speaker, samples in group:
             filterbanks = FilterbankStream(key, samples, decoder.model.front_end)
             try:
-                for piece in segment(filterbanks):
+                for piece in filterbanks.segments():
                     if batch.num_frames > (0 if speaker is None else ADAPTATION_FRAMES):
                         yield batch
                         batch = _Batch()

@@ -13,7 +13,7 @@ import numpy as np
 
 MAX_FRAMES = 3000
 _MIN_FRAMES = 500  # shorter pieces are too little to adapt on
-_IN_VIEW = MAX_FRAMES + _MIN_FRAMES
+IN_VIEW = MAX_FRAMES + _MIN_FRAMES
 _LONG_PAUSE = 200  # a still stretch of this many frames is left out
 _SHORT_PAUSE = 20  # quiet for less may be inside a word
 _SHORT_WORD = 20  # movement for less is a click
@@ -27,6 +27,7 @@ _GROUPS = 5  # of neighbouring bands, whose average is steadier in noise than an
 class Segment(NamedTuple):
     start: int  # frame of the recording
     frames: np.ndarray
+    samples: np.ndarray | None = None  # under those frames; `segment` has none to give
 
 
 def segment(blocks: Iterable[np.ndarray]) -> Iterator[Segment]:
@@ -35,8 +36,8 @@ def segment(blocks: Iterable[np.ndarray]) -> Iterator[Segment]:
     for block in chain(blocks, [None]):
         if block is not None:
             pending = block if pending is None else np.concatenate([pending, block])
-        while pending is not None and len(pending) > (0 if block is None else _IN_VIEW):
-            frames = pending[:_IN_VIEW]
+        while pending is not None and len(pending) > (0 if block is None else IN_VIEW):
+            frames = pending[:IN_VIEW]
             shapes = _shapes(frames)
             moving = _is_moving(shapes)
             if pause := _long_pause(shapes, moving):
@@ -58,7 +59,7 @@ def _long_pause(shapes: np.ndarray, moving: np.ndarray) -> tuple[int, int] | Non
         if stop - start >= _LONG_PAUSE and start <= MAX_FRAMES - _MARGIN:
             inside = shapes[start:stop]
             start -= _count_alike(shapes[:start][::-1], inside[:_WINDOW]) - _MARGIN
-            if stop > _IN_VIEW - _WINDOW:  # it may go on; leave enough to know it again
+            if stop > IN_VIEW - _WINDOW:  # it may go on; leave enough to know it again
                 return start, MAX_FRAMES
             return start, stop + _count_alike(shapes[stop:], inside[-_WINDOW:]) - _MARGIN
     return None

@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from asr.features.fbank import FeatureSettings
+from asr.features.normalize import normalize
+from asr.features.segmentation import Segment
 from asr.gmm.adaptation import Adapter
 from asr.gmm.transforms import apply_affine
 from asr.storage.formats import Format
@@ -26,6 +28,20 @@ class FrontEnd:
     @property
     def dim(self) -> int:
         return self.features.num_bins + self.adapter.dim
+
+    @property
+    def adapts(self) -> bool:
+        """Whether the network takes fMLLR features. If not, one pass with no transform is all."""
+        return True
+
+    @property
+    def needs_samples(self) -> bool:
+        """Whether `frames` reads a segment's samples, and not its filterbanks alone."""
+        return False
+
+    def frames(self, piece: Segment, mean: np.ndarray) -> np.ndarray:
+        """What a decoder takes, a row for each filterbank frame. `mean` is the speaker's."""
+        return normalize(piece.frames, mean)
 
     def inputs(self, normalized: np.ndarray, transform: np.ndarray | None) -> np.ndarray:
         if transform is None:

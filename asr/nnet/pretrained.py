@@ -1,0 +1,36 @@
+"""Opens pretrained models through transformers, which is an extra of the package."""
+
+import importlib
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from asr.errors import AsrError
+
+
+def import_transformers(purpose: str) -> ModuleType:
+    try:
+        transformers = importlib.import_module("transformers")
+    except ImportError:
+        raise AsrError(
+            f"{purpose} needs the transformers package; in the folder that asr was installed "
+            'from, run `pip install ".[pretrained]"`'
+        ) from None
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers
+
+
+def from_pretrained(kind: str, name: str | Path, flag: str, **options: Any) -> Any:
+    """`transformers.<kind>.from_pretrained`, with no remote code. `flag` is named in errors."""
+    loader = getattr(import_transformers(f"{flag} {name}"), kind)
+    try:
+        return loader.from_pretrained(str(name), trust_remote_code=False, **options)
+    except Exception as error:  # the hub, its HTTP client and each weight format have their own
+        reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        remedy = (
+            "name a folder that save_pretrained wrote"
+            if Path(name).exists()
+            else "check the name and the network, or download it elsewhere and name its folder"
+        )
+        raise AsrError(f"{flag} {name}: cannot be loaded ({reason}); {remedy}") from None
