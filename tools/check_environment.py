@@ -6,8 +6,6 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-OPTIONAL = {"torchaudio"}  # kaldi-native-fbank stands in for it
-
 
 def release(version):
     return [int(part) for part in re.findall(r"\d+", version)[:3]]
@@ -18,7 +16,7 @@ def is_installed(requirement):
     try:
         return release(metadata.version(name)) >= release(minimum)
     except metadata.PackageNotFoundError:
-        return name in OPTIONAL
+        return False
 
 
 config = configparser.ConfigParser()

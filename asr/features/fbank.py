@@ -1,12 +1,17 @@
-"""Log mel filterbanks and MFCCs, as Kaldi computes them without dither."""
+"""Log mel filterbanks and MFCCs, as Kaldi computes them without dither.
 
-from collections.abc import Callable, Iterable, Iterator
+This is NumPy, and no library's, because torchaudio's needs torch, which an exported model runs
+without, and kaldi-native-fbank's returns a frame at a time and is several times slower.
+"""
+
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated
 
 import msgspec
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 FRAME_SHIFT_MS = 10
 FRAME_LENGTH_MS = 25
@@ -14,6 +19,8 @@ FRAMES_PER_SECOND = 1000 // FRAME_SHIFT_MS
 LOW_HZ = 20.0
 _FULL_SCALE = 32768  # Kaldi reads samples on the 16-bit scale
 _LIFTER = 22
+_PREEMPHASIS = 0.97
+_BLOCK_FRAMES = 256  # stays in the cache
 
 
 @dataclass(frozen=True)
@@ -25,9 +32,25 @@ class FeatureSettings:
 
 def fbank(samples: np.ndarray, settings: FeatureSettings) -> np.ndarray:
     """float32 `[frames, num_bins]` from mono samples in [-1, 1]: `compute-fbank-feats`."""
-    if len(samples) * 1000 < settings.sample_rate * FRAME_LENGTH_MS:
-        return np.empty((0, settings.num_bins), np.float32)
-    return _backend()(np.asarray(samples, np.float32) * _FULL_SCALE, settings)
+    length = settings.sample_rate * FRAME_LENGTH_MS // 1000
+    shift = settings.sample_rate * FRAME_SHIFT_MS // 1000
+    return fbank_at(samples, np.arange(0, len(samples) - length + 1, shift), settings)
+
+
+def fbank_at(samples: np.ndarray, starts: np.ndarray, settings: FeatureSettings) -> np.ndarray:
+    """The filterbanks of the windows that begin at the samples `starts`."""
+    window, filters = _window_and_filters(settings)
+    samples = np.asarray(samples, np.float32)
+    energies = np.empty((len(starts), settings.num_bins), np.float32)
+    for first in range(0, len(starts), _BLOCK_FRAMES):
+        block = slice(first, first + _BLOCK_FRAMES)
+        frames = sliding_window_view(samples, len(window))[starts[block]]
+        frames -= frames.mean(axis=1, keepdims=True)
+        frames[:, 1:] -= _PREEMPHASIS * frames[:, :-1]  # the window is zero at the first sample
+        frames *= window
+        spectra = np.fft.rfft(frames, 2 * len(filters))[:, :-1]
+        energies[block] = (np.square(spectra.real) + np.square(spectra.imag)) @ filters
+    return np.log(np.maximum(energies, np.finfo(np.float32).eps))
 
 
 def stream_fbank(blocks: Iterable[np.ndarray], settings: FeatureSettings) -> Iterator[np.ndarray]:
@@ -56,38 +79,13 @@ def _cepstral_basis(num_bins: int, num_cepstra: int) -> np.ndarray:
 
 
 @cache
-def _backend() -> Callable[[np.ndarray, FeatureSettings], np.ndarray]:
-    # torchaudio is the faster, but its CUDA build does not load beside a CPU-only torch.
-    try:
-        import torchaudio.compliance.kaldi  # noqa: F401
-    except (ImportError, OSError, RuntimeError):
-        return native_fbank
-    return torchaudio_fbank
-
-
-def torchaudio_fbank(samples: np.ndarray, settings: FeatureSettings) -> np.ndarray:
-    import torch
-    from torchaudio.compliance import kaldi
-
-    return kaldi.fbank(
-        torch.from_numpy(samples)[None],
-        sample_frequency=settings.sample_rate,
-        num_mel_bins=settings.num_bins,
-        low_freq=LOW_HZ,
-        dither=0.0,
-    ).numpy()
-
-
-def native_fbank(samples: np.ndarray, settings: FeatureSettings) -> np.ndarray:
-    import kaldi_native_fbank as knf
-
-    options = knf.FbankOptions()
-    options.frame_opts.samp_freq = settings.sample_rate
-    options.frame_opts.dither = 0.0
-    options.mel_opts.num_bins = settings.num_bins
-    options.mel_opts.low_freq = LOW_HZ
-    extractor = knf.OnlineFbank(options)
-    extractor.accept_waveform(settings.sample_rate, samples.tolist())
-    extractor.input_finished()
-    frames = [extractor.get_frame(frame) for frame in range(extractor.num_frames_ready)]
-    return np.array(frames, np.float32)
+def _window_and_filters(settings: FeatureSettings) -> tuple[np.ndarray, np.ndarray]:
+    """Povey's window, and `[FFT bins, num_bins]` triangles that are evenly spaced in mels."""
+    rate = settings.sample_rate
+    length = rate * FRAME_LENGTH_MS // 1000
+    size = 1 << (length - 1).bit_length()
+    mels = np.log1p(np.arange(size // 2) * rate / size / 700)
+    edges = np.linspace(np.log1p(LOW_HZ / 700), np.log1p(rate / 1400), settings.num_bins + 2)
+    filters = np.maximum(0, 1 - np.abs(mels[:, None] - edges[1:-1]) / (edges[1] - edges[0]))
+    window = _FULL_SCALE * np.hanning(length) ** 0.85
+    return window.astype(np.float32), filters.astype(np.float32)

@@ -13,9 +13,7 @@ from asr.features.fbank import (
     FeatureSettings,
     fbank,
     mfcc,
-    native_fbank,
     stream_fbank,
-    torchaudio_fbank,
 )
 from asr.features.normalize import delta_matrix, normalize, speech_mean, splice
 from asr.pipeline.config import bundled
@@ -75,12 +73,17 @@ def test_features_agree_with_kaldi(samples, tmp_path, kind):
     np.testing.assert_allclose(mfcc(found) if kind == "mfcc" else found, expected, atol=1e-3)
 
 
-def test_both_back_ends_agree(samples):
-    try:
-        found = torchaudio_fbank(samples * 32768, WIDE)
-    except (ImportError, OSError):
-        pytest.skip("torchaudio does not load beside this torch")
-    np.testing.assert_allclose(found, native_fbank(samples * 32768, WIDE), atol=1e-3)
+@pytest.mark.parametrize(("rate", "num_bins"), [(16000, 40), (8000, 23), (44200, 80)])
+def test_fbank_agrees_with_an_independent_implementation(samples, rate, num_bins):
+    samples = np.concatenate([samples, np.zeros(2000, np.float32)])
+    options = knf.FbankOptions()
+    options.frame_opts.dither, options.frame_opts.samp_freq = 0, rate
+    options.mel_opts.num_bins = num_bins
+    peer = knf.OnlineFbank(options)
+    peer.accept_waveform(rate, (samples * 32768).tolist())
+    expected = [peer.get_frame(frame) for frame in range(peer.num_frames_ready)]
+    found = fbank(samples, FeatureSettings(rate, num_bins))
+    np.testing.assert_allclose(found, expected, atol=2e-3)
 
 
 @given(st.lists(st.integers(0, 4000), max_size=6))

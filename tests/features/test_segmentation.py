@@ -20,7 +20,7 @@ def noise(seconds, level):
 
 
 def test_a_short_utterance_stays_whole(utterances):
-    ((start, frames),) = segment([utterances[0]])
+    ((start, frames, _),) = segment([utterances[0]])
     assert start == 0
     np.testing.assert_array_equal(frames, utterances[0])
 
@@ -64,7 +64,9 @@ def test_speech_between_long_noises_is_found_where_it_is(utterances, seconds):
     pieces = list(segment([gap, speech, gap, speech, gap]))
     loud = np.flatnonzero(speech.max(axis=1) > speech.max() - 5)
     assert len(pieces) == 2
-    for (start, frames), begins in zip(pieces, [len(gap), 2 * len(gap) + len(speech)], strict=True):
+    for (start, frames, _), begins in zip(
+        pieces, [len(gap), 2 * len(gap) + len(speech)], strict=True
+    ):
         assert -8 < start - begins <= loud[0]
         assert loud[-1] < start + len(frames) - begins < len(speech) + 8
 
