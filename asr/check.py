@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from asr.console import add_jobs_argument, log, make_parser, run_command
+from asr.corpus.options import CorpusOptions, add_corpus_arguments
 from asr.corpus.sources import read_corpus
 from asr.corpus.validation import check_sets
 from asr.errors import AsrError
 from asr.lang.lexicon import read_lexicon
+from asr.storage.textfile import add_encoding_argument, use_encoding
 
 
 def main(argv: Sequence[str] | None = None) -> int | None:
@@ -20,16 +22,18 @@ def main(argv: Sequence[str] | None = None) -> int | None:
     parser.add_argument("--dev", type=Path, metavar="X", help="the tuning set")
     parser.add_argument("--test", type=Path, metavar="X", help="the test set")
     parser.add_argument("--lexicon", type=Path, metavar="F", help="list the words that it lacks")
-    parser.add_argument("--allow-pipes", action="store_true", help="run the commands in wav.scp")
+    add_corpus_arguments(parser)
+    add_encoding_argument(parser)
     add_jobs_argument(parser)
     args = parser.parse_args(argv)
+    use_encoding(args.encoding)
 
     lexicon = read_lexicon(args.lexicon) if args.lexicon else None
     paths = {name: path for name in ("train", "dev", "test") if (path := getattr(args, name))}
     sets = {}
     for name, path in paths.items():
         try:
-            sets[name] = read_corpus(path, allow_pipes=args.allow_pipes)
+            sets[name] = read_corpus(path, CorpusOptions.of(args))
         except AsrError as error:  # the other sets are still worth checking
             log.error("%s", error)
     findings = check_sets(sets, vocabulary=lexicon, jobs=args.jobs)

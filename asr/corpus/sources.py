@@ -7,6 +7,7 @@ from asr.audio.recording import Recording
 from asr.corpus.datadir import read_data_dir
 from asr.corpus.folder import read_folder
 from asr.corpus.manifest import read_manifest
+from asr.corpus.options import DEFAULT_OPTIONS, CorpusOptions
 from asr.corpus.paths import absolute, file_ids, is_audio, walk_files
 from asr.corpus.utterance import Utterance
 from asr.errors import AsrError
@@ -15,7 +16,11 @@ _FORMS = "a Kaldi data directory, a CSV, TSV or JSON Lines manifest, or a folder
 
 
 def read_corpus(
-    path: Path, *, allow_pipes: bool = False, need_text: bool = True
+    path: Path,
+    options: CorpusOptions = DEFAULT_OPTIONS,
+    *,
+    allow_pipes: bool = False,
+    need_text: bool = True,
 ) -> list[Utterance]:
     """A data directory, manifest or folder, sorted by id, with its text as written.
 
@@ -26,7 +31,9 @@ def read_corpus(
     if path.name == "wav.scp":
         path = path.parent
     if (path / "wav.scp").exists():
-        utterances = read_data_dir(path, allow_pipes=allow_pipes, need_text=need_text)
+        utterances = read_data_dir(
+            path, allow_pipes=allow_pipes or options.allow_pipes, need_text=need_text
+        )
     elif path.is_dir():
         utterances = read_folder(path, need_text=need_text)
     elif is_audio(path):

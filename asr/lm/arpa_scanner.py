@@ -4,12 +4,9 @@ A kernel takes the ordinary lines. It stops at any other, which Python then read
 that only one of the two has to explain itself.
 """
 
-import gzip
 import io
 import math
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -17,7 +14,7 @@ import numpy as np
 from numba import njit
 
 from asr.errors import AsrError
-from asr.storage.textfile import MAX_LINE_CHARACTERS, sniff_encoding
+from asr.storage.textfile import MAX_LINE_CHARACTERS
 
 BLOCK_CHARACTERS = 1 << 18
 BATCH_NGRAMS = 1 << 14
@@ -47,13 +44,13 @@ class Spellings(NamedTuple):
 class Scanner:
     """A place in an ARPA file."""
 
-    def __init__(self, path: Path, raw: IO[bytes]) -> None:
+    def __init__(self, path: Path, stream: IO) -> None:
         self.path = path
         self.line_number = 0
-        with self._decoding():
-            encoding = sniff_encoding(raw.peek(512)[:512])  # type: ignore[attr-defined]
-        errors = "surrogateescape" if encoding == "utf-8-sig" else "strict"
-        self._stream = io.TextIOWrapper(raw, encoding, errors)
+        is_text = isinstance(stream, io.TextIOBase)
+        self._stream = (
+            stream if is_text else io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape")
+        )
         self._block = b""  # whole lines, each with its newline
         self._offset = 0
 
@@ -136,20 +133,10 @@ class Scanner:
             raise self.error(f"expected a logarithm, but found {shown!r}; correct the line")
         return max(value, LOG10_ZERO)
 
-    @contextmanager
-    def _decoding(self) -> Iterator[None]:
-        try:
-            yield
-        except UnicodeError:
-            raise self.error("broken UTF-16 after this line; save the file as UTF-8") from None
-        except (EOFError, gzip.BadGzipFile, zlib.error):
-            raise self.error("the gzip data is damaged or cut short; copy it again") from None
-
     def _has_text(self) -> bool:
         if self._offset < len(self._block):
             return True
-        with self._decoding():
-            text = self._stream.read(BLOCK_CHARACTERS) + self._stream.readline(MAX_LINE_CHARACTERS)
+        text = self._stream.read(BLOCK_CHARACTERS) + self._stream.readline(MAX_LINE_CHARACTERS)
         if len(text) - text.rfind("\n") > MAX_LINE_CHARACTERS:
             self.line_number += text.count("\n") + 1
             raise self.error(
@@ -158,7 +145,7 @@ class Scanner:
             )
         if text and not text.endswith("\n"):
             text += "\n"
-        self._block, self._offset = text.encode(errors="surrogateescape"), 0
+        self._block, self._offset = text.encode(errors="surrogatepass"), 0
         return bool(text)
 
 

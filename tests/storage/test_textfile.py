@@ -1,3 +1,4 @@
+import argparse
 import gzip
 from contextlib import suppress
 
@@ -6,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asr.errors import AsrError
-from asr.storage.textfile import MAX_LINE_CHARACTERS, read_lines, read_text
+from asr.storage.textfile import MAX_LINE_CHARACTERS, add_encoding_argument, read_lines, read_text
 
 LINES = st.lists(st.text(st.characters(categories=["L", "M", "N", "P", "Z"]), max_size=20))
 
@@ -55,7 +56,7 @@ def test_marks_of_joined_files_and_of_dos_are_dropped(saved):
     [
         ("a\nb\ncafé\n".encode("latin-1"), "file:3: not UTF-8"),
         ("a\nb\nc\ud800d\ne\n".encode("utf-16", "surrogatepass"), "file:3: not UTF-8 or UTF-16"),
-        ("a\nb\nc".encode("utf-16")[:-1], "file:3: broken UTF-16"),
+        ("a\nb\nc".encode("utf-16")[:-1], "file: broken UTF-16"),
         (b"some text to start with\nRIFF\0\0\n", "file:2: binary data"),
         (b"a\n" + b"b" * (MAX_LINE_CHARACTERS + 1), "file:2: the line is over"),
         (gzip.compress(b"a\n" * 99)[:-9], "gzip data is damaged or cut short"),
@@ -77,3 +78,38 @@ def test_a_wrong_path_is_explained(tmp_path):
         read_text(tmp_path / "absent")
     with pytest.raises(AsrError, match="is a folder"):
         read_text(tmp_path)
+
+
+def test_unmarked_utf_16_may_begin_in_any_script(saved):
+    assert read_text(saved("ʈʂɯ˧ t s u\nда d a\n".encode("utf-16-le"))) == "ʈʂɯ˧ t s u\nда d a\n"
+
+
+@pytest.mark.parametrize(
+    ("page", "text"), [("cp1252", "It’s a café\n"), ("gbk", "你好\n"), ("iso2022_jp", "はい\n")]
+)
+def test_a_code_page_applies_only_to_what_is_not_unicode(saved, encoding, logged, page, text):
+    encoding(page)
+    text = "plain\n" * 2000 + text
+    for form in (page, "utf-8", "utf-8-sig", "utf-16"):
+        assert read_text(saved(text.encode(form))) == text
+        assert read_text(saved(gzip.compress(text.encode(form)))) == text
+    assert not logged
+
+
+def test_a_code_page_is_never_guessed(saved, encoding, logged):
+    with pytest.raises(AsrError, match=r"file:1: .*--encoding"):
+        read_text(saved("It’s late\r\n\n".encode("cp1252")))
+    encoding("cp1252")
+    with pytest.raises(AsrError, match="file:2: neither Unicode nor cp1252"):
+        read_text(saved(b"a\n\x81\n"))
+    read_text(saved("café\n".encode() + "café\n".encode("cp1252")))
+    assert "may be garbled" in logged[0]
+
+
+@pytest.mark.parametrize("name", ["klingon", "base64", "cp037", "unicode_escape"])
+def test_the_flag_takes_only_code_pages(name):
+    parser = argparse.ArgumentParser(exit_on_error=False)
+    add_encoding_argument(parser)
+    assert parser.parse_args(["--encoding", "Windows-1252"]).encoding == "cp1252"
+    with pytest.raises(argparse.ArgumentError, match="expected a code page"):
+        parser.parse_args(["--encoding", name])
