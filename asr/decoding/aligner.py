@@ -7,8 +7,8 @@ import numpy as np
 from asr.decoding.decoder import Decoder, timed_words
 from asr.decoding.filterbanks import FilterbankStream
 from asr.errors import AsrError
-from asr.features.normalize import normalize, speech_mean
-from asr.features.segmentation import MAX_FRAMES
+from asr.features.normalize import speech_mean
+from asr.features.segmentation import MAX_FRAMES, Segment
 from asr.gmm.adaptation import is_speech
 from asr.graph.transcript import Pronunciations
 from asr.hmm.alignment import Alignment
@@ -26,7 +26,7 @@ def align_frames(
     lexicon: Pronunciations,
     transform: np.ndarray | None,
 ) -> tuple[Alignment, float]:
-    """The alignment of mean-normalised filterbanks, and its misfit."""
+    """The alignment of what `FrontEnd.frames` gave, and its misfit."""
     tree, blocks = decoder.model.tree, _score_blocks(decoder, frames, transform)
     alignment = align_with(words, lexicon, tree, len(frames), sweep_over(blocks))
     labels = tree.labels(alignment)
@@ -45,18 +45,25 @@ def align_audio(
     """Align without adaptation, and again with the transform that this gives."""
     model = decoder.model
     filterbanks = FilterbankStream(name, samples, model.front_end)
-    frames = np.concatenate([np.empty((0, model.front_end.features.num_bins), "f"), *filterbanks])
+    pieces, start = [], 0
+    for block in filter(len, filterbanks):
+        pieces.append(Segment(start, block, filterbanks.samples(start, start + len(block))))
+        start += len(block)
     words = model.vocabulary.words(text)
     if not words:
         return Transcript((), filterbanks.seconds)
     lexicon = model.vocabulary.pronounce(words, model.tree.phone_set)
-    frames = normalize(frames, speech_mean([frames])) if len(frames) else frames
+    frames = np.empty((0, 0), np.float32)
+    if pieces:
+        mean = speech_mean(piece.frames for piece in pieces)
+        frames = np.concatenate([model.front_end.frames(piece, mean) for piece in pieces])
     try:
         alignment, misfit = align_frames(decoder, frames, words, lexicon, None)
         if misfit > MAX_MISFIT:
             raise AlignmentFailure(f"its misfit is {misfit:.1f}, and the limit {MAX_MISFIT:g}")
-        transform = decoder.estimate_transform([(frames, alignment)])
-        alignment, _ = align_frames(decoder, frames, words, lexicon, transform)
+        if model.front_end.adapts:
+            transform = decoder.estimate_transform([(frames, alignment)])
+            alignment, _ = align_frames(decoder, frames, words, lexicon, transform)
     except AlignmentFailure as failure:
         raise AsrError(
             f"{name}: the text does not fit the audio ({failure}); correct the transcript"
