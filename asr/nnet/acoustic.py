@@ -13,6 +13,7 @@ from torch import Tensor
 from asr.errors import AsrError
 from asr.nnet.blstm import BLSTM, Architecture
 from asr.nnet.description import NETWORK
+from asr.nnet.devices import keep_fp32_exact
 from asr.storage.atomic import atomic_directory
 from asr.storage.fingerprint import fingerprint
 from asr.storage.settings import from_mapping
@@ -24,6 +25,7 @@ CONTEXT_STEPS = 100
 class AcousticModel:
     def __init__(self, network: BLSTM, log_priors: np.ndarray) -> None:
         self.network = network.eval()
+        keep_fp32_exact(network.input_mean.device)
         self.log_priors = log_priors.astype(np.float32)
 
     @property
@@ -47,8 +49,7 @@ class AcousticModel:
             tensors = safetensors.torch.load_file(path)
             log_priors = tensors.pop("log_priors").numpy()
             load_weights(network, tensors)
-            model = cls(network, log_priors)
-            intact = model.fingerprint == fields["fingerprint"]
+            intact = cls(network, log_priors).fingerprint == fields["fingerprint"]
         except (FileNotFoundError, KeyError, RuntimeError, safetensors.SafetensorError):
             intact = False
         if not intact:
@@ -56,8 +57,7 @@ class AcousticModel:
                 f"{path}: missing, damaged, or not the weights that {description.name} "
                 "describes; copy the model again"
             )
-        network.to(device)
-        return model
+        return cls(network.to(device), log_priors)
 
     def save(self, directory: Path) -> None:
         fields = {

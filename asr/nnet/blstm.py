@@ -211,7 +211,13 @@ class Layer(nn.Module):
         # flattening them again would move them under the threads that decode with them.
         if getattr(self, "_is_replica", False):
             self.lstm.flatten_parameters()
-        outputs, state = self.lstm(inputs, state)
+        if inputs.data.is_cpu:
+            outputs, state = self.lstm(inputs, state)
+        else:
+            # Before 9.13 cuDNN takes no bf16, and PyTorch then silently runs a loop of its own.
+            # Every version takes fp32, which autocast lowers on the way in.
+            first = state and (state[0].float(), state[1].float())
+            outputs, state = self.lstm(inputs._replace(data=inputs.data.float()), first)
         return outputs._replace(data=self._combine(inputs.data, outputs.data)), state
 
     def padded(self, inputs: Tensor, reversal: Tensor, tail: _Tail | None) -> Tensor:

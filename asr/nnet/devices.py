@@ -26,33 +26,30 @@ def parse_gpus(gpus: str) -> list[int]:
 
 
 def inference_devices(gpus: str | None) -> list[str]:
-    """The GPUs asked for that exist, or else the CPU."""
-    return _existing(parse_gpus(gpus or ""), required=False)
+    """The GPUs asked for that work, or else the CPU."""
+    return _working(_existing(parse_gpus(gpus or ""), required=False), required=False)
 
 
 def training_devices(
     gpus: str | None, require_gpus: bool = False, local_rank: int | None = None
 ) -> list[str]:
-    """This process's devices. Without `--gpus` that is the first GPU, if there is one.
+    """This process's devices. Without `--gpus` that is the first GPU that works, if there is one.
 
     Under torchrun each process takes one device, the `local_rank`-th of those on offer.
     """
-    count = torch.cuda.device_count()
-    default = list(range(count if local_rank is not None else min(count, 1)))
-    devices = _existing(default if gpus is None else parse_gpus(gpus), require_gpus)
-    if devices == ["cpu"]:
-        if require_gpus:
-            raise AsrError(f"--require-gpus, but no GPU is in use ({_inventory()}); drop the flag")
-        return devices
-    if local_rank is None:
-        return devices
-    distinct = list(dict.fromkeys(devices))
-    if local_rank >= len(distinct):
-        raise AsrError(
-            f"torchrun started more processes on this machine than it has GPUs to use "
-            f"({len(distinct)}); lower --nproc-per-node"
-        )
-    return [distinct[local_rank]]
+    wanted = range(torch.cuda.device_count()) if gpus is None else parse_gpus(gpus)
+    offered = _existing(wanted, require_gpus)
+    if offered and local_rank is not None:
+        distinct = list(dict.fromkeys(offered))
+        if local_rank >= len(distinct):
+            raise AsrError(
+                f"torchrun started more processes on this machine than it has GPUs to use "
+                f"({len(distinct)}); lower --nproc-per-node"
+            )
+        offered = [distinct[local_rank]]  # trying the others' cards would take memory on them
+    if require_gpus and not offered:
+        raise AsrError(f"--require-gpus, but no GPU is in use ({_inventory()}); drop the flag")
+    return _working(offered, require_gpus, first_only=gpus is None)
 
 
 def _existing(wanted: Sequence[int], required: bool) -> list[str]:
@@ -65,7 +62,39 @@ def _existing(wanted: Sequence[int], required: bool) -> list[str]:
             raise AsrError(f"{problem}; correct --gpus, or drop --require-gpus")
         devices = devices or (["cuda:0"] if count else [])
         log.warning("%s; using %s", problem, ", ".join(devices) or "the CPU")
-    return devices or ["cpu"]
+    return devices
+
+
+def _working(devices: Sequence[str], required: bool, first_only: bool = False) -> list[str]:
+    """Those of `devices` that can run an LSTM, or else the CPU."""
+    working, faults = [], {}
+    for device in devices:
+        if fault := _fault(device):
+            faults[device] = fault
+            continue
+        working.append(device)
+        if first_only:
+            break
+    if faults:
+        problem = (
+            f"PyTorch {torch.__version__} cannot use {', '.join(faults)} "
+            f"({'; '.join(dict.fromkeys(faults.values()))}); update the NVIDIA driver, install a "
+            "PyTorch built for this card and driver, or free the card if it is busy"
+        )
+        if required and not (first_only and working):
+            raise AsrError(f"{problem}; or drop --require-gpus")
+        log.warning("%s. Using %s", problem, ", ".join(working) or "the CPU")
+    return working or ["cpu"]
+
+
+def _fault(device: str) -> str | None:
+    """Why `device` is of no use. The driver counts cards that this PyTorch has no kernels for."""
+    try:
+        with torch.no_grad():
+            nn.LSTM(8, 8, device=device)(torch.ones(2, 1, 8, device=device))[0].sum().item()
+    except Exception as error:  # CUDA's lazy start-up raises kinds of its own
+        return (str(error).strip() or type(error).__name__).splitlines()[0].split(". ")[0]
+    return None
 
 
 def _inventory() -> str:
@@ -85,6 +114,13 @@ def choose_precision(setting: str, device: torch.device) -> torch.dtype:
     else:
         native = torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
     return torch.bfloat16 if native else torch.float32
+
+
+def keep_fp32_exact(device: torch.device) -> None:
+    """Stop cuDNN from rounding fp32 to TF32, which has 10 bits of mantissa. The switch is the
+    whole process's, so it cannot be put back while other threads may be decoding."""
+    if device.type == "cuda":
+        torch.backends.cudnn.allow_tf32 = False
 
 
 class Replicas(nn.DataParallel):

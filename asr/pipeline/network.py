@@ -9,6 +9,7 @@ from asr.console import log
 from asr.decoding.decoder import Decoder
 from asr.model.location import find_model
 from asr.pipeline.alignments import HELDOUT, front_end_of, make_alignments, tree_of
+from asr.pipeline.config import Settings
 from asr.pipeline.corpus import TRAIN, Catalog, prepare_corpus
 from asr.pipeline.dev import DevSet, scored_words
 from asr.pipeline.experiment import Experiment, Stamp, last_prepared, locked
@@ -61,6 +62,7 @@ def make_job(root: Path, overrides: Mapping[str, Any], init: Path | None, jobs: 
         identity=_identity(exp),
         init=find_model(Path(exp.inputs.init)) / "network" if exp.inputs.init else None,
         evaluate=partial(_dev_wer, exp, jobs),
+        identity_defaults=_spelled_out(to_mapping(Settings())),
     )
 
 
@@ -98,8 +100,12 @@ def _identity(exp: Experiment) -> dict[str, str]:
         "training text": exp.require(f"text/{TRAIN}").fingerprint,
         "lexicon": str(exp.require("lexicon").inputs["lexicon"]),
         "phonetic tree": tree_of(exp).hash,
-        **{f"{s}.{name}": str(value) for s in sections for name, value in sections[s].items()},
+        **_spelled_out(sections),
     }
+
+
+def _spelled_out(sections: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+    return {f"{s}.{name}": str(value) for s in sections for name, value in sections[s].items()}
 
 
 def _dev_wer(exp: Experiment, jobs: int, network: "AcousticModel") -> DevResult:

@@ -17,8 +17,8 @@ from asr.console import log
 from asr.errors import AsrError
 from asr.storage.atomic import atomic_file
 from asr.storage.formats import Format
-from asr.storage.settings import differences
 from asr.training.history import Epoch
+from asr.training.identity import Identity
 
 CHECKPOINT = Format("checkpoint", 1)
 LAST, PREVIOUS = "last.pt", "previous.pt"
@@ -81,7 +81,7 @@ class Checkpoint:
         (directory / "next.pt").replace(directory / LAST)
 
 
-def load_latest(directory: Path, identity: Mapping[str, Any]) -> Checkpoint | None:
+def load_latest(directory: Path, identity: Identity) -> Checkpoint | None:
     """The newest sound checkpoint, if any; refused unless it was trained as `identity` says."""
     for leftover in directory.glob(".next.pt.*.partial"):
         leftover.unlink()
@@ -90,7 +90,7 @@ def load_latest(directory: Path, identity: Mapping[str, Any]) -> Checkpoint | No
         checkpoint = _read(path)
         if checkpoint is None:
             continue
-        require_same(directory, checkpoint.identity, identity)
+        identity.require_same(directory, checkpoint.identity)
         if path != paths[0]:
             log.warning("%s is damaged; falling back to the one before, %s", paths[0], path.name)
             paths[0].replace(directory / "damaged.pt")  # or it would displace the sound one
@@ -101,15 +101,6 @@ def load_latest(directory: Path, identity: Mapping[str, Any]) -> Checkpoint | No
             "or train afresh with --restart"
         )
     return None
-
-
-def require_same(directory: Path, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
-    # A setting that the old run did not know comes from a later release, and is no change.
-    if changes := differences(old, {name: new.get(name) for name in old}):
-        raise AsrError(
-            f"{directory} was trained with other data or settings ({'; '.join(changes)}). "
-            "Undo that, choose another --exp, or discard its checkpoints with --restart"
-        )
 
 
 def discard(directory: Path) -> None:

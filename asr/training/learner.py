@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from asr.nnet.acoustic import load_weights
 from asr.nnet.blstm import BLSTM
-from asr.nnet.devices import Replicas
+from asr.nnet.devices import Replicas, keep_fp32_exact
 from asr.training.data.batches import Layout, Part
 from asr.training.loss import FrameLoss
 from asr.training.muon import Muon
@@ -47,6 +47,7 @@ class Learner:
         self.layout = Layout(ranks.rank, ranks.size, settings.accumulate, len(devices))
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
+        keep_fp32_exact(self.device)
         self.averaged = copy.deepcopy(network).to(self.device).eval()
         self.averaged.precision = torch.float32  # as it will decode
         self.network = network.to(self.device).train()

@@ -74,12 +74,12 @@ class _OutputCrossEntropy(torch.autograd.Function):
             posteriors = logits.softmax(1)
             wanted = logits.gather(1, labels[block])
             loss = -posteriors.gather(1, labels[block]).float().clamp(min=1e-37).log()
-            correct = wanted == logits.amax(1, keepdim=True)  # argmax is 15 times slower
-            by_frame[block] = torch.cat([loss, correct], 1) * real[block]
+            smoothed = loss
             if smoothing:
-                loss += smoothing * (wanted - logits.mean(1, keepdim=True))
+                smoothed = loss + smoothing * (wanted - logits.mean(1, keepdim=True))
                 posteriors -= smoothing / len(bias)
-            objective += (loss * real[block]).sum()
+            objective += (smoothed * real[block]).sum()
+            by_frame[block] = torch.cat([loss, _wins(logits, labels[block])], 1) * real[block]
             if learns:
                 target = torch.full_like(wanted, smoothing - 1)
                 d_logits = posteriors.scatter_add_(1, labels[block], target)
@@ -96,6 +96,15 @@ class _OutputCrossEntropy(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         return *(gradient * scale for gradient in ctx.saved_tensors), None, None, None
+
+
+def _wins(logits: Tensor, labels: Tensor) -> Tensor:
+    """Whether each label `[frames, 1]` beats every other pdf: in bf16 ties are common.
+
+    It overwrites the labels' logits. `argmax` would be 15 times slower.
+    """
+    wanted = logits.gather(1, labels)
+    return wanted > logits.scatter_(1, labels, -torch.inf).amax(1, keepdim=True)
 
 
 def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -98,17 +98,23 @@ def join_ranks() -> Iterator[Ranks]:
         store = _fresh_store(ranks)
         dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=PATIENCE)
         yield ranks
+        # Never after an error: NCCL would wait here for ranks that are waiting for this one.
+        dist.destroy_process_group()
     except RuntimeError as error:
         if not isinstance(error, dist.DistError) and "gloo" not in str(error).lower():
             raise
+        if not dist.is_initialized():
+            raise AsrError(
+                f"rank {rank} cannot reach the other ranks ({_gist(error)}); check --master-addr, "
+                "and set GLOO_SOCKET_IFNAME on each machine to the network interface that the "
+                "others reach it by (`ip addr` lists them)"
+            ) from None
         raise AsrError(
             f"rank {rank} lost contact with another rank ({_gist(error)}); "
             "rerun the command on every machine to resume from the last checkpoint"
         ) from None
     finally:
         log.setLevel(level)
-        if dist.is_initialized():
-            dist.destroy_process_group()
 
 
 def _fresh_store(ranks: Ranks) -> "dist.Store":

@@ -12,28 +12,18 @@ from asr.console import log
 from asr.errors import AsrError
 from asr.nnet.acoustic import AcousticModel
 from asr.nnet.blstm import BLSTM, Architecture
-from asr.nnet.description import NETWORK
 from asr.nnet.devices import choose_precision, cpu_tuned, training_devices
 from asr.storage.atomic import exclusive
-from asr.storage.formats import Format
-from asr.storage.settings import to_mapping
 from asr.training import statistics
-from asr.training.checkpoint import (
-    Checkpoint,
-    Position,
-    discard,
-    load_latest,
-    remove_directory,
-    require_same,
-)
+from asr.training.checkpoint import Checkpoint, Position, discard, load_latest, remove_directory
 from asr.training.history import finished_model, read_history, write_history
+from asr.training.identity import IDENTITY, Identity
 from asr.training.job import Job
 from asr.training.learner import Learner
 from asr.training.loop import Loop
 from asr.training.ranks import Ranks, join_ranks, relaunched
-from asr.training.settings import FREE_TO_CHANGE, TrainSettings
+from asr.training.settings import TrainSettings
 
-IDENTITY = Format("training-identity", 1)
 MOST_LOADER_WORKERS = 8
 
 
@@ -74,9 +64,9 @@ def train(
 
 def _prepare(job: Job, restart: bool) -> _Start | None:
     """Check the job against its directory and its own labels. None if it is finished."""
-    directory, identity = job.directory, _identity(job)
+    directory, identity = job.directory, Identity.of(job)
     if not restart and finished_model(directory):
-        require_same(directory, IDENTITY.read(directory / "identity.json"), identity)
+        identity.require_same(directory, IDENTITY.read(directory / "identity.json"))
         if len(read_history(directory)) >= job.settings.epochs:
             return None
     checkpoint = None if restart else load_latest(directory, identity)
@@ -89,19 +79,9 @@ def _prepare(job: Job, restart: bool) -> _Start | None:
     if restart:  # only now, so that a mistyped command costs nothing
         discard(directory)
     remove_directory(directory / "final")
-    IDENTITY.write(directory / "identity.json", identity)
-    return _Start(identity, network.architecture, network.state_dict(), occupancy, checkpoint)
-
-
-def _identity(job: Job) -> dict[str, Any]:
-    ignored = set(FREE_TO_CHANGE)
-    init = None
-    if job.init:
-        init = NETWORK.read(job.init / "network.json").get("fingerprint")
-        ignored |= {field.name for field in fields(Architecture)}
-    settings = {name: v for name, v in to_mapping(job.settings).items() if name not in ignored}
-    sizes = {"num_pdfs": int(job.num_pdfs), "input_dim": int(job.train.dim)}
-    return {"data": dict(job.identity), "init": init, **sizes, **settings}
+    IDENTITY.write(directory / "identity.json", identity.values)
+    weights = network.state_dict()
+    return _Start(identity.values, network.architecture, weights, occupancy, checkpoint)
 
 
 def _check_examples(job: Job) -> np.ndarray:
@@ -207,6 +187,11 @@ def _out_of_memory_explained(job: Job) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
+        if "DataLoader worker" in str(error):  # raised by torch's SIGCHLD handler, at any line
+            raise AsrError(
+                "a process that loads batches was killed, perhaps for lack of memory or of space "
+                "in /dev/shm; free some or lower --jobs, and rerun to resume"
+            ) from None
         signs = ("out of memory", "can't allocate memory", "alloc_failed", "bad_alloc")
         if isinstance(error, RuntimeError) and not any(s in str(error).lower() for s in signs):
             raise

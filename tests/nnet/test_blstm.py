@@ -173,3 +173,12 @@ def test_damaged_weights_are_refused(model, tmp_path, damage):
 def test_unseen_and_rare_pdfs_get_no_tiny_prior():
     priors = np.exp(log_priors(np.array([0, 1, 10**9, 10**9])))
     np.testing.assert_allclose(priors, [0.25, 0.0025, 0.5, 0.5], rtol=1e-5)
+
+
+def test_a_label_that_only_ties_for_the_best_logit_is_not_correct():
+    network = BLSTM(Architecture(4, 3, layers=1, hidden_size=2), precision=torch.bfloat16)
+    network.output.weight.data.zero_()
+    inputs = torch.randn(3, 5, 4), torch.full((3,), 5), torch.arange(3)[:, None].repeat(1, 5)
+    for bias, correct in [([1.0, 1.001, 0.0], [0, 0, 0]), ([1.0, 1.1, 0.0], [0, 5, 0])]:
+        network.output.bias.data = torch.tensor(bias)
+        assert FrameLoss(network)(*inputs)[1][:, 1].tolist() == correct

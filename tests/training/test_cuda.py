@@ -8,7 +8,7 @@ import torch
 
 from asr.nnet.acoustic import AcousticModel
 from asr.nnet.blstm import BLSTM, Architecture
-from asr.nnet.devices import Replicas
+from asr.nnet.devices import Replicas, choose_precision, keep_fp32_exact
 from asr.training.history import read_history
 from asr.training.trainer import train
 
@@ -21,11 +21,12 @@ pytestmark = [
 
 @pytest.fixture
 def three():
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        yield [index % torch.cuda.device_count() for index in range(3)]
+    torch.backends.cudnn.allow_tf32 = True  # PyTorch's default, which an earlier test has changed
+    return [index % torch.cuda.device_count() for index in range(3)]
 
 
 def test_replicas_match_the_cpu_with_flat_weights_and_lengths_on_the_gpu(three):
+    keep_fp32_exact(torch.device("cuda"))
     network = BLSTM(Architecture(840, 4800))
     features, lengths = torch.randn(12, 40, 840), torch.randint(1, 41, (12,))
     expected = network(features, lengths, network.zero_state(features))
@@ -51,4 +52,18 @@ def test_mixed_precision_learns_and_the_model_decodes_anywhere(three, make_job):
     assert read_history(job.directory)[-1].heldout_accuracy > 0.8
     models = [AcousticModel.load(job.directory / "final", name) for name in ("cpu", "cuda:0")]
     scores = [model.log_posteriors(job.heldout.all_features[0]) for model in models]
-    np.testing.assert_allclose(*scores, atol=1e-3)
+    np.testing.assert_allclose(*scores, atol=1e-4)
+    assert not torch.backends.cudnn.allow_tf32
+
+
+@pytest.mark.parametrize("setting", ["fp32", "auto"])
+def test_every_layer_runs_in_cudnn(setting):
+    precision = choose_precision(setting, torch.device("cuda:0"))
+    network = BLSTM(Architecture(8, 16, layers=3, projection=32), precision=precision).cuda()
+    logits = network(torch.randn(4, 20, 8).cuda(), torch.tensor([20, 7, 11, 3]))
+    seen, pending = set(), [logits.grad_fn]
+    while pending:
+        if (node := pending.pop()) and node not in seen:
+            seen.add(node)
+            pending += [following for following, _ in node.next_functions]
+    assert sum(node.name().startswith("CudnnRnnBackward") for node in seen) == 3

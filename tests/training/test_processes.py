@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 import torch
 
+from asr.errors import AsrError
 from asr.train import main
+from asr.training import ranks
 from asr.training.history import finished_model
 
 SELF_SIGNALLING = """
@@ -117,6 +119,31 @@ def test_the_writer_s_refusal_reaches_every_rank(flags):
     result = torchrun("-m", "asr.train", *flags("two"), "--num-pdfs", "3")
     assert result.returncode != 0
     assert result.stderr.count("convert them with ali-to-pdf") == 2
+
+
+@pytest.fixture
+def second_rank(monkeypatch):
+    for name, value in {"WORLD_SIZE": "2", "RANK": "1", "LOCAL_RANK": "1"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(ranks, "_fresh_store", lambda _: torch.distributed.HashStore())
+
+
+def test_a_failing_rank_does_not_wait_to_close_its_connections(second_rank, monkeypatch):
+    closed = []
+    monkeypatch.setattr(ranks.dist, "init_process_group", lambda *_, **__: None)
+    monkeypatch.setattr(ranks.dist, "destroy_process_group", lambda: closed.append(True))
+    with pytest.raises(AsrError, match=r"^out of memory$"), ranks.join_ranks():
+        raise AsrError("out of memory")
+    assert not closed
+    with ranks.join_ranks():
+        pass
+    assert closed
+
+
+def test_a_rank_that_cannot_connect_names_the_interface_setting(second_rank, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "no-such-card")
+    with pytest.raises(AsrError, match=r"no-such-card.*GLOO_SOCKET_IFNAME"), ranks.join_ranks():
+        pass
 
 
 @pytest.mark.cuda

@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 import signal
 from dataclasses import replace
 from pathlib import Path
@@ -12,10 +13,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from asr.errors import AsrError
 from asr.nnet.acoustic import AcousticModel
-from asr.nnet.devices import inference_devices, training_devices
 from asr.training import checkpoint, trainer
 from asr.training.checkpoint import Checkpoint, Position, load_latest
 from asr.training.history import finished_model, read_history
+from asr.training.identity import IDENTITY, Identity
 from asr.training.job import DevResult
 from asr.training.learner import Learner, learning_rate
 from asr.training.settings import TrainSettings
@@ -236,7 +237,7 @@ def test_no_flipped_byte_of_a_checkpoint_goes_unnoticed(tmp_path):
             assert torch.equal(read.learner["weights"], weights), place
     path.write_bytes(b"")
     with pytest.raises(AsrError, match=r"every checkpoint is damaged.*--restart"):
-        load_latest(tmp_path, {})
+        load_latest(tmp_path, Identity({}, {}))
 
 
 def test_a_full_disk_leaves_the_last_good_checkpoints(make_job, monkeypatch):
@@ -321,33 +322,27 @@ def test_fine_tuning_starts_from_a_model_and_keeps_its_architecture(make_job):
         train(replace(tuned, num_pdfs=9), restart=True)
 
 
-@pytest.mark.parametrize(
-    ("present", "gpus", "local_rank", "devices", "warns"),
-    [
-        (0, None, None, ["cpu"], False),
-        (0, "0,1,2", None, ["cpu"], True),
-        (2, None, None, ["cuda:0"], False),
-        (2, "cpu", None, ["cpu"], False),
-        (2, "0, 1,2", None, ["cuda:0", "cuda:1"], True),
-        (1, "3", None, ["cuda:0"], True),
-        (1, "0,0,0", None, ["cuda:0"] * 3, False),
-        (4, None, 2, ["cuda:2"], False),
-        (4, "1,3", 1, ["cuda:3"], False),
-    ],
-)
-def test_choice_of_devices(monkeypatch, caplog, present, gpus, local_rank, devices, warns):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: present)
-    assert training_devices(gpus, False, local_rank) == devices
-    assert ("asked for GPU" in caplog.text) == warns
-    if warns or devices == ["cpu"]:
-        with pytest.raises(AsrError, match="--require-gpus"):
-            training_devices(gpus, True, local_rank)
+@pytest.mark.parametrize("finished", [True, False])
+def test_a_run_from_before_a_setting_is_taken_to_have_had_its_default(make_job, steps, finished):
+    job = make_job()
+    train(job)
+    path = job.directory / "last.pt"
+    document = torch.load(path)
+    del document["identity"]["clip_norm"]
+    torch.save(document, path)
+    IDENTITY.write(job.directory / "identity.json", document["identity"])
+    if not finished:
+        shutil.rmtree(job.directory / "final")
 
+    def later(rooms, **settings):
+        identity = {**job.identity, "augment.rooms": rooms}
+        job_now = replace(job, identity=identity, identity_defaults={"augment.rooms": "0.0"})
+        return changed(job_now, epochs=3, **settings)
 
-def test_impossible_devices_are_refused(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    assert inference_devices(None) == ["cpu"]
-    with pytest.raises(AsrError, match="such as 0,1,2"):
-        inference_devices("0;1")
-    with pytest.raises(AsrError, match="--nproc-per-node"):
-        training_devices(None, local_rank=2)
+    with pytest.raises(AsrError, match=r"\(data.augment.rooms: 0.0 -> 0.5\)"):
+        train(later("0.5"))
+    with pytest.raises(AsrError, match=r"\(clip_norm: 2.0 -> 1.0\)"):
+        train(later("0.0", clip_norm=1.0))
+    first = len(steps)
+    assert train(later("0.0"))
+    assert len(steps) - first < first

@@ -1,6 +1,5 @@
 """From a plan's rows to padded tensors."""
 
-import signal
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import Dataset
 
-from asr.errors import AsrError
 from asr.training.data.augment import mask, stretch
 from asr.training.data.examples import IGNORE_INDEX, Examples
+from asr.training.data.loader import read_ahead
 from asr.training.data.plan import Plan, deal
 from asr.training.settings import TrainSettings
 
@@ -70,30 +69,15 @@ class Batches(Dataset):
     def __len__(self) -> int:
         return len(self.plan)
 
-    def __getitem__(self, step: int) -> list[Part] | AsrError:
+    def __getitem__(self, step: int) -> list[Part]:
         frames = self.plan[step]["frames"].tolist()
-        try:
-            return [self._part(step, places) for places in self.layout.parts(frames)]
-        except AsrError as error:  # raised in a worker, it would gain a traceback
-            return error
+        return [self._part(step, places) for places in self.layout.parts(frames)]
 
     def load(
         self, steps: Iterable[int], workers: int = 0, pin: bool = False
     ) -> Generator[tuple[int, list[Part]], None, None]:
         """Yield `(step, parts)`, read ahead by `workers` processes."""
-        steps = list(steps)
-        loader = DataLoader(
-            self,
-            batch_size=None,
-            sampler=steps,
-            num_workers=workers,
-            pin_memory=pin,
-            worker_init_fn=_leave_signals_to_parent,
-        )
-        for step, parts in zip(steps, loader, strict=True):
-            if isinstance(parts, AsrError):
-                raise parts
-            yield step, parts
+        return read_ahead(self, list(steps), workers, pin)
 
     def _part(self, step: int, places: list[int]) -> Part:
         frames = [*self.plan[step]["frames"].tolist(), 1]
@@ -117,9 +101,3 @@ class Batches(Dataset):
         features, labels = stretch(features, labels, frames)
         mask(features, self.augmentation.mean, settings, rng)
         return features, labels
-
-
-def _leave_signals_to_parent(worker: int) -> None:
-    """Ctrl-C and schedulers signal every process, and the parent must live to save."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)

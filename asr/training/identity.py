@@ -1,0 +1,50 @@
+"""The data and settings that a run must keep if it is to be resumed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from asr.errors import AsrError
+from asr.nnet.blstm import Architecture
+from asr.nnet.description import NETWORK
+from asr.storage.formats import Format
+from asr.storage.settings import differences, to_mapping
+from asr.training.job import Job
+from asr.training.settings import FREE_TO_CHANGE, TrainSettings
+
+IDENTITY = Format("training-identity", 1)
+
+
+@dataclass(frozen=True)
+class Identity:
+    values: dict[str, Any]  # as they are stored
+    defaults: dict[str, Any]  # what a run that is older than a setting was trained with
+
+    @classmethod
+    def of(cls, job: Job) -> "Identity":
+        ignored = set(FREE_TO_CHANGE)
+        init = None
+        if job.init:
+            init = NETWORK.read(job.init / "network.json").get("fingerprint")
+            ignored |= {field.name for field in fields(Architecture)}
+        chosen, defaults = (
+            {name: value for name, value in to_mapping(settings).items() if name not in ignored}
+            for settings in (job.settings, TrainSettings())
+        )
+        sizes = {"num_pdfs": int(job.num_pdfs), "input_dim": int(job.train.dim)}
+        return cls(
+            {"data": dict(job.identity), "init": init, **sizes, **chosen},
+            {"data": dict(job.identity_defaults), **defaults},
+        )
+
+    def require_same(self, directory: Path, stored: Mapping[str, Any]) -> None:
+        if changes := differences(self._filled(stored), self._filled(self.values)):
+            raise AsrError(
+                f"{directory} was trained with other data or settings ({'; '.join(changes)}). "
+                "Undo that, choose another --exp, or discard its checkpoints with --restart"
+            )
+
+    def _filled(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        data = {**self.defaults["data"], **values.get("data", {})}
+        return {**self.defaults, **values, "data": data}
