@@ -150,4 +150,8 @@ def relaunched() -> bool:
 
 def _gist(error: Exception) -> str:
     """The first sentence, without the place in PyTorch's source."""
-    return re.sub(r"\[/\S+\] ", "", str(error)).split(". ")[0].partition("\n")[0]
+    return (
+        re.sub(r"\[/\S+\] |\[enforce fail at \S+\] .*?\. ", "", str(error))
+        .split(". ")[0]
+        .partition("\n")[0]
+    )
