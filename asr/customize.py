@@ -12,6 +12,7 @@ from asr.errors import AsrError
 from asr.model.directory import Model
 from asr.model.editing import Changes, customized
 from asr.model.location import find_model
+from asr.storage.textfile import add_encoding_argument, use_encoding
 
 GUESSED = "guessed.txt"
 
@@ -26,7 +27,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--text-weight", type=float, default=0.5, metavar="X", help="their share (default: 0.5)")
     add("--lm", type=Path, metavar="ARPA", help="an LM to use in place of the model's")
     add("--phrases", type=Path, metavar="F", help="recognise only these, one on each line")
+    add_encoding_argument(parser)
     args = parser.parse_args(argv)
+    use_encoding(args.encoding)
     if not (args.words or args.text or args.lm or args.phrases):
         parser.error("give at least one of --words, --text, --lm and --phrases")
     if args.phrases and (args.text or args.lm):

@@ -26,7 +26,7 @@ from asr.lm.arpa_scanner import (
 from asr.lm.ngram import BOS, EOS, MAX_NGRAMS, MAX_ORDER, NGRAM_MODEL, NgramModel
 from asr.storage.atomic import atomic_file, exclusive
 from asr.storage.fingerprint import cache_directory, fingerprint
-from asr.storage.textfile import open_bytes
+from asr.storage.textfile import code_page, not_decodable, open_text
 from asr.text.normalize import RULE_VERSION, normalize_word
 
 MAX_WORDS = 20_000_000
@@ -58,8 +58,8 @@ def load_lm(path: Path) -> NgramModel:
 
 def read_arpa(path: Path) -> NgramModel:
     """Parse an ARPA file, gzipped or not, and normalise its words."""
-    with open_bytes(path) as raw:
-        scanner = Scanner(path, raw)
+    with open_text(path) as stream:
+        scanner = Scanner(path, stream)
         counts = _read_header(scanner)
         spellings, unigrams = _read_unigrams(scanner, counts[0])
         words, word_ids = _normalise(path, spellings.text.tobytes().decode().split(" ")[:-1])
@@ -120,7 +120,7 @@ def _cache_entry(path: Path) -> Path:
     status = path.stat()
     identity = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     place = fingerprint(os.fsencode(path.resolve()))
-    version = fingerprint(identity, NGRAM_MODEL.version, RULE_VERSION)
+    version = fingerprint(identity, NGRAM_MODEL.version, RULE_VERSION, code_page())
     return cache_directory() / "lm" / place / version
 
 
@@ -162,7 +162,7 @@ def _read_unigrams(scanner: Scanner, count: int) -> tuple[Spellings, Entries]:
         try:
             word = spelling.decode()
         except UnicodeError:
-            raise scanner.error("not UTF-8 or UTF-16; save the file as UTF-8") from None
+            raise scanner.error(not_decodable()) from None
         if spelling in spellings:
             raise scanner.error(f"{word!r} is listed twice; keep one of the lines")
         spellings[spelling] = None

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from asr.console import log
-from asr.corpus.transcripts import read_transcripts
+from asr.corpus.transcripts import read_kaldi_text
 from asr.errors import AsrError
 from asr.lang.lexicon import Lexicon, read_lexicon
 from asr.lang.subwords import Subwords
@@ -24,6 +24,7 @@ from asr.pipeline.corpus import TRAIN, Catalog, lexicon_path
 from asr.pipeline.experiment import Experiment
 from asr.storage.atomic import atomic_directory
 from asr.storage.fingerprint import file_fingerprint, path_fingerprint
+from asr.storage.textfile import code_page
 
 _MAX_UNKNOWN_SHARE = 0.5  # of the training words; beyond it, the lexicon is for something else
 _OLD_LM_WEIGHT = 0.5
@@ -34,10 +35,11 @@ def make_language(exp: Experiment, jobs: int) -> None:
     lexicon = lexicon_path(exp, catalog)
     init = find_model(Path(inputs.init)) if inputs.init else None
     source = lexicon or (init and init / "lexicon.txt")
+    encoding = {"encoding": code_page()} if code_page() else {}
     exp.run(
         "lexicon",
         lambda: _make_lexicon(exp, lexicon, init),
-        inputs={"lexicon": source and file_fingerprint(source)},
+        inputs={"lexicon": source and file_fingerprint(source)} | encoding,
         after=[f"text/{TRAIN}"],
         outputs=["lang"],
     )
@@ -51,7 +53,8 @@ def make_language(exp: Experiment, jobs: int) -> None:
         "lm",
         lambda: _make_lm(exp, arpa, init),
         inputs={name: path and path_fingerprint(Path(path)) for name, path in sources.items()}
-        | {"subwords": inputs.subwords, "settings": None if arpa else exp.settings.lm},
+        | {"subwords": inputs.subwords, "settings": None if arpa else exp.settings.lm}
+        | encoding,
         after=["lexicon"],
         outputs=["lm"],
     )
@@ -69,7 +72,7 @@ def lm_of(exp: Experiment) -> NgramModel:
 
 
 def transcripts_of(exp: Experiment, name: str, vocabulary: Vocabulary) -> dict[str, list[str]]:
-    texts = read_transcripts(exp.root / "data" / name / "text")
+    texts = read_kaldi_text(exp.root / "data" / name / "text")
     return {key: list(map(sys.intern, vocabulary.words(text))) for key, text in texts.items()}
 
 
