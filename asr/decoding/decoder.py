@@ -67,15 +67,26 @@ class Decoder:
         return (self.scores(frames, transform) for frames in pieces)
 
     def lattice(self, scores: np.ndarray) -> Lattice:
-        lattice = search(self.model.graph, scores, self.model.search)
+        return self.rescored(search(self.model.graph, scores, self.model.search))
+
+    def rescored(self, lattice: Lattice) -> Lattice:
         return self._rescorer(lattice, self.model.search) if self._rescorer else lattice
 
     def text(self, tokens: Sequence[int] | np.ndarray) -> list[str]:
         return [word for word, _ in self._words(tokens)]
 
-    def hypothesis(self, scores: np.ndarray, start_frame: int, nbest: int = 0) -> Hypothesis:
-        """Times come from aligning the chosen words, which holds after rescoring too."""
-        settings, lattice = self.model.search, self.lattice(scores)
+    def hypothesis(
+        self, scores: np.ndarray, start_frame: int, nbest: int = 0, lattice: Lattice | None = None
+    ) -> Hypothesis:
+        """`lattice` is that of a `Search` of `scores`, where the caller has made one already."""
+        rescored = self.lattice(scores) if lattice is None else self.rescored(lattice)
+        return self.read(rescored, scores, start_frame, nbest)
+
+    def read(
+        self, lattice: Lattice, scores: np.ndarray, start_frame: int, nbest: int = 0
+    ) -> Hypothesis:
+        """The words of a rescored lattice. Their times come from aligning them to `scores`."""
+        settings = self.model.search
         path = best_path(lattice, settings)
         if not self._is_sentence(lattice.word[path]):
             return Hypothesis([], [([], 0.0)])
@@ -89,7 +100,8 @@ class Decoder:
             surprises = self._surprises(alignment, scores)
         else:  # the audio ends inside the last word; only a path has times of its own
             tokens = lattice.word[path]
-            edges = (start_frame + np.append(0, lattice.frame[path])) / FRAMES_PER_SECOND
+            ends = np.maximum.accumulate(np.append(0, lattice.frame[path]))
+            edges = (start_frame + ends) / FRAMES_PER_SECOND
             spans = self._words(tokens)
             words = [Word(w, float(edges[s.start]), float(edges[s.stop])) for w, s in spans]
             surprises = [1.0] * len(words)

@@ -8,9 +8,11 @@ import pytest
 from asr.errors import AsrError
 from asr.graph.decoding import DecodingGraph
 from asr.graph.hclg import build_graph
+from asr.hmm.phones import SILENCE
+from asr.lang.lexicon import Lexicon
 from asr.lm.kneser_ney import estimate
 from asr.lm.phrases import phrase_model
-from asr.search.beam import search
+from asr.search.beam import Search, search
 from asr.search.lattice import Lattice, best_path, n_best
 from asr.search.rescoring import Rescorer
 from asr.search.settings import SearchSettings
@@ -76,23 +78,74 @@ def test_the_search_finds_what_exhaustive_search_finds(world, order, seed):
         assert all(cost > truth[words] - 0.01 for words, cost in found.items())
 
 
-def test_lattices_hold_most_sentences_within_their_beam(world):
-    """Not all: when two tokens with the same best words meet, the loser's forks are lost."""
-    lm, wanted, kept = language_model(2), 0, 0
-    graph = graph_of(world, lm)
-    for seed in range(6):
-        scores = world.scores(12, seed)
-        truth, found = (
-            exhaustive(world, lm, scores, WIDE),
-            sentences(search(graph, scores, WIDE), lm, WIDE),
-        )
-        close = [
-            w for w, cost in truth.items() if cost < min(truth.values()) + WIDE.lattice_beam - 0.01
-        ]
-        wanted += len(close)
-        kept += sum(words in found for words in close)
-    assert wanted > 30
-    assert kept > 0.75 * wanted
+def count_paths(lattice):
+    return round(math.exp(-lattice.forward(np.zeros(len(lattice.word)), total=True)[-1]))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_lattice_holds_each_sentence_within_its_beam_once_at_its_cost(world, seed):
+    lm, scores = language_model(2), world.scores(14, seed)
+    truth, lattice = exhaustive(world, lm, scores, WIDE), search(graph_of(world, lm), scores, WIDE)
+    limit = min(truth.values()) + WIDE.lattice_beam - 0.05
+    close = {words: cost for words, cost in truth.items() if cost < limit}
+    found = sentences(lattice, lm, WIDE)
+    assert len(close) > 1
+    assert {words: found.get(words) for words in close} == pytest.approx(close, abs=0.05)
+    assert count_paths(lattice) == len(found)
+
+
+def test_a_lattice_tells_graph_costs_from_acoustic_ones(world):
+    """With one pronunciation a word and even odds of silence, no timing changes a graph cost."""
+    lm = language_model(2)
+    lexicon = Lexicon({word: variants[:1] for word, variants in world.lexicon.items()})
+    lattice = search(build_graph(lexicon, lm, world.tree), world.scores(30, 0), WIDE)
+    deaf = replace(WIDE, lm_weight=1e9, word_penalty=-math.log(2))
+    found = sentences(lattice, lm, deaf)
+    assert len(found) > 20
+    assert found == pytest.approx({words: -lm.log_probability(words) for words in found}, abs=0.06)
+
+
+@pytest.mark.parametrize("max_active", [10, 1000])
+def test_the_sizes_of_the_blocks_change_nothing(world, max_active):
+    graph, scores = graph_of(world, language_model(3)), world.scores(1500, 1)
+    settings = replace(WIDE, max_active=max_active)
+    searching = Search(graph, settings)
+    for block in np.split(scores, np.sort(np.random.default_rng(0).integers(0, 1500, 400))):
+        searching.advance(block)
+        searching.partial()
+    assert searching.num_frames == len(scores)
+    np.testing.assert_array_equal(searching.finish(), search(graph, scores, settings))
+
+
+def test_a_partial_result_has_the_words_so_far_and_the_silence_since(world):
+    lm = language_model(2)
+    phones = [SILENCE, *world.phone_set.encode("c"), *world.phone_set.encode("ab"), SILENCE]
+    padded = [SILENCE, *phones, SILENCE]
+    pdfs = world.tree.pdfs(np.array([padded[i : i + 3] for i in range(len(phones))])).ravel()
+    scores = 50 * np.eye(world.tree.num_pdfs)[np.repeat(pdfs, 2)]  # six frames a phone
+    searching = Search(graph_of(world, lm), replace(WIDE, beam=15.0))
+    assert len(searching.partial().words) == 0
+    searching.advance(scores[:8])
+    inside = searching.partial()
+    assert [lm.words[word] for word in inside.words] == ["C"]
+    assert inside.trailing_silence == 0
+    assert inside.final_cost > 10
+    searching.advance(scores[8:])
+    after = searching.partial()
+    assert [lm.words[word] for word in after.words] == ["C", "AB"]
+    assert after.frames.tolist() == [6, 18]
+    assert after.trailing_silence == 6
+    assert after.final_cost < 5
+
+
+def test_scores_that_tell_nothing_give_a_lattice_of_bounded_size(world):
+    graph, frames = graph_of(world, language_model(3)), 300
+    scores = world.scores(frames, 0) / 100
+    lattice, alone = (search(graph, scores, replace(WIDE, lattice_beam=b)) for b in (30.0, 0.0))
+    assert len(lattice.word) < 100 * frames
+    assert count_paths(alone) == 1
+    costs = [each.forward(each.costs(WIDE))[-1] for each in (lattice, alone)]
+    assert costs[0] == pytest.approx(costs[1], abs=0.05)
 
 
 @pytest.mark.parametrize("seed", range(4))
