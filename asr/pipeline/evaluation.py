@@ -5,7 +5,7 @@ from dataclasses import asdict
 from functools import cache, partial
 
 from asr.console import progress
-from asr.corpus.transcripts import read_transcripts
+from asr.corpus.transcripts import read_kaldi_text
 from asr.decoding.decoder import Decoder
 from asr.decoding.loading import load_decoders
 from asr.decoding.transcription import sources_of, transcribe_all
@@ -63,7 +63,7 @@ def _decode(exp: Experiment, name: str, load: Callable[[], list[Decoder]], jobs:
 
 
 def _scored_set(exp: Experiment, name: str) -> ScoredSet:
-    texts = read_transcripts(exp.root / "decode" / f"{name}.txt")
+    texts = read_kaldi_text(exp.root / "decode" / f"{name}.txt")
     hypotheses = {key: normalize_words(text) for key, text in texts.items()}
     speakers = {utterance.id: utterance.speaker for utterance in utterances_of(exp, name)}
     return ScoredSet(name, references_of(exp, name), hypotheses, speakers)

@@ -7,18 +7,28 @@ from pathlib import Path
 from typing import Any
 
 from asr.audio.samples import audio_info
+from asr.console import log
 from asr.corpus.paths import absolute
 from asr.corpus.sources import read_corpus
 from asr.datasets import librispeech
 from asr.errors import AsrError
 from asr.model.location import find_model
-from asr.pipeline.config import NO_LEXICON, Config, Inputs, Settings, bundled
-from asr.pipeline.experiment import Experiment
+from asr.pipeline.branching import check_branch, share_stages
+from asr.pipeline.config import NO_LEXICON, Config, Inputs, bundled
+from asr.pipeline.experiment import (
+    FILES,
+    OUTPUTS,
+    Experiment,
+    is_experiment,
+    recipe_command,
+    refuse_foreign_folder,
+)
+from asr.pipeline.presets import INHERITED, Preset, first_release_preset, read_preset
 from asr.storage.settings import override, read_toml
 
 DOWNLOADS = Path("downloads")
 _NAME_A_CORPUS = ("corpus", "download", "train")
-_OUTPUTS = ("data", "feats", "lang", "lm", "ali", "graph", "lattices", "model", "decode")
+_NAME_AN_LM = ("lm", "lm_text", "subwords")
 _CUSTOM_PRESETS = {  # by the hours of training audio that they suit
     1.5: "an4/conf/an4",
     30: "librispeech/conf/mini",
@@ -28,33 +38,74 @@ _CUSTOM_PRESETS = {  # by the hours of training audio that they suit
 
 
 def configure(
-    recipe: str, root: Path | None, options: Mapping[str, Any], config: Path | None = None
+    recipe: str,
+    root: Path | None,
+    options: Mapping[str, Any],
+    config: Path | None = None,
+    source: Path | None = None,
 ) -> Experiment:
-    """`options` are fields of `Inputs`. If none names a corpus, an experiment keeps its own."""
-    given: dict[str, Any] = {
-        name: absolute(value) if isinstance(value, Path) else value
-        for name, value in options.items()
-        if value
-    }
-    if root and (root / "config.json").exists() and not given.keys() & _NAME_A_CORPUS:
-        old = Experiment(root)
-        if old.inputs.recipe != recipe:
-            raise AsrError(
-                f"{root}: belongs to the {old.inputs.recipe} recipe; choose another --exp"
-            )
-        if given.keys() & {"lm", "lm_text", "subwords"}:
-            given = {"lm": None, "lm_text": None, "subwords": None} | given
-        inputs, settings = replace(old.inputs, **given), old.settings
+    """`options` are fields of `Inputs`, and `source` is the experiment that `--from` names.
+
+    Without a corpus or a source, an experiment keeps the inputs and settings that it has.
+    """
+    given = {name: _stored(value) for name, value in options.items() if value}
+    names_corpus = bool(given.keys() & _NAME_A_CORPUS)
+    old = Experiment(root) if root and is_experiment(root) else None
+    if source:
+        root, origin = check_branch(source, root), Path(absolute(source))
+        model = old or Experiment(source)
+        inputs = _changed(model, recipe, given)
+        inputs = _with_default_corpus(inputs) if names_corpus else inputs
+        preset = old.preset if old else Preset(INHERITED, model.settings)
+        settings = preset.settings if preset else model.settings
+    elif old and not names_corpus:
+        root, origin, preset = old.root, old.origin, old.preset
+        inputs, settings = _changed(old, recipe, given), old.settings
     else:
         inputs = _with_default_corpus(Inputs(recipe, **given))
-        name, preset = _name_and_preset(inputs)
-        path = bundled("recipes") / f"{preset}.toml"
-        root, settings = root or Path("exp", name), override(Settings(), read_toml(path), path)
+        folder, name = _name_and_preset(inputs)
+        root = root or Path("exp", folder)
+        old = Experiment(root) if is_experiment(root) else None
+        origin, preset = old and old.origin, _preset_for(old, name)
+        settings = preset.settings
     _check(inputs)
-    _check_nothing_is_overwritten(root, inputs)
+    if not old:
+        refuse_foreign_folder(root)
+    _check_inputs_are_outside(root, inputs)
     if config:
         settings = override(settings, read_toml(config), config)
-    return Experiment.create(root, Config(inputs, settings))
+    exp = Experiment.create(root, Config(inputs, settings), preset, origin)
+    if source and not (root / "stamps").exists():
+        share_stages(Experiment(source), exp)
+    return exp
+
+
+def _stored(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(map(_stored, value))
+    return absolute(value) if isinstance(value, Path) else value
+
+
+def _changed(exp: Experiment, recipe: str, given: Mapping[str, Any]) -> Inputs:
+    if exp.inputs.recipe != recipe:
+        raise AsrError(
+            f"{exp.root}: belongs to the {exp.inputs.recipe} recipe; run "
+            f"`{recipe_command(exp.inputs.recipe)}` on it, or choose another experiment"
+        )
+    if given.keys() & _NAME_AN_LM:
+        given = {name: getattr(Inputs(recipe), name) for name in _NAME_AN_LM} | dict(given)
+    return replace(exp.inputs, **given)
+
+
+def _preset_for(old: Experiment | None, name: str) -> Preset:
+    """An experiment keeps the values that it was made with, so that no upgrade redoes it."""
+    current = read_preset(name)
+    kept = (old.preset or first_release_preset(name)) if old else None
+    if kept is None or kept.name not in (name, INHERITED):
+        return current
+    if kept.name == name and kept != current:
+        log.info("keeping the preset that this experiment was made with; a new --exp gets today's")
+    return kept
 
 
 def _with_default_corpus(inputs: Inputs) -> Inputs:
@@ -116,17 +167,13 @@ def _check(inputs: Inputs) -> None:
             raise AsrError(f"--{flag} {path}: no such file; check the path")
 
 
-def _check_nothing_is_overwritten(root: Path, inputs: Inputs) -> None:
-    """The stages replace their folders, and Kaldi users have folders of the same names."""
-    outputs = [(root / name).resolve() for name in _OUTPUTS]
-    if not (root / "config.json").exists() and (taken := next(filter(Path.exists, outputs), None)):
-        raise AsrError(
-            f"{taken}: exists, and {root} is no experiment; choose a new folder as --exp"
-        )
-    for name, value in asdict(inputs).items():
-        path = Path(value) if isinstance(value, str) else Path()
-        if path.is_absolute() and any(map(path.resolve().is_relative_to, outputs)):
-            raise AsrError(
-                f"--{name.replace('_', '-')} {path}: this experiment would write over it; "
-                "copy it elsewhere, or choose another --exp"
-            )
+def _check_inputs_are_outside(root: Path, inputs: Inputs) -> None:
+    outputs = [(root / name).resolve() for name in OUTPUTS + FILES if name != "nnet"]
+    for name, values in asdict(inputs).items():
+        for value in values if isinstance(values, tuple) else [values]:
+            path = Path(value) if isinstance(value, str) else Path()
+            if path.is_absolute() and any(map(path.resolve().is_relative_to, outputs)):
+                raise AsrError(
+                    f"--{name.replace('_', '-')} {path}: this experiment would write over it; "
+                    "copy it elsewhere, or choose another --exp"
+                )

@@ -55,7 +55,7 @@ def cache_directory() -> Path:
 
 
 def path_fingerprint(path: Path) -> str:
-    """Of a file, or of the files directly in a folder."""
+    """Of a file, or of the files directly in a folder, less the hidden ones."""
     if path.is_dir():
-        return fingerprint([file_fingerprint(file) for file in sorted(path.glob("*.*"))])
+        return fingerprint([file_fingerprint(file) for file in sorted(path.glob("[!.]*.*"))])
     return file_fingerprint(path)

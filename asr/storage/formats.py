@@ -1,7 +1,7 @@
 """Versioned files: JSON documents, and directories of named arrays. Neither holds a pickle."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tokenize import TokenError
@@ -23,12 +23,25 @@ def load_array(path: Path) -> np.ndarray:
         raise AsrError(f"{path}: missing or damaged ({error}); {_REMEDY}") from None
 
 
+class NewerFormatError(AsrError):
+    """A later release wrote the file. It is not damaged, so it must not be made again."""
+
+
 @dataclass(frozen=True)
 class Format:
-    """A kind of stored file. Raise `version` when its content changes, and migrate on reading."""
+    """A kind of stored file. When its content changes, raise `version` and add a migration.
+
+    `migrations[n - 1]` turns the fields of version `n` into those of version `n + 1`. Files are
+    migrated as they are read, and stay as they are on disk.
+    """
 
     name: str
     version: int
+    migrations: tuple[Callable[[dict[str, Any]], dict[str, Any]], ...] = ()
+
+    def __post_init__(self) -> None:
+        if len(self.migrations) != self.version - 1:
+            raise ValueError(f"{self.name}: each version after the first needs a migration")
 
     def write(self, path: Path, fields: Mapping[str, Any]) -> None:
         document = {"format": self.name, "version": self.version, **fields}
@@ -42,15 +55,27 @@ class Format:
             raise AsrError(f"{path}: no such file; check the path, or {_REMEDY}") from None
         except ValueError as error:
             raise AsrError(f"{path}: damaged ({error}); {_REMEDY}") from None
-        if not isinstance(document, dict) or document.pop("format", None) != self.name:
+        return self.upgrade(document, path)
+
+    def upgrade(self, document: object, path: Path) -> dict[str, Any]:
+        """The fields of a document from `path`, of any version so far, as today's has them."""
+        if not isinstance(document, dict) or document.get("format") != self.name:
             raise AsrError(f"{path}: not in the {self.name!r} format; check the path")
-        version = document.pop("version", None)
-        if version != self.version:
-            raise AsrError(
-                f"{path}: {self.name} format version {version}, but this release reads version "
-                f"{self.version}; upgrade asr"
+        version = document.get("version")
+        if type(version) is not int or version < 1:
+            raise AsrError(f"{path}: damaged (its version is {version!r}); {_REMEDY}")
+        if version > self.version:
+            raise NewerFormatError(
+                f"{path}: {self.name} format version {version}, but this release reads up to "
+                f"version {self.version}; upgrade asr"
             )
-        return document
+        fields = {name: document[name] for name in document if name not in ("format", "version")}
+        try:
+            for migrate in self.migrations[version - 1 :]:
+                fields = migrate(fields)
+        except KeyError as error:
+            raise AsrError(f"{path}: damaged (it lacks {error}); {_REMEDY}") from None
+        return fields
 
     def write_arrays(
         self, directory: Path, arrays: Mapping[str, np.ndarray], **fields: Any

@@ -2,11 +2,10 @@
 
 import dataclasses
 import difflib
-import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args, get_type_hints
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
@@ -21,14 +20,12 @@ Positive = Annotated[float, msgspec.Meta(gt=0, le=1e30)]
 NonNegative = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
-# Text pasted from a web page has no-break spaces. Those inside a string are left as they are.
-_STRING_OR_ODD_SPACE = re.compile(r"""("(?:\\.|[^"\\\n])*"|'[^'\n]*')|[\xa0\u202f\u3000]""")
+_PLAIN_SPACES = str.maketrans("\xa0\u202f\u3000", "   ")  # as pasted from a web page
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    text = _STRING_OR_ODD_SPACE.sub(lambda match: match[1] or " ", read_text(path))
     try:
-        return tomllib.loads(text)
+        return tomllib.loads(read_text(path).translate(_PLAIN_SPACES))
     except tomllib.TOMLDecodeError as error:
         raise AsrError(
             f"{path}: {error}; write TOML, with `[section]` and `name = value` lines"
@@ -37,82 +34,103 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def to_mapping(settings: object) -> dict[str, Any]:
     """The settings as JSON would hold them."""
-    return msgspec.json.decode(msgspec.json.encode(settings))
+    return msgspec.json.decode(msgspec.json.encode(_spelled_out(settings)))
+
+
+def _spelled_out(value: Any) -> Any:
+    """msgspec would leave out each field that it gave its default when it read the dataclass."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.asdict(value)
+    if isinstance(value, Mapping):
+        return {name: _spelled_out(item) for name, item in value.items()}
+    return list(map(_spelled_out, value)) if isinstance(value, list | tuple) else value
 
 
 def from_mapping(kind: type[Settings], values: Mapping[str, Any], source: object) -> Settings:
     """Build `kind`, refusing unknown names and wrong values. `source` is named in errors."""
-    values = _known_names(kind, values, source, "")
     try:
-        return msgspec.convert(values, kind)
+        settings = msgspec.convert(values, kind)
     except msgspec.ValidationError as error:
         raise AsrError(f"{source}: {str(error).replace('$.', '')}; correct that setting") from None
+    _refuse_unknown(values, _spelled_out(settings), source)
+    return settings
 
 
 def override(settings: Settings, values: Mapping[str, Any], source: object) -> Settings:
     """`settings` with `values` laid over it, section by section."""
-    kind = type(settings)
-    changes = _known_names(kind, values, source, "")
-    return from_mapping(kind, _merge(to_mapping(settings), changes), source)
+    return from_mapping(type(settings), _merge(to_mapping(settings), values, source), source)
+
+
+def defaults_of(value: Any) -> Any:
+    """What a record that is older than `value`, or than one of its fields, is taken to hold.
+
+    That is each field's default for a dataclass, and None for anything else.
+    """
+    if isinstance(value, Mapping):
+        return {name: defaults_of(item) for name, item in value.items()}
+    if not dataclasses.is_dataclass(value):
+        return None
+    defaults = {}
+    for field in dataclasses.fields(value):
+        default = field.default_factory() if callable(field.default_factory) else field.default
+        defaults[field.name] = None if default is dataclasses.MISSING else default
+    return to_mapping(defaults)
+
+
+def with_defaults(old: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """`old`, and at every depth the `defaults` of the names that it lacks."""
+    filled = {**defaults, **old}
+    for name, value in old.items():
+        if isinstance(value, Mapping) and isinstance(defaults.get(name), Mapping):
+            filled[name] = with_defaults(value, defaults[name])
+    return filled
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:
-    """One `name: old -> new` for each value that differs."""
+    """One `name: old -> new` for each value that differs. Absent, None and empty are alike."""
     found = []
     for name in {**old, **new}:
         before, after = old.get(name), new.get(name)
         if isinstance(before, Mapping) and isinstance(after, Mapping):
             found += differences(before, after, f"{prefix}{name}.")
-        elif before != after:
+        elif before != after and not (_is_unset(before) and _is_unset(after)):
             found.append(f"{prefix}{name}: {before} -> {after}")
     return found
 
 
-def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for name, value in changes.items():
+def _is_unset(value: object) -> bool:
+    if isinstance(value, Mapping):
+        return all(map(_is_unset, value.values()))
+    return value is None or value is False or value in ("", [], ())
+
+
+def _merge(base: Mapping[str, Any], changes: Mapping[str, Any], source: object) -> dict[str, Any]:
+    """A name may be written as its flag is, or with capitals: `Hidden-Size`."""
+    merged = {}
+    for written, value in changes.items():
+        name = plain if (plain := written.lower().replace("-", "_")) in base else written
+        if name in merged:
+            raise AsrError(f"{source}: {name} is set twice; keep one")
         nested = isinstance(value, Mapping) and isinstance(base.get(name), Mapping)
-        merged[name] = _merge(base[name], value) if nested else value
-    return merged
+        merged[name] = _merge(base[name], value, source) if nested else value
+    return {**base, **merged}
 
 
-def _known_names(
-    kind: type, values: Mapping[str, Any], source: object, prefix: str
-) -> dict[str, Any]:
-    """`values` under the fields' own spelling: `Hidden-Size` is `hidden_size`."""
-    fields = get_type_hints(kind)
-    result: dict[str, Any] = {}
-    for written, value in values.items():
-        name = written.lower().replace("-", "_")
-        if name in result:
-            raise AsrError(f"{source}: {prefix}{name} is set twice; keep one")
-        if name not in fields:
-            raise AsrError(f"{source}: unknown setting {prefix}{written}; {_hint(name, fields)}")
-        if section := _section_kind(fields[name]):
-            inner = f"{prefix}{name}."
-            if isinstance(value, Mapping):
-                value = _known_names(section, value, source, inner)
-            elif isinstance(value, list | tuple) and all(isinstance(v, Mapping) for v in value):
-                value = [_known_names(section, entry, source, inner) for entry in value]
-        result[name] = value
-    return result
+def _refuse_unknown(given: Any, known: Any, source: object, prefix: str = "") -> None:
+    """msgspec passes over the names that a dataclass lacks, so they are missing from `known`."""
+    if isinstance(given, Mapping) and isinstance(known, Mapping):
+        for name, value in given.items():
+            if name not in known:
+                raise AsrError(f"{source}: unknown setting {prefix}{name}; {_hint(name, known)}")
+            _refuse_unknown(value, known[name], source, f"{prefix}{name}.")
+    elif isinstance(given, list | tuple) and isinstance(known, list | tuple):
+        for entry, converted in zip(given, known, strict=False):
+            _refuse_unknown(entry, converted, source, prefix)
 
 
-def _section_kind(annotation: Any) -> type | None:
-    """The dataclass in `Section`, `Section | None` or `tuple[Section, ...]`."""
-    candidates = (annotation, *get_args(annotation))
-    return next(
-        (c for c in candidates if isinstance(c, type) and dataclasses.is_dataclass(c)), None
-    )
-
-
-def _hint(name: str, fields: Mapping[str, Any]) -> str:
-    homes = [
-        f"[{field}]"
-        for field, annotation in fields.items()
-        if (section := _section_kind(annotation)) and name in get_type_hints(section)
-    ]
+def _hint(name: str, known: Mapping[str, Any]) -> str:
+    homes = [f"[{key}]" for key in known if isinstance(known[key], Mapping) and name in known[key]]
     if homes:
         return f"put it under {' or '.join(homes)}"
-    close = difflib.get_close_matches(name, fields, 1)
-    return f"did you mean {close[0]}?" if close else f"choose from {', '.join(fields)}"
+    close = difflib.get_close_matches(name, known, 1)
+    return f"did you mean {close[0]}?" if close else f"choose from {', '.join(known)}"

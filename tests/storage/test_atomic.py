@@ -1,16 +1,23 @@
 import os
+import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from asr.errors import AsrError
+from asr.storage import atomic
 from asr.storage.atomic import atomic_directory, atomic_file, exclusive, write_text
+from asr.storage.ownership import LISTING, foreign_files
+
+RELEASED = Path(__file__).parents[1] / "released" / "v1"
 
 
 def names(directory):
-    return sorted(path.name for path in directory.iterdir())
+    return sorted(path.name for path in directory.iterdir() if path.name != LISTING)
 
 
 def replace_directory(path, name):
@@ -79,9 +86,9 @@ def test_a_directory_is_replaced_whole_or_not_at_all(tmp_path):
 
 
 def test_what_a_killed_writer_left_is_cleared(tmp_path):
-    for leftover in (".stage.partial", ".stage.previous"):
-        (tmp_path / leftover).mkdir()
-        (tmp_path / leftover / "stale").touch()
+    replace_directory(tmp_path / ".stage.previous", "old")
+    (tmp_path / ".stage.partial").mkdir()
+    (tmp_path / ".stage.partial" / "half").touch()
     replace_directory(tmp_path / "stage", "new")
     assert (names(tmp_path), names(tmp_path / "stage")) == (["stage"], ["new"])
 
@@ -108,7 +115,7 @@ def test_content_reaches_the_disk_before_the_rename(tmp_path, monkeypatch):
     stage = tmp_path / "stage"
     monkeypatch.setattr(os, "fsync", lambda _: visible_at_each_flush.append(stage.exists()))
     replace_directory(stage, "new")
-    assert visible_at_each_flush == [False]
+    assert visible_at_each_flush == [False, False]
 
 
 def test_the_lock_refuses_another_process_and_dies_with_its_own(tmp_path):
@@ -124,3 +131,72 @@ def test_the_lock_refuses_another_process_and_dies_with_its_own(tmp_path):
         holder.kill()
     with exclusive(tmp_path), exclusive(tmp_path):  # a recipe holds it around its own stages
         assert (tmp_path / ".lock").exists()
+
+
+def test_the_users_files_outlive_a_replacement_and_a_removal(tmp_path):
+    stage = tmp_path / "stage"
+    with atomic_directory(stage) as partial:
+        write_text(partial / "part/array", "ours")
+        write_text(partial / "lexicon.txt", "ours")
+    mine = {"notes": "a", "part/notes": "b", "audio/one.wav": "c"}
+    for name, text in (mine | {"lexicon.txt": "corrected"}).items():
+        write_text(stage / name, text)
+    replace_directory(stage, "lexicon.txt")
+    atomic.remove_directory(stage)
+    left = {str(p.relative_to(stage)): p.read_text() for p in stage.rglob("*") if p.is_file()}
+    assert left == mine | {"lexicon.edited.txt": "corrected"}
+    assert names(tmp_path) == ["stage"]
+
+
+def test_a_users_file_with_a_name_that_is_needed_stops_the_replacement(tmp_path):
+    write_text(tmp_path / "theirs/lexicon.txt", "mine")
+    with pytest.raises(AsrError, match=r"lexicon\.txt: was not written by asr"):
+        replace_directory(tmp_path / "theirs", "lexicon.txt")
+    assert (tmp_path / "theirs/lexicon.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    "folder", ["model", "lang", "lm", "graph", "lattices", "nnet/final", "ali/tree"]
+)
+def test_the_files_of_the_first_release_are_known_without_a_list(tmp_path, folder):
+    copy = shutil.copytree(RELEASED / folder, tmp_path / "copy")
+    shutil.copytree(RELEASED / folder, copy / "backup")
+    (copy / "mine.npy").touch()
+    assert foreign_files(copy) == [Path("backup"), Path("mine.npy")]
+    replace_directory(copy, "new")
+    assert names(copy) == ["backup", "mine.npy", "new"]
+
+
+@pytest.mark.parametrize("exchanges", [True, False])
+@pytest.mark.parametrize("killed", [True, False])
+@pytest.mark.parametrize("renames", range(6))
+def test_stopping_at_any_rename_loses_nothing(tmp_path, monkeypatch, renames, killed, exchanges):
+    stage, rename, done = tmp_path / "stage", Path.rename, []
+    replace_directory(stage, "old")
+    (stage / "mine").touch()
+
+    def stop(path, target):
+        done.append(path)
+        if len(done) == renames + 1 or (killed and len(done) > renames):
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+        patch.setattr(Path, "rename", stop)
+        if not exchanges:
+            patch.setattr(atomic, "_exchange", lambda *_: False)
+        replace_directory(stage, "new")
+    if not killed or (exchanges and sys.platform == "linux"):
+        assert set(names(stage)) - {"mine"} in ({"old"}, {"new"})
+    with pytest.raises(ZeroDivisionError), atomic_directory(stage):
+        raise ZeroDivisionError
+    assert names(stage) in (["mine", "old"], ["mine", "new"])
+    assert names(tmp_path) == ["stage"]
+
+
+def test_a_second_writer_of_a_directory_is_refused_and_harms_nothing(tmp_path):
+    with atomic_directory(tmp_path / "stage") as partial, ThreadPoolExecutor() as pool:
+        (partial / "first").touch()
+        with pytest.raises(AsrError, match="another run"):
+            pool.submit(replace_directory, tmp_path / "stage", "second").result()
+    assert names(tmp_path / "stage") == ["first"]

@@ -72,15 +72,15 @@ def test_mistakes_name_the_file_and_the_setting(load, text, message):
         load(text)
 
 
-def test_a_no_break_space_inside_a_string_is_kept(tmp_path):
-    (tmp_path / "conf.toml").write_text('name =\xa0"a\\"\xa0b"', "utf-8")
-    assert settings.read_toml(tmp_path / "conf.toml") == {"name": 'a"\xa0b'}
-
-
 @given(st.builds(Network, st.integers(1, 9999), st.floats(0, 1), st.floats(1e-9, 9)))
 def test_settings_survive_being_stored(network):
     recipe = Recipe(1, network, network, (network, Network()))
     assert settings.from_mapping(Recipe, settings.to_mapping(recipe), "stored") == recipe
+
+
+def test_a_field_that_a_file_left_out_is_stored_with_its_default():
+    stored = settings.to_mapping({"read": settings.from_mapping(Network, {"lr": 0.5}, "file")})
+    assert stored == {"read": {"hidden_size": 256, "dropout": 0.1, "lr": 0.5}}
 
 
 def test_differences_name_each_changed_value():
@@ -89,3 +89,13 @@ def test_differences_name_each_changed_value():
         "seed: 0 -> 1",
         "network.dropout: 0.1 -> 0.2",
     ]
+
+
+def test_what_an_old_record_lacks_has_its_default():
+    def changes(**now):
+        filled = settings.with_defaults({"recipe": {"network": {}}}, settings.defaults_of(now))
+        return settings.differences(filled, settings.to_mapping(now))
+
+    assert changes(recipe=Recipe(), extra=Network(), text=[], noise=None, fast=False) == []
+    assert changes(recipe=Recipe(network=Network(lr=0.5))) == ["recipe.network.lr: 0.001 -> 0.5"]
+    assert changes(recipe=Recipe(), weight=0) == ["weight: None -> 0"]

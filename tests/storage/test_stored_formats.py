@@ -11,7 +11,7 @@ from asr.storage import shards
 from asr.storage.formats import Format, load_array
 from asr.storage.shards import ArrayStore
 
-THING = Format("thing", 2)
+THING = Format("thing", 2, (lambda fields: fields | {"size": fields.pop("length")},))
 
 
 def test_fields_come_back(tmp_path):
@@ -28,12 +28,24 @@ def test_fields_come_back(tmp_path):
         ("[1]", "not in the 'thing' format"),
         ('{"format": "other", "version": 2}', "not in the 'thing' format"),
         ('{"format": "thing", "version": 3}', "version 3.*upgrade"),
+        ('{"format": "thing", "version": "2"}', "damaged"),
+        ('{"format": "thing", "version": 1}', "damaged.*length"),
     ],
 )
 def test_other_files_are_refused(tmp_path, content, message):
     (tmp_path / "file").write_text(content)
     with pytest.raises(AsrError, match=message):
         THING.read(tmp_path / "file")
+
+
+def test_an_old_version_goes_through_each_later_migration(tmp_path):
+    doubled = Format("thing", 3, (*THING.migrations, lambda old: {"bytes": 2 * old["size"]}))
+    Format("thing", 1).write(tmp_path / "first", {"length": 4})
+    THING.write(tmp_path / "second", {"size": 5})
+    assert doubled.read(tmp_path / "first") == {"bytes": 8}
+    assert doubled.read(tmp_path / "second") == {"bytes": 10}
+    with pytest.raises(ValueError, match="needs a migration"):
+        Format("thing", 3, THING.migrations)
 
 
 def test_arrays_come_back_read_only(tmp_path):

@@ -1,0 +1,84 @@
+"""Which files in a folder asr wrote, and which are somebody else's.
+
+A folder that is written whole lists its files in `.written`. Anything else in it is the user's.
+"""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from asr.storage.fingerprint import file_fingerprint
+
+LISTING = ".written"
+_EDITABLE = (".txt", ".json")
+
+# The first release kept no list. These are all the folders and files that it wrote.
+_UNLISTED_FOLDERS = "front_end front_end/adapter network tree lm rescore_lm graph hclg ngrams"
+_UNLISTED_FILES = re.compile(
+    r"(meta|model|network|front_end|vocabulary)\.json|(lexicon|guessed)\.txt|subwords\.model"
+    r"|weights\.safetensors|index\.npy|shard-\d{5}\.bin"
+)
+
+
+def list_files(directory: Path) -> None:
+    """Record all that is in `directory` as ours, with a hash of each file that people can edit."""
+    files = {
+        path.relative_to(directory).as_posix(): path.suffix in _EDITABLE and file_fingerprint(path)
+        for path in sorted(directory.rglob("*"))
+        if path.is_file() and path != directory / LISTING
+    }
+    document = {"format": "written-files", "version": 1, "files": files}
+    (directory / LISTING).write_text(json.dumps(document, indent=1) + "\n")
+
+
+def written_files(directory: Path) -> dict[str, str | bool]:
+    """The relative path of each file that asr wrote, with its hash or False."""
+    if listing := stored_document(directory / LISTING):
+        return {**listing["files"], LISTING: False}
+    files: list[Path] = []
+    is_ours = False
+    for folder in (directory, *(directory / name for name in _UNLISTED_FOLDERS.split())):
+        known = [path for path in folder.glob("*") if _UNLISTED_FILES.fullmatch(path.name)]
+        for document in (stored_document(path) for path in known if path.suffix == ".json"):
+            is_ours |= bool(document)
+            files += [folder / f"{name}.npy" for name in document.get("arrays", ())]
+        files += known
+    names = [path.relative_to(directory).as_posix() for path in files if is_ours]
+    return dict.fromkeys([*names, LISTING] if is_ours else [], False)
+
+
+def foreign_files(directory: Path) -> list[Path]:
+    """What asr did not write, relative to `directory`. A folder of such things is one entry."""
+    written = set(map(PurePosixPath, written_files(directory)))
+    folders = {folder for path in written for folder in path.parents}
+
+    def walk(folder: Path) -> Iterator[Path]:
+        for path in sorted(folder.iterdir()):
+            relative = path.relative_to(directory)
+            name = PurePosixPath(relative.as_posix())
+            if name not in folders and name not in written:
+                yield relative
+            elif path.is_dir() and not path.is_symlink():
+                yield from walk(path)
+
+    return list(walk(directory)) if directory.is_dir() else []
+
+
+def edited_files(directory: Path) -> list[Path]:
+    """The text files that asr wrote and somebody has changed since, relative to `directory`."""
+    return [
+        Path(name)
+        for name, digest in written_files(directory).items()
+        if digest and (directory / name).is_file() and file_fingerprint(directory / name) != digest
+    ]
+
+
+def stored_document(path: Path) -> dict:
+    """The content of a JSON file that names its format and version as ours do, or else `{}`."""
+    with contextlib.suppress(OSError, ValueError):
+        document = json.loads(path.read_bytes().decode("utf-8-sig", "surrogateescape"))
+        if isinstance(document, dict) and {"format", "version"} <= document.keys():
+            return document
+    return {}
