@@ -4,14 +4,13 @@ import base64
 import io
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from pathlib import Path
 
 import sentencepiece
 
 from asr.errors import AsrError
-from asr.lang.graphemes import spell
 from asr.storage.formats import Format
+from asr.text.alphabet import Alphabet
 from asr.text.normalize import UNKNOWN_WORD
 
 WORD_START = "▁"
@@ -27,7 +26,6 @@ class Subwords:
         self._model = model
         self._processor = sentencepiece.SentencePieceProcessor()
         self._processor.LoadFromSerializedProto(model)
-        self._pieces = lru_cache(1 << 18)(self._cut)
 
     @classmethod
     def train(cls, sentences: Iterable[Sequence[str]], size: int) -> "Subwords":
@@ -68,28 +66,28 @@ class Subwords:
         except (KeyError, TypeError, ValueError, RuntimeError):
             raise AsrError(f"{path}: damaged; restore it from a copy") from None
 
-    def encode(self, words: Iterable[str]) -> list[str]:
-        """The pieces of each word in turn; a word's first piece starts with `WORD_START`."""
-        return [piece for word in words for piece in self._pieces(word)]
+    def cut(self, word: str, alphabet: Alphabet) -> tuple[str, ...]:
+        """The pieces of a word, of which the first starts with `WORD_START`.
 
-    def _cut(self, word: str) -> tuple[str, ...]:
-        """A piece with no sound, such as the bare marker or an apostrophe, joins a neighbour."""
-        if not spell(word):
+        A piece with no sound, such as the bare marker or an apostrophe, joins a neighbour. So does
+        one that ends within a unit of several letters, such as the N of NG.
+        """
+        units = alphabet.spell(word)
+        if not units:
             return (UNKNOWN_WORD,)
-        pieces, silent = [], ""
+        pieces, waiting, done = [], "", 0
         for piece in self._processor.encode(word, out_type=str):
-            if spell_piece(piece):
-                pieces.append(silent + piece)
-                silent = ""
-            else:
-                silent += piece
-        pieces[-1] += silent
-        return tuple(pieces)
+            waiting += piece
+            own = spell_piece(waiting, alphabet)
+            if own and own == units[done : done + len(own)]:
+                pieces.append(waiting)
+                waiting, done = "", done + len(own)
+        return (*pieces[:-1], "".join(pieces[-1:]) + waiting)
 
 
-def spell_piece(piece: str) -> tuple[str, ...]:
-    """The units of a piece. Those of a word's pieces, end to end, are `spell(word)`."""
-    return spell(piece.removeprefix(WORD_START))
+def spell_piece(piece: str, alphabet: Alphabet) -> tuple[str, ...]:
+    """The units of a piece. Those of a word's pieces, end to end, are the word's."""
+    return alphabet.spell(piece.removeprefix(WORD_START))
 
 
 def join_pieces(pieces: Iterable[str]) -> list[str]:

@@ -1,21 +1,23 @@
 """How a model says its words: by a lexicon or by their letters, whole or in pieces."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from asr.errors import AsrError
 from asr.hmm.phones import PhoneSet
-from asr.lang.graphemes import spell
 from asr.lang.lexicon import Lexicon, Pronunciation
 from asr.lang.subwords import WORD_START, Subwords, join_pieces, spell_piece
 from asr.lm.ngram import BOS, EOS
 from asr.storage.formats import Format
+from asr.storage.settings import from_mapping, to_mapping
 from asr.storage.textfile import read_lines
-from asr.text.normalize import RULE_VERSION, UNKNOWN_WORD, normalize_words
+from asr.text.normalize import UNKNOWN_WORD
+from asr.text.rule import FIRST_RULE, TextRule
+from asr.text.tokenizer import Token, Tokenizer
 
 if TYPE_CHECKING:
     from asr.g2p.model import G2P
@@ -31,15 +33,20 @@ class Vocabulary:
     lexicon: Lexicon
     graphemic: bool
     subwords: Subwords | None = None
+    rule: TextRule = FIRST_RULE
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False, compare=False)
 
     def words(self, text: str) -> list[str]:
-        return normalize_words(text, None if self.graphemic else self.lexicon)
+        return self._tokenizer.words(text)
+
+    def given_tokens(self, text: str) -> list[Token]:
+        """The tokens of `text` as it is written, each with the ways to read it as words."""
+        return self._tokenizer.tokens(text)
 
     def tokens(self, words: Sequence[str]) -> list[str]:
         if self.subwords is None:
             return list(words)
-        return self.subwords.encode([word for word in words if word != UNKNOWN_WORD])
+        return [piece for word in words if word != UNKNOWN_WORD for piece in self._pieces(word)]
 
     def join(self, tokens: Sequence[str]) -> list[tuple[str, slice]]:
         """The words that `tokens` spell, each with the tokens that it is made of."""
@@ -53,6 +60,7 @@ class Vocabulary:
         """Pronunciations for those of `words` that the lexicon lacks, where any can be made."""
         missing = sorted({word for word in words if word not in self.lexicon} - NOT_WORDS)
         if self.graphemic:
+            spell = self.rule.alphabet.spell
             return Lexicon(
                 {word: [Pronunciation(units)] for word in missing if (units := spell(word))}
             )
@@ -75,9 +83,19 @@ class Vocabulary:
     def token_lexicon(self, tokens: Sequence[str]) -> Lexicon:
         """The lexicon for a graph over an LM's `tokens`."""
         if self.subwords is not None:
-            spelled = {token: spell_piece(token) for token in tokens if token not in NOT_WORDS}
+            alphabet = self.rule.alphabet
+            spelled = {t: spell_piece(t, alphabet) for t in tokens if t not in NOT_WORDS}
             return Lexicon({token: [Pronunciation(u)] for token, u in spelled.items() if u})
         return Lexicon({**self.lexicon, **self.guess(tokens)}) if self.graphemic else self.lexicon
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        return self.rule.tokenizer(None if self.graphemic else self.lexicon)
+
+    @cached_property
+    def _pieces(self) -> Callable[[str], tuple[str, ...]]:
+        assert self.subwords is not None
+        return lru_cache(1 << 18)(partial(self.subwords.cut, alphabet=self.rule.alphabet))
 
     @cached_property
     def _g2p(self) -> "G2P":
@@ -89,16 +107,29 @@ class Vocabulary:
         self.lexicon.write(directory / "lexicon.txt")
         if self.subwords is not None:
             self.subwords.save(directory / "subwords.model")
+        text = to_mapping(self.rule)
         fields = {"graphemic": self.graphemic, "subwords": self.subwords is not None}
-        VOCABULARY.write(directory / "vocabulary.json", {"normalization": RULE_VERSION, **fields})
+        VOCABULARY.write(
+            directory / "vocabulary.json",
+            {"normalization": text.pop("version"), "text": text, **fields},
+        )
 
     @classmethod
     def load(cls, directory: Path) -> "Vocabulary":
         fields = VOCABULARY.read(directory / "vocabulary.json")
-        if fields["normalization"] != RULE_VERSION:
-            raise AsrError(f"{directory}: uses a newer rule of text normalisation; upgrade asr")
         subwords = Subwords.load(directory / "subwords.model") if fields["subwords"] else None
-        return cls(Lexicon.load(directory / "lexicon.txt"), fields["graphemic"], subwords)
+        lexicon = Lexicon.load(directory / "lexicon.txt")
+        return cls(lexicon, fields["graphemic"], subwords, stored_rule(directory))
+
+
+def stored_rule(directory: Path) -> TextRule:
+    """The rule of a saved vocabulary or a model, without reading its lexicon."""
+    path = directory / "vocabulary.json"
+    fields = VOCABULARY.read(path)
+    version = fields["normalization"]
+    if isinstance(version, int) and version > TextRule().version:
+        raise AsrError(f"{directory}: uses a newer rule of text normalisation; upgrade asr")
+    return from_mapping(TextRule, {**fields.get("text", {}), "version": version}, path)
 
 
 def read_sentences(path: Path, vocabulary: Vocabulary) -> Iterator[list[str]]:

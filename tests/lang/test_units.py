@@ -3,13 +3,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asr.errors import AsrError
-from asr.lang.graphemes import spell
 from asr.lang.lexicon import Lexicon, Pronunciation
 from asr.lang.subwords import SUBWORDS, WORD_START, Subwords, join_pieces, spell_piece
 from asr.model.vocabulary import Vocabulary
-from asr.text.normalize import normalize_words
+from asr.text.rule import TextRule
 
-TEXT = [normalize_words("the cat's cats sat on the mat, नमस्ते 한국 <unk> 'tis the dogs'")] * 3
+RULE = TextRule(units=("th", "sa"))
+spell = RULE.alphabet.spell
+TEXT = [RULE.words("the cat's cats sat on the mat, नमस्ते 한국 <unk> 'tis the dogs'")] * 3
 
 
 @pytest.mark.parametrize(
@@ -28,6 +29,10 @@ def test_spell(word, units):
     assert spell(word) == tuple(units)
 
 
+def encode(subwords, words, rule=RULE):
+    return [piece for word in words for piece in subwords.cut(word, rule.alphabet)]
+
+
 def test_grapheme_lexicon():
     lexicon = Vocabulary(Lexicon({}), graphemic=True).guess(["B", "A'S", "B", "<UNK>", "</s>"])
     assert lexicon == {"A'S": (Pronunciation(("A", "S")),), "B": (Pronunciation(("B",)),)}
@@ -40,20 +45,22 @@ def subwords(request):
 
 @given(st.text("thecas'- é한국नम्ेｱ学²ǆ", max_size=20))
 def test_pieces_spell_the_words_and_join_back(subwords, text):
-    words = [*normalize_words(text), "<UNK>", "CAT-CAT'"]
-    assert join_pieces(subwords.encode(words)) == words
+    words = [*RULE.words(text), "<UNK>", "CAT-CAT'"]
+    assert join_pieces(encode(subwords, words)) == words
     for word in set(words) - {"<UNK>"}:
-        pieces = subwords.encode([word])
+        pieces = encode(subwords, [word])
         assert [piece.startswith(WORD_START) for piece in pieces] == [True] + [False] * len(
             pieces[1:]
         )
-        assert all(map(spell_piece, pieces))
-        assert sum(map(spell_piece, pieces), ()) == spell(word)
+        units = [spell_piece(piece, RULE.alphabet) for piece in pieces]
+        assert all(units)
+        assert sum(units, ()) == spell(word)
 
 
 def test_size_decides_how_far_letters_merge(capfd):
-    assert Subwords.train(TEXT, 1).encode(["THE"]) == ["▁T", "H", "E"]
-    assert Subwords.train(TEXT, 500).encode(["THE", "CAT'S"]) == ["▁THE", "▁CAT'S"]
+    assert encode(Subwords.train(TEXT, 1), ["THE"], TextRule()) == ["▁T", "H", "E"]
+    assert encode(Subwords.train(TEXT, 1), ["THE"]) == ["▁TH", "E"]
+    assert encode(Subwords.train(TEXT, 500), ["THE", "CAT'S"]) == ["▁THE", "▁CAT'S"]
     assert capfd.readouterr() == ("", "")
 
 
@@ -61,8 +68,8 @@ def test_training_is_repeatable_and_stored(tmp_path):
     Subwords.train(TEXT, 35).save(tmp_path / "one")
     Subwords.train([words[::-1] for words in TEXT], 35).save(tmp_path / "two")
     assert (tmp_path / "one").read_bytes() == (tmp_path / "two").read_bytes()
-    assert Subwords.load(tmp_path / "one").encode(TEXT[0]) == Subwords.train(TEXT, 35).encode(
-        TEXT[0]
+    assert encode(Subwords.load(tmp_path / "one"), TEXT[0]) == encode(
+        Subwords.train(TEXT, 35), TEXT[0]
     )
 
 
