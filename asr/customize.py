@@ -12,6 +12,7 @@ from asr.errors import AsrError
 from asr.model.directory import Model
 from asr.model.editing import Changes, customized
 from asr.model.location import find_model
+from asr.storage.atomic import atomic_directory, sole_writer
 from asr.storage.textfile import add_encoding_argument, use_encoding
 
 GUESSED = "guessed.txt"
@@ -40,9 +41,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     source = find_model(args.model)
     _check_destination(args.out, [source, args.words, args.text, args.lm, args.phrases])
     changes = Changes(args.lm, args.phrases, args.text, args.text_weight, args.words)
-    model, guessed = customized(Model.load(source), changes)
-    model.save(args.out)
-    guessed.write(args.out / GUESSED)
+    with sole_writer(args.out):
+        model, guessed = customized(Model.load(source), changes)
+        with atomic_directory(args.out) as partial:
+            model.save(partial)
+            guessed.write(partial / GUESSED)
     log.info("wrote %s; %d words were guessed, see %s", args.out, len(guessed), args.out / GUESSED)
 
 

@@ -27,7 +27,7 @@ from asr.lm.ngram import BOS, EOS, MAX_NGRAMS, MAX_ORDER, NGRAM_MODEL, NgramMode
 from asr.storage.atomic import atomic_file, exclusive
 from asr.storage.fingerprint import cache_directory, fingerprint
 from asr.storage.textfile import code_page, not_decodable, open_text
-from asr.text.normalize import RULE_VERSION, normalize_word
+from asr.text.rule import FIRST_RULE, TextRule
 
 MAX_WORDS = 20_000_000
 MIN_CACHED_BYTES = 1 << 20
@@ -35,16 +35,16 @@ MIN_CACHED_BYTES = 1 << 20
 _COUNT = re.compile(rb"ngram\s*(\d{1,30})\s*=\s*(\d{1,30})", re.IGNORECASE)
 
 
-def load_lm(path: Path) -> NgramModel:
+def load_lm(path: Path, rule: TextRule = FIRST_RULE) -> NgramModel:
     """An ARPA file, which is parsed only once if it is large, or a saved model's directory."""
     if path.is_dir():
         return NgramModel.load(path)
     if not path.is_file() or path.stat().st_size < MIN_CACHED_BYTES:
-        return read_arpa(path)
-    entry = _cache_entry(path)
+        return read_arpa(path, rule)
+    entry = _cache_entry(path, rule)
     with suppress(AsrError, OSError):
         return NgramModel.load(entry)
-    model = read_arpa(path)
+    model = read_arpa(path, rule)
     try:
         with exclusive(entry.parent):
             for outdated in entry.parent.glob("[!.]*"):
@@ -56,13 +56,13 @@ def load_lm(path: Path) -> NgramModel:
         return model
 
 
-def read_arpa(path: Path) -> NgramModel:
+def read_arpa(path: Path, rule: TextRule = FIRST_RULE) -> NgramModel:
     """Parse an ARPA file, gzipped or not, and normalise its words."""
     with open_text(path) as stream:
         scanner = Scanner(path, stream)
         counts = _read_header(scanner)
         spellings, unigrams = _read_unigrams(scanner, counts[0])
-        words, word_ids = _normalise(path, spellings.text.tobytes().decode().split(" ")[:-1])
+        words, word_ids = _normalise(path, rule, spellings.text.tobytes().decode().split(" ")[:-1])
         try:
             loader = TrieLoader(words, word_ids, unigrams, counts)
             for order, count in enumerate(counts[1:], 2):
@@ -111,7 +111,7 @@ def _format_section(model: NgramModel, order: int) -> Iterator[str]:
         )
 
 
-def _cache_entry(path: Path) -> Path:
+def _cache_entry(path: Path, rule: TextRule) -> Path:
     """A folder for the path, and in it one for this version of the file.
 
     The file's times tell versions apart, as hashing gigabytes would defeat the cache. Unlike the
@@ -120,7 +120,7 @@ def _cache_entry(path: Path) -> Path:
     status = path.stat()
     identity = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     place = fingerprint(os.fsencode(path.resolve()))
-    version = fingerprint(identity, NGRAM_MODEL.version, RULE_VERSION, code_page())
+    version = fingerprint(identity, NGRAM_MODEL.version, rule, code_page())
     return cache_directory() / "lm" / place / version
 
 
@@ -173,9 +173,9 @@ def _read_unigrams(scanner: Scanner, count: int) -> tuple[Spellings, Entries]:
     return index_spellings(list(spellings)), Entries(positions, log_probs, backoffs)
 
 
-def _normalise(path: Path, spellings: list[str]) -> tuple[list[str], np.ndarray]:
+def _normalise(path: Path, rule: TextRule, spellings: list[str]) -> tuple[list[str], np.ndarray]:
     """The vocabulary, and each spelling's id in it, or -1 for one that is no word."""
-    normalised = {spelling: normalize_word(spelling) for spelling in spellings}
+    normalised = {spelling: rule.entry(spelling) for spelling in spellings}
     ids = {
         word: index for index, word in enumerate(filter(None, dict.fromkeys(normalised.values())))
     }
