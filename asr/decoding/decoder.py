@@ -1,6 +1,6 @@
 """From one speaker's filterbanks to lattices and timed words."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -44,7 +44,7 @@ class Decoder:
         scores -= np.float32(model.search.prior_scale) * model.network.log_priors
         return scores
 
-    def adapt(self, pieces: Sequence[np.ndarray]) -> np.ndarray:
+    def adapt(self, pieces: Iterable[np.ndarray]) -> np.ndarray:
         """The speaker's fMLLR transform, from what a quick unadapted pass hears."""
         settings = self.model.search
         quick = replace(settings, beam=settings.first_pass_beam, lattice_beam=0.0)
@@ -61,10 +61,6 @@ class Decoder:
         adapter, tree = self.model.front_end.adapter, self.model.tree
         labelled = [(adapter.project(frames), tree.labels(labels)) for frames, labels in aligned]
         return adapter.estimate(lambda: labelled, passes=_ADAPTATION_PASSES)
-
-    def speaker_scores(self, pieces: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
-        transform = self.adapt(pieces) if self.model.front_end.adapts else None
-        return (self.scores(frames, transform) for frames in pieces)
 
     def lattice(self, scores: np.ndarray) -> Lattice:
         return self.rescored(search(self.model.graph, scores, self.model.search))
