@@ -5,12 +5,13 @@ renames it. So either experiment can be redone, moved or deleted, and the other 
 Text, which people do edit in place, is small and is copied.
 """
 
+import argparse
 import contextlib
 import itertools
 import os
 import shlex
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -108,11 +109,20 @@ def trained_settings(exp: Experiment) -> TrainSettings:
     return override(exp.settings.train, used, exp.root / "nnet" / "identity.json")
 
 
-def keep_train_settings(exp: Experiment, settings: TrainSettings) -> None:
-    """Store what `asr.train`'s flags chose, so that the recipe goes on with the same."""
-    if settings != exp.settings.train:
-        config = Config(exp.inputs, replace(exp.settings, train=settings))
-        Experiment.create(exp.root, config, exp.preset, exp.origin)
+def keep_train_settings(exp: Experiment) -> None:
+    """Store what `asr.train`'s flags chose, so that the recipe and `--from` go on with the same."""
+    settings = replace(exp.settings, train=trained_settings(exp))
+    if settings != exp.settings:
+        Experiment.create(exp.root, Config(exp.inputs, settings), exp.preset, exp.origin)
+
+
+def branch_command(root: Path, arguments: Sequence[str]) -> str:
+    """`asr.train` with those `arguments`, in a new experiment that starts from `root`."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--exp", "--from")
+    rest = parser.parse_known_args(arguments)[1]
+    places = ["--from", str(root), "--exp", str(free_name(root))]
+    return f"python -m asr.train {shlex.join([*places, *rest])}"
 
 
 def _stamps(exp: Experiment) -> dict[Path, bytes]:

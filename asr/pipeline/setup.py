@@ -28,6 +28,7 @@ from asr.storage.settings import override, read_toml
 
 DOWNLOADS = Path("downloads")
 _NAME_A_CORPUS = ("corpus", "download", "train")
+_NAME_FILES = ("lexicon", "lm", "lm_text", "rescore_lm", "noise", "rooms", "text_dir")
 _NAME_AN_LM = ("lm", "lm_text", "subwords")
 _CUSTOM_PRESETS = {  # by the hours of training audio that they suit
     1.5: "an4/conf/an4",
@@ -51,6 +52,7 @@ def configure(
     given = {name: _stored(value) for name, value in options.items() if value}
     names_corpus = bool(given.keys() & _NAME_A_CORPUS)
     old = Experiment(root) if root and is_experiment(root) else None
+    origin: Path | None
     if source:
         root, origin = check_branch(source, root), Path(absolute(source))
         model = old or Experiment(source)
@@ -66,9 +68,10 @@ def configure(
         folder, name = _name_and_preset(inputs)
         root = root or Path("exp", folder)
         old = Experiment(root) if is_experiment(root) else None
-        origin, preset = old and old.origin, _preset_for(old, name)
+        origin, preset = old.origin if old else None, _preset_for(old, name)
         settings = preset.settings
     _check(inputs)
+    _check_files(given)
     if not old:
         refuse_foreign_folder(root)
     _check_inputs_are_outside(root, inputs)
@@ -159,21 +162,34 @@ def _check(inputs: Inputs) -> None:
             "--subwords spells words by their letters and makes its own language model; leave out "
             "--lexicon, --lm and --rescore-lm (--lm-text is fine)"
         )
-    if inputs.init:
-        find_model(Path(inputs.init))
-    files = {"lm": inputs.lm, "lm-text": inputs.lm_text, "rescore-lm": inputs.rescore_lm}
-    for flag, path in (files | {"lexicon": has_lexicon and inputs.lexicon}).items():
-        if path and not Path(path).exists():
-            raise AsrError(f"--{flag} {path}: no such file; check the path")
+
+
+def _check_files(given: Mapping[str, Any]) -> None:
+    """Only those just named: the finished stages of an experiment need its own no more."""
+    if "init" in given:
+        find_model(Path(given["init"]))
+    for name in given.keys() & _NAME_FILES:
+        for path in _paths(given[name]):
+            if not path.exists():
+                raise AsrError(f"{_flag(name)} {path}: no such file; check the path")
 
 
 def _check_inputs_are_outside(root: Path, inputs: Inputs) -> None:
     outputs = [(root / name).resolve() for name in OUTPUTS + FILES if name != "nnet"]
-    for name, values in asdict(inputs).items():
-        for value in values if isinstance(values, tuple) else [values]:
-            path = Path(value) if isinstance(value, str) else Path()
-            if path.is_absolute() and any(map(path.resolve().is_relative_to, outputs)):
+    for name, value in asdict(inputs).items():
+        for path in _paths(value):
+            if any(map(path.resolve().is_relative_to, outputs)):
                 raise AsrError(
-                    f"--{name.replace('_', '-')} {path}: this experiment would write over it; "
+                    f"{_flag(name)} {path}: this experiment would write over it; "
                     "copy it elsewhere, or choose another --exp"
                 )
+
+
+def _paths(value: object) -> list[Path]:
+    """Those among an input's values. A name, such as a lexicon's `none`, is not absolute."""
+    values = value if isinstance(value, tuple) else [value]
+    return [Path(item) for item in values if isinstance(item, str) and Path(item).is_absolute()]
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
