@@ -14,29 +14,34 @@ import numpy as np
 
 from asr.audio.samples import spooled_stdin
 from asr.console import add_jobs_argument, log, make_parser, positive_int, progress, run_command
+from asr.corpus.options import CorpusOptions, add_corpus_arguments
 from asr.corpus.sources import read_corpus, utterances_from_paths
 from asr.corpus.utterance import Utterance
 from asr.decoding.decoder import Decoder
-from asr.decoding.loading import load_decoders
+from asr.decoding.loading import add_model_arguments, load_decoders
 from asr.decoding.transcription import sources_of, transcribe_all
 from asr.errors import AsrError
 from asr.model.location import find_model
 from asr.output.transcript import Transcript
 from asr.output.writer import TranscriptWriter, add_output_arguments
 from asr.pipeline.experiment import default_model
+from asr.storage.textfile import add_encoding_argument, use_encoding
 
 _EXAMPLES = 3
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(argv)
+    use_encoding(args.encoding)
     model = find_model(args.model or default_model())
     with ExitStack() as stack:
         utterances = _utterances(args, model, stack)
         ids = [utterance.id for utterance in utterances]
         writer = stack.enter_context(TranscriptWriter(args.format, args.out, ids))
         search = {name: getattr(args, name) for name in ("beam", "lm_weight", "word_penalty")}
-        decoders = load_decoders(model, args.gpus, args.rescore_lm, search)
+        decoders = load_decoders(
+            model, args.gpus, args.rescore_lm, search, allow_code=args.allow_code
+        )
         return writer.write_all(_transcribe(decoders, utterances, args))
 
 
@@ -55,20 +60,20 @@ def _transcribe(
 
     sources = [s._replace(samples=counted(s.samples)) for s in sources_of(utterances, rate)]
     with progress(None, "decoding", total=len(sources), unit=" files") as bar:
-        for result in transcribe_all(decoders, sources, jobs=args.jobs, nbest=args.nbest):
-            bar.update()
-            yield result
+        yield from transcribe_all(
+            decoders, sources, jobs=args.jobs, nbest=args.nbest, on_progress=bar.update
+        )
 
 
 def _utterances(args: argparse.Namespace, model: Path, stack: ExitStack) -> list[Utterance]:
     if args.data:
-        utterances = read_corpus(args.data, allow_pipes=args.allow_pipes, need_text=False)
+        utterances = read_corpus(args.data, CorpusOptions.of(args), need_text=False)
     elif args.audio:
         paths = [stack.enter_context(spooled_stdin()) if a == "-" else Path(a) for a in args.audio]
         utterances = utterances_from_paths(paths)
     elif dev := sorted(model.parent.glob("data/dev*")):
         log.info("no audio was named, so these are the first utterances of %s", dev[0])
-        utterances = read_corpus(dev[0], allow_pipes=args.allow_pipes)[:_EXAMPLES]
+        utterances = read_corpus(dev[0], CorpusOptions.of(args))[:_EXAMPLES]
     else:
         raise AsrError("no audio to decode; name files or folders, or give --data DIR")
     if args.channel is not None:
@@ -86,9 +91,10 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = make_parser("decode", __doc__)
     add = parser.add_argument
     add("audio", nargs="*", metavar="FILE", help="audio files or folders")
-    add("--model", type=Path, metavar="DIR", help="the model (default: the last experiment's)")
+    add_model_arguments(parser)
     add("--data", type=Path, metavar="DIR", help="a Kaldi data directory or a manifest")
-    add("--allow-pipes", action="store_true", help="run the commands in its wav.scp")
+    add_corpus_arguments(parser)
+    add_encoding_argument(parser)
     add("--channel", type=int, metavar="N", help="the channel, from 0 (default: mix them)")
     add(
         "--speakers",
@@ -98,7 +104,6 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     add_output_arguments(parser, "text")
     add("--nbest", type=positive_int, default=0, metavar="N", help="give N distinct transcripts")
-    add("--gpus", metavar="0,1,2", help="GPUs for the BLSTM (default: none)")
     add_jobs_argument(parser)
 
     add = parser.add_argument_group("search (default: as stored in the model)").add_argument

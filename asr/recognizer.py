@@ -45,13 +45,13 @@ class Recognizer:
         beam: float | None = None,
         lm_weight: float | None = None,
         word_penalty: float | None = None,
+        allow_code: bool = False,
     ) -> "Recognizer":
         """Open a model directory. The keywords are the flags of `python -m asr.decode`."""
         search = {"beam": beam, "lm_weight": lm_weight, "word_penalty": word_penalty}
         gpus = None if gpu is None else str(gpu)
-        return cls(
-            load_decoders(Path(model), gpus, Path(rescore_lm) if rescore_lm else None, search)[0]
-        )
+        lm = Path(rescore_lm) if rescore_lm else None
+        return cls(load_decoders(Path(model), gpus, lm, search, allow_code=allow_code)[0])
 
     @property
     def sample_rate(self) -> int:

@@ -1,5 +1,7 @@
 """Opens a model for use, with the changes that a user asked for."""
 
+import argparse
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +11,17 @@ from asr.decoding.decoder import Decoder
 from asr.errors import AsrError
 from asr.model.directory import Model
 from asr.model.location import find_model
+from asr.model.network import load_network
+from asr.nnet.description import NETWORK
 from asr.storage.settings import override
+
+
+def add_model_arguments(parser: argparse.ArgumentParser, *, gpus: bool = True) -> None:
+    add = parser.add_argument
+    add("--model", type=Path, metavar="DIR", help="the model (default: the last experiment's)")
+    add("--allow-code", action="store_true", help="run the source of a network that is not ours")
+    if gpus:
+        add("--gpus", metavar="0,1,2", help="GPUs for the BLSTM (default: none)")
 
 
 def load_decoders(
@@ -17,13 +29,15 @@ def load_decoders(
     gpus: str | None = None,
     rescore_lm: Path | None = None,
     search: Mapping[str, float | None] | None = None,
+    *,
+    allow_code: bool = False,
 ) -> list[Decoder]:
     """A decoder for each device. They share everything but the network."""
     directory = find_model(directory)
     from asr.nnet.devices import inference_devices
 
     first, *others = inference_devices(gpus)
-    model = Model.load(directory, first)
+    model = Model.load(directory, first, allow_code)
     changes = {name: float(value) for name, value in (search or {}).items() if value is not None}
     model = replace(model, search=override(model.search, changes, "the search options"))
     if rescore_lm is not None:
@@ -32,6 +46,7 @@ def load_decoders(
         from asr.lm.arpa import load_lm
 
         model = replace(model, rescore_lm=load_lm(rescore_lm))
+    _warn_if_outdated(directory)
     if model.synthetic:
         log.warning(
             "this model was trained on the synthetic sample and will not recognise real speech; "
@@ -42,7 +57,32 @@ def load_decoders(
 
 def decoders_on(model: Model, network: Path, other_devices: Sequence[str]) -> list[Decoder]:
     """A decoder of `model`, and one more with a copy of its `network` on each other device."""
-    from asr.nnet.acoustic import AcousticModel
-
-    networks = [AcousticModel.load(network, device) for device in other_devices]
+    # Any code of the network's own has been allowed, since `model` is open.
+    networks = [load_network(network, device, allow_code=True) for device in other_devices]
     return [Decoder(replace(model, network=network)) for network in (model.network, *networks)]
+
+
+def _warn_if_outdated(directory: Path) -> None:
+    """An experiment's model is a copy of its network, which training may since have changed."""
+    directory = directory if directory.name == "model" else directory.resolve()
+    exp, final = directory.parent, directory.parent / "nnet/final/network.json"
+    if directory.name != "model" or not (exp / "nnet/history.json").is_file():
+        return
+    if not final.is_file():
+        first, state = "finish that, then ", "training has been taken up again"
+    elif _weights_of(final) != _weights_of(directory / "network/network.json"):
+        first, state = "", "the network has been trained further"
+    else:
+        return
+    log.warning(
+        "%s: has the old weights, as %s since it was made; to use the new ones, %srun "
+        "`python -m asr.make_model --exp %s`",
+        *(directory, state, first, shlex.quote(str(exp))),
+    )
+
+
+def _weights_of(description: Path) -> str | None:
+    try:
+        return NETWORK.read(description).get("fingerprint")
+    except AsrError:  # a fault in the experiment must not stop its model from working
+        return None

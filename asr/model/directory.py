@@ -2,27 +2,29 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from asr.console import log
 from asr.errors import AsrError
 from asr.graph.decoding import DecodingGraph
 from asr.hmm.tree import Tree
 from asr.lm.ngram import NgramModel
+from asr.model.checksums import REMEDY, Receipt, checksums_of, verify
+from asr.model.consistency import check_consistency
 from asr.model.front_end import FrontEnd
 from asr.model.location import MODEL, find_model
+from asr.model.network import Network, load_network
 from asr.model.vocabulary import Vocabulary
 from asr.search.settings import SearchSettings
 from asr.storage.atomic import atomic_directory
 from asr.storage.settings import from_mapping, to_mapping
 
-if TYPE_CHECKING:
-    from asr.nnet.acoustic import AcousticModel
+_VERSION_1_FILES = ["*.json", "lexicon.txt", "subwords.model", "*/*.*", "front_end/*/*.*"]
 
 
 @dataclass(frozen=True)
 class Model:
     front_end: FrontEnd
-    network: "AcousticModel"
+    network: Network
     tree: Tree
     vocabulary: Vocabulary
     lm: NgramModel  # the one in `graph`
@@ -42,40 +44,70 @@ class Model:
             self.graph.save(partial / "graph", self.tree.hash)
             if self.rescore_lm is not None:
                 self.rescore_lm.save(partial / "rescore_lm")
-            fields = {
-                "front_end": "front_end",
-                "tree": self.tree.hash,
-                "search": to_mapping(self.search),
-                "silence_probability": self.silence_probability,
-                "synthetic": self.synthetic,
-                "rescore": self.rescore_lm is not None,
-            }
-            MODEL.write(partial / "model.json", fields)
+            description = _Description(
+                tree=self.tree.hash,
+                search=self.search,
+                silence_probability=self.silence_probability,
+                synthetic=self.synthetic,
+                rescore=self.rescore_lm is not None,
+                files=checksums_of(partial),
+            )
+            MODEL.write(partial / "model.json", to_mapping(description))
 
     @classmethod
-    def load(cls, directory: Path, device: str = "cpu") -> "Model":
+    def load(cls, directory: Path, device: str = "cpu", allow_code: bool = False) -> "Model":
+        """Refuses a directory whose parts are damaged or do not belong together."""
         directory = find_model(directory)
-        fields = MODEL.read(directory / "model.json")
-        from asr.nnet.acoustic import AcousticModel  # torch takes a second to import
+        path = directory / "model.json"
+        stored = from_mapping(_Description, MODEL.read(path), path)
+        if stored.files is not None:
+            verify(directory, stored.files)
+            return cls._read(directory, stored, device, allow_code)
+        files = [file for pattern in _VERSION_1_FILES for file in sorted(directory.glob(pattern))]
+        receipt = Receipt("consistency", files)
+        try:
+            model = cls._read(directory, stored, device, allow_code)
+        except (KeyError, TypeError, ValueError, IndexError) as error:
+            raise AsrError(f"{directory}: a part is damaged ({error!r}); {REMEDY}") from None
+        if not receipt.exists():
+            for doubt in (doubts := check_consistency(model, directory)):
+                log.warning("%s", doubt)
+            if not doubts:
+                receipt.write()
+        return model
 
-        tree, network = (
-            Tree.load(directory / "tree"),
-            AcousticModel.load(directory / "network", device),
-        )
-        if fields["tree"] != tree.hash or network.num_pdfs != tree.num_pdfs:
-            raise AsrError(
-                f"{directory}: its network and its phonetic tree are from different models; "
-                "copy the whole directory again"
-            )
+    @classmethod
+    def _read(
+        cls, directory: Path, stored: "_Description", device: str, allow_code: bool
+    ) -> "Model":
+        tree = Tree.load(directory / "tree")
+        if stored.tree != tree.hash:
+            raise AsrError(f"{directory}: tree/ and model.json are from different models; {REMEDY}")
+        network = load_network(directory / "network", device, allow_code)
+        if network.num_pdfs != tree.num_pdfs:
+            raise AsrError(f"{directory}: network/ and tree/ are from different models; {REMEDY}")
         return cls(
-            front_end=FrontEnd.load(directory / fields["front_end"]),
+            front_end=FrontEnd.load(directory / stored.front_end),
             network=network,
             tree=tree,
             vocabulary=Vocabulary.load(directory),
             lm=NgramModel.load(directory / "lm"),
             graph=DecodingGraph.load(directory / "graph", tree.hash),
-            search=from_mapping(SearchSettings, fields["search"], directory / "model.json"),
-            silence_probability=fields["silence_probability"],
-            synthetic=fields["synthetic"],
-            rescore_lm=NgramModel.load(directory / "rescore_lm") if fields["rescore"] else None,
+            search=stored.search,
+            silence_probability=stored.silence_probability,
+            synthetic=stored.synthetic,
+            rescore_lm=NgramModel.load(directory / "rescore_lm") if stored.rescore else None,
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Description:
+    """The fields of `model.json`. Give a new one a default, which older models then have."""
+
+    front_end: str = "front_end"
+    tree: str
+    search: SearchSettings
+    silence_probability: float
+    synthetic: bool
+    rescore: bool
+    files: dict[str, str] | None  # the checksum of each other file; version 1 has none

@@ -5,7 +5,7 @@ from pathlib import Path
 from asr.errors import AsrError
 from asr.storage.formats import Format
 
-MODEL = Format("model", 1)
+MODEL = Format("model", 2, (lambda fields: {**fields, "files": None},))
 """`model.json` of a model directory, which keeps its acoustic model in `network/`."""
 
 
@@ -14,7 +14,7 @@ def find_model(path: Path) -> Path:
     directory = next((d for d in (path, path / "model") if (d / "model.json").is_file()), None)
     if directory is None:
         raise AsrError(f"{path}: no model here; name the EXP/model that a finished recipe leaves")
-    if MODEL.read(directory / "model.json")["front_end"] is None:
+    if MODEL.read(directory / "model.json").get("front_end", "") is None:
         raise AsrError(
             f"{directory}: was trained on Kaldi features and has no front end, so it cannot take "
             "audio; score such features with `python -m asr.posteriors`"

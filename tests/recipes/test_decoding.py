@@ -219,7 +219,7 @@ def test_a_damaged_model_is_refused_by_name(model, tmp_path, part):
     ("change", "message"),
     [
         ({"front_end": None}, "no front end"),
-        ({"version": 2}, "upgrade"),
+        ({"version": 99}, "upgrade"),
         ({"tree": "x"}, "different models"),
     ],
 )
