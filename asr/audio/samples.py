@@ -1,18 +1,19 @@
-"""Audio as mono float32 samples in [-1, 1], at the rate that the caller asks for."""
+"""Audio as mono float32 samples, full scale being 1, at the rate that the caller asks for."""
 
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import soxr
 from numpy.typing import ArrayLike
 
-from asr.audio.readers import Reader, open_recording
+from asr.audio.opening import open_recording
+from asr.audio.reader import Reader
 from asr.audio.recording import WHOLE, Recording, Span
 from asr.console import log
 from asr.errors import AsrError
@@ -21,11 +22,17 @@ MIN_SAMPLE_RATE = 1000
 MAX_SAMPLE_RATE = 768_000
 MAX_CHANNELS = 64
 MAX_OVERSHOOT_SECONDS = 0.5  # of a segment past its recording, as in Kaldi's extract-segments
+# A header may overstate by a little, as some recorders' do. Up to the first there is no warning;
+# up to the second, and a tenth of the length, the file is still fit for training.
+SLACK_SECONDS = 0.1
+MAX_MISSING_SECONDS = 0.5
 
 _INT16_SCALE = 32768
 _MAX_FLOAT_PEAK = 16  # overshoot from mixing stays below this; samples on an integer scale don't
 _MAX_BLOCK_VALUES = 1 << 22
 _BANDWIDTH_RANGE_DB = 45
+_CANCELLED = 0.1  # of the power that a mix of unrelated channels has
+_AUDIBLE_POWER = 1e-7
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,15 +43,14 @@ class AudioInfo:
 
 
 def audio_info(recording: Recording) -> AudioInfo:
-    """From the header, or from ffprobe, whose length can be an estimate (bare AAC).
-
-    Only audio that states no length is read to its end.
-    """
-    with open_recording(recording, estimate_length=True) as reader:
-        _check_layout(reader.file.samplerate, reader.file.channels, recording)
-        rate = reader.file.samplerate
-        seconds = reader.seconds_estimate or reader.count_frames() / rate
-        return AudioInfo(recording.sample_rate or rate, reader.file.channels, seconds)
+    """From the header. Only audio that states no length is read to its end."""
+    infos = []
+    with open_recording(recording) as parts:
+        for reader in parts:
+            _check_layout(reader.sample_rate, reader.channels, recording)
+            rate = recording.sample_rate or reader.sample_rate
+            infos.append(AudioInfo(rate, reader.channels, reader.measure()))
+    return replace(infos[0], seconds=sum(info.seconds for info in infos))
 
 
 def read_audio(recording: Recording, sample_rate: int, span: Span = WHOLE) -> np.ndarray:
@@ -65,15 +71,31 @@ def stream_audio(
     A file that ends before its header says is read as far as it goes, with a warning; `strict`
     makes that an error.
     """
-    with open_recording(recording, span.start) as reader:
-        rate = reader.file.samplerate
-        _check_layout(rate, reader.file.channels, recording)
-        blocks = _read_span(reader, recording, span, block_seconds, strict)
-        if recording.sample_rate and recording.sample_rate < min(rate, sample_rate):
-            blocks, rate = _resample(blocks, rate, recording.sample_rate), recording.sample_rate
-        for block in _resample(blocks, rate, sample_rate):
-            if len(block):
-                yield np.clip(block, -1, 1)
+    elapsed, is_empty, mix = 0.0, True, _Mixer(recording)
+    with open_recording(recording) as parts:
+        for reader in parts:
+            rate = reader.sample_rate
+            _check_layout(rate, reader.channels, recording)
+            reader.advance_to(round((span.start - elapsed) * rate))
+            first = reader.position
+            last = sys.maxsize if span.end is None else round((span.end - elapsed) * rate)
+            blocks: Iterator[np.ndarray] = map(mix, _read_up_to(reader, last, block_seconds))
+            if recording.sample_rate and recording.sample_rate < min(rate, sample_rate):
+                blocks, rate = _resample(blocks, rate, recording.sample_rate), recording.sample_rate
+            yield from filter(len, _resample(blocks, rate, sample_rate))
+            if reader.position >= last:
+                return
+            if reader.doubt:
+                log.warning("%s: the file %s", recording.source, reader.doubt)
+            elapsed += reader.position / reader.sample_rate
+            is_empty &= reader.position == first
+            missing = reader.missing_seconds()  # the last part's: joined pieces may state anything
+    _check_end(recording.source, elapsed, missing, strict)
+    if (span.start > 0 and is_empty) or (span.end or 0) > elapsed + MAX_OVERSHOOT_SECONDS:
+        raise AsrError(
+            f"{recording.source}: the segment from {span.start:g} s lies past the end of the audio "
+            f"({elapsed:.2f} s); correct its times, which are in seconds"
+        )
 
 
 def from_array(
@@ -87,10 +109,10 @@ def from_array(
     frames = _as_frames(samples)
     recording = Recording("the array", channel=channel)
     _check_layout(sample_rate, frames.shape[1], recording)
-    mono = _to_mono(_to_unit_scale(frames), recording)
+    mono = _Mixer(recording)(_to_unit_scale(frames))
     if sample_rate != target_rate:
         mono = soxr.resample(mono, sample_rate, target_rate)
-    return np.clip(mono, -1, 1)
+    return mono
 
 
 @contextmanager
@@ -135,43 +157,55 @@ def _check_layout(sample_rate: int, channels: int, recording: Recording) -> None
         )
 
 
-def _read_span(
-    reader: Reader, recording: Recording, span: Span, block_seconds: float, strict: bool
-) -> Iterator[np.ndarray]:
-    """Mono blocks at the file's own rate, from where `reader` stands to the span's end."""
-    rate, first = reader.file.samplerate, reader.position
-    size = max(1, min(round(block_seconds * rate), _MAX_BLOCK_VALUES // reader.file.channels))
-    last = sys.maxsize if span.end is None else round(span.end * rate)
+def _read_up_to(reader: Reader, last: int, block_seconds: float) -> Iterator[np.ndarray]:
+    size = min(round(block_seconds * reader.sample_rate), _MAX_BLOCK_VALUES // reader.channels) or 1
     while reader.position < last and len(block := reader.read(min(size, last - reader.position))):
-        yield _to_mono(block, recording)
-    if reader.position >= last:
+        yield block
+
+
+def _check_end(name: str, seconds: float, missing: float, strict: bool) -> None:
+    if missing <= SLACK_SECONDS:
         return
-    name, seconds = recording.source, reader.position / rate
-    if reader.is_truncated() or (reader.frames or 0) / rate > seconds + 0.1:
-        message = (
-            f"{name}: the audio is damaged or truncated, and ends at {seconds:.2f} s; copy it again"
-        )
-        if strict:
-            raise AsrError(message)
-        log.warning("%s", message)
-    starts_late = span.start > 0 and reader.position == first
-    if starts_late or (span.end or 0) > seconds + MAX_OVERSHOOT_SECONDS:
-        raise AsrError(
-            f"{name}: the segment from {span.start:g} s lies past the end of the audio; "
-            "correct its times, which are in seconds"
-        )
+    message = f"{name}: the audio is damaged or truncated, and ends at {seconds:.2f} s; copy it again"
+    if strict and missing > min(MAX_MISSING_SECONDS, seconds / 10):
+        raise AsrError(message)
+    log.warning("%s", message)
 
 
-def _to_mono(frames: np.ndarray, recording: Recording) -> np.ndarray:
-    if recording.channel is not None:
-        frames = frames[:, recording.channel, None]
-    peak = np.abs(frames).max(initial=0)
-    if not np.isfinite(peak):
-        raise AsrError(f"{recording.source}: has NaN or infinite samples; make the audio again")
-    if peak > _MAX_FLOAT_PEAK:
-        raise AsrError(f"{recording.source}: samples reach {peak:g}; scale them to [-1, 1]")
-    mono = frames[:, 0] if frames.shape[1] == 1 else frames.mean(axis=1)
-    return np.ascontiguousarray(mono, np.float32)
+class _Mixer:
+    """Turns one recording's blocks of `[samples, channels]` into `[samples]`."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._name, self._channel, self._has_warned = recording.source, recording.channel, False
+
+    def __call__(self, frames: np.ndarray) -> np.ndarray:
+        if self._channel is not None:
+            frames = frames[:, self._channel, None]
+        peak = np.abs(frames).max(initial=0)
+        if not np.isfinite(peak):
+            raise AsrError(f"{self._name}: has NaN or infinite samples; make the audio again")
+        if peak > _MAX_FLOAT_PEAK:
+            raise AsrError(f"{self._name}: samples reach {peak:g}; scale them to [-1, 1]")
+        mono = frames[:, 0] if frames.shape[1] == 1 else self._in_phase(frames).mean(axis=1)
+        return np.ascontiguousarray(mono, np.float32)
+
+    def _in_phase(self, frames: np.ndarray) -> np.ndarray:
+        """Where channels cancel, as with a miswired cable, the inverted ones are turned back."""
+        if len(frames) < 256:
+            return frames
+        covariance = np.cov(frames[:: 1 + len(frames) // 20_000].T)
+        power = covariance.trace()  # of the channels' sum, if they were unrelated
+        if power < _AUDIBLE_POWER or covariance.sum() > _CANCELLED * power:
+            return frames
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "%s: the channels cancel each other, so they were mixed with one inverted; "
+                "--channel, or a manifest's channel column, picks a single one",
+                self._name,
+            )
+        first_loud = np.argmax(covariance.diagonal() >= covariance.max() / 4)
+        return np.where(covariance[first_loud] < 0, -frames, frames)
 
 
 def _resample(blocks: Iterator[np.ndarray], rate: int, target_rate: int) -> Iterator[np.ndarray]:

@@ -13,6 +13,7 @@ class Utterance:
     text: str | None = None  # None where there is no transcript
     start: float = 0.0  # seconds into the recording
     end: float | None = None  # None runs to its end
+    fault: str | None = None  # why its transcript could not be read
 
     @property
     def span(self) -> Span:

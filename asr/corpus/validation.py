@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from asr.audio.readers import open_recording
+from asr.audio.opening import open_recording
 from asr.audio.samples import AudioInfo, stream_audio
 from asr.console import progress
 from asr.corpus.utterance import Dropped, Utterance
@@ -22,7 +22,7 @@ MIN_SECONDS = 0.05
 MAX_LETTERS_PER_SECOND = 40
 MAX_CLIPPED_SHARE = 0.01
 
-_FULL_SCALE = 0.98  # mu-law's largest value
+_FULL_SCALE_MARGIN = 0.02  # mu-law stops this far below 1, and floats may pass it unclipped
 _EXAMPLES = 5
 
 
@@ -123,14 +123,15 @@ def _measure(utterance: Utterance, training: bool) -> _Audio | str:
     count = clipped = 0
     low, high = 1.0, -1.0
     try:
-        with open_recording(utterance.recording) as reader:
-            rate, channels = reader.file.samplerate, reader.file.channels
+        with open_recording(utterance.recording) as parts:
+            reader = next(parts)
+            rate, channels = reader.sample_rate, reader.channels
         # At the file's own rate, since resampling would hide clipping.
         native = replace(utterance.recording, sample_rate=None)
         for block in stream_audio(native, rate, utterance.span, strict=True):
             digest.update(block.tobytes())
             count += len(block)
-            clipped += int(np.count_nonzero(np.abs(block) >= _FULL_SCALE))
+            clipped += int(np.count_nonzero(np.abs(np.abs(block) - 1) <= _FULL_SCALE_MARGIN))
             low, high = min(low, block.min()), max(high, block.max())
             if training and count > MAX_TRAINING_SECONDS * rate:
                 return (
@@ -149,7 +150,7 @@ def _faults(
     """Why the utterance must be dropped. Test sets keep their hard cases, or WER would flatter."""
     faults = []
     if utterance.text is None:
-        faults.append("the transcript is missing")
+        faults.append(utterance.fault or "the transcript is missing")
     elif training and not words:
         faults.append("the transcript is empty")
     if isinstance(audio, str):
