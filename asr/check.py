@@ -13,6 +13,7 @@ from asr.corpus.sources import read_corpus
 from asr.corpus.validation import check_sets
 from asr.errors import AsrError
 from asr.lang.lexicon import read_lexicon
+from asr.model.text_options import add_text_arguments, text_rule_of
 from asr.storage.textfile import add_encoding_argument, use_encoding
 
 
@@ -25,10 +26,12 @@ def main(argv: Sequence[str] | None = None) -> int | None:
     add_corpus_arguments(parser)
     add_encoding_argument(parser)
     add_jobs_argument(parser)
+    add_text_arguments(parser)
     args = parser.parse_args(argv)
     use_encoding(args.encoding)
 
-    lexicon = read_lexicon(args.lexicon) if args.lexicon else None
+    rule = text_rule_of(args)
+    lexicon = read_lexicon(args.lexicon, rule) if args.lexicon else None
     paths = {name: path for name in ("train", "dev", "test") if (path := getattr(args, name))}
     sets = {}
     for name, path in paths.items():
@@ -36,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int | None:
             sets[name] = read_corpus(path, CorpusOptions.of(args))
         except AsrError as error:  # the other sets are still worth checking
             log.error("%s", error)
-    findings = check_sets(sets, vocabulary=lexicon, jobs=args.jobs)
+    findings = check_sets(sets, vocabulary=lexicon, rule=rule, jobs=args.jobs)
     if sets:
         print(findings.summary(limit=None))
     return int(len(sets) < len(paths) or any(findings.dropped.values()))

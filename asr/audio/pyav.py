@@ -58,7 +58,7 @@ class PyAvReader(Reader):
 
     def seek_towards(self, frame: int) -> None:
         landing = frame / self.sample_rate - RUN_UP_SECONDS
-        times_may_jump = self._container.format.flags & av.format.Flags.ts_discont.value
+        times_may_jump = av.format.Flags.ts_discont in av.format.Flags(self._container.format.flags)
         if times_may_jump or not RUN_UP_SECONDS < landing < 2**31:
             return
         # A seek lands on a key frame, which in a few containers lies after the time asked for.

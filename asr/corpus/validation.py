@@ -14,7 +14,10 @@ from asr.console import progress
 from asr.corpus.utterance import Dropped, Utterance
 from asr.errors import AsrError
 from asr.parallel import thread_map
-from asr.text.normalize import UNKNOWN_WORD, normalize_words
+from asr.text.losses import Losses, find_losses
+from asr.text.normalize import UNKNOWN_WORD
+from asr.text.rule import FIRST_RULE, TextRule
+from asr.text.tokenizer import Tokenizer
 
 MAX_TRAINING_SECONDS = 120
 MIN_SECONDS = 0.05
@@ -24,6 +27,7 @@ MAX_CLIPPED_SHARE = 0.01
 
 _FULL_SCALE_MARGIN = 0.02  # mu-law stops this far below 1, and floats may pass it unclipped
 _EXAMPLES = 5
+_MOST_LOSSES = 100
 
 
 @dataclass
@@ -34,6 +38,7 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
     unknown_words: Counter[str] = field(default_factory=Counter)
     info: dict[str, dict[str, AudioInfo]] = field(default_factory=dict)
+    losses: Losses = field(default_factory=Losses)
 
     def summary(self, limit: int | None = 20) -> str:
         """For people. Lists of dropped utterances and unknown words stop at `limit`."""
@@ -48,6 +53,8 @@ class Findings:
         if words := self.unknown_words:
             lines.append(f"not in the lexicon: {len(words)} words, {words.total()} times in all")
             lines += _indented([f"{count} {word}" for word, count in words.most_common()], limit)
+        for heading, entries in self.losses.sections().items():
+            lines += [f"{heading}:", *_indented(entries, limit or _MOST_LOSSES)]
         return "\n".join([*lines, *(f"warning: {warning}" for warning in self.warnings)])
 
 
@@ -63,12 +70,19 @@ def check_sets(
     sets: Mapping[str, Sequence[Utterance]],
     *,
     vocabulary: Container[str] | None = None,
+    rule: TextRule = FIRST_RULE,
     jobs: int = 1,
 ) -> Findings:
     """Read all the audio and text. Only the set named `train` is held to training's limits."""
-    findings = Findings()
+    texts = [utterance.text for listed in sets.values() for utterance in listed if utterance.text]
+    rule = rule.for_texts(texts)
+    losses = find_losses(rule, texts, graphemic=vocabulary is None)
+    findings, tokenizer = (
+        Findings(warnings=[*losses.warnings], losses=losses),
+        rule.tokenizer(vocabulary),
+    )
     digests = {
-        name: _check_set(name, utterances, vocabulary, jobs, findings)
+        name: _check_set(name, utterances, vocabulary, tokenizer, jobs, findings)
         for name, utterances in sets.items()
     }
     if "train" in sets:
@@ -86,6 +100,7 @@ def _check_set(
     name: str,
     utterances: Sequence[Utterance],
     vocabulary: Container[str] | None,
+    tokenizer: Tokenizer,
     jobs: int,
     findings: Findings,
 ) -> dict[str, bytes]:
@@ -98,7 +113,7 @@ def _check_set(
     results = thread_map(partial(_measure, training=training), utterances, jobs)
     bar = progress(results, f"checking {name}", total=len(utterances), unit=" utterances")
     for utterance, audio in zip(utterances, bar, strict=True):
-        words = normalize_words(utterance.text or "", vocabulary)
+        words = tokenizer.words(utterance.text or "")
         if vocabulary is not None:
             findings.unknown_words.update(
                 word for word in words if word not in vocabulary and word != UNKNOWN_WORD

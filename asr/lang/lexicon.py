@@ -9,7 +9,8 @@ from asr.errors import AsrError
 from asr.lang.lexicon_lines import Entry, read_entries
 from asr.lang.spellings import report_normalisation
 from asr.storage.atomic import write_text
-from asr.text.normalize import UNKNOWN_WORD, normalize_word
+from asr.text.normalize import UNKNOWN_WORD
+from asr.text.rule import FIRST_RULE, TextRule
 
 MAX_PHONES = 2000  # in a user's lexicon
 
@@ -71,16 +72,16 @@ class Lexicon(Mapping[str, tuple[Pronunciation, ...]]):
         return len(self._entries)
 
 
-def read_lexicon(path: Path) -> Lexicon:
+def read_lexicon(path: Path, rule: TextRule = FIRST_RULE) -> Lexicon:
     """A lexicon as Kaldi, CMUdict, Sphinx, HTK or MFA write it. Only its words are normalised."""
     entries = read_entries(path, bare_words=False)
     for entry in entries:
-        if not entry.phones and _word(entry.spelling):
+        if not entry.phones and _word(entry.spelling, rule):
             raise AsrError(
                 f"{path}:{entry.line}: {entry.spelling!r} has no phones; write a word and then its "
                 "phones, with spaces between them"
             )
-    lexicon = Lexicon(_group(path, entries))
+    lexicon = Lexicon(_group(path, entries, rule))
     if len(phones := lexicon.phones) > MAX_PHONES:
         raise AsrError(
             f"{path}: {len(phones):,} different phones, such as {max(phones, key=len)[:50]!r}, and "
@@ -90,16 +91,16 @@ def read_lexicon(path: Path) -> Lexicon:
 
 
 def read_word_list(
-    path: Path, *, phones: Collection[str] | None = None
+    path: Path, rule: TextRule = FIRST_RULE, *, phones: Collection[str] | None = None
 ) -> dict[str, tuple[Pronunciation, ...]]:
     """A word a line, alone or before its phones, which must be among `phones` if that is given."""
     entries = read_entries(path, bare_words=True)
     if phones is not None:
         inventory = set(phones)
         for entry in entries:
-            if _word(entry.spelling):
+            if _word(entry.spelling, rule):
                 _check_phones(path, entry, inventory)
-    return _group(path, entries)
+    return _group(path, entries, rule)
 
 
 def _check_phones(path: Path, entry: Entry, inventory: set[str]) -> None:
@@ -114,15 +115,17 @@ def _check_phones(path: Path, entry: Entry, inventory: set[str]) -> None:
     )
 
 
-def _word(spelling: str) -> str:
+def _word(spelling: str, rule: TextRule) -> str:
     """The normalised word, or "" for silence, noise, sentence marks and punctuation."""
-    word = normalize_word(spelling)
+    word = rule.entry(spelling)
     return "" if word in _NOT_WORDS or spelling.upper() in _SILENCE_WORDS else word
 
 
-def _group(path: Path, entries: list[Entry]) -> dict[str, tuple[Pronunciation, ...]]:
+def _group(
+    path: Path, entries: list[Entry], rule: TextRule
+) -> dict[str, tuple[Pronunciation, ...]]:
     """Each word's distinct pronunciations; one that is repeated keeps its highest probability."""
-    words = {entry.spelling: _word(entry.spelling) for entry in entries}
+    words = {entry.spelling: _word(entry.spelling, rule) for entry in entries}
     report_normalisation(path, words)
     grouped: dict[str, dict[tuple[str, ...], float]] = {}
     for entry in entries:
