@@ -3,6 +3,7 @@
 The features must have been made as the training features were.
 """
 
+import argparse
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -28,13 +29,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--prior-scale", type=float, default=1.0, metavar="X", help="0 leaves the posteriors")
     add("--gpus", metavar="0,1,2", help="GPUs to use (default: the CPU)")
     add("--allow-pipes", action="store_true", help="run the commands that tables name")
+    add("--allow-code", action="store_true", help="let the model run its own network's code")
     add_jobs_argument(parser)
     args = parser.parse_args(argv)
     if not 0 <= args.prior_scale <= 10:
         parser.error("--prior-scale is from 0 to 10")
 
     tables = [Table(specifier, "matrix", args.allow_pipes) for specifier in args.feats]
-    scores = _scores(tables, network_directory(args.model), args.prior_scale, args.gpus, args.jobs)
+    scores = _scores(tables, args)
     count = 0
     with _output(args.out, tables) as stream:
         for key, matrix in progress(scores, "scoring", unit=" utterances"):
@@ -45,25 +47,24 @@ def main(argv: Sequence[str] | None = None) -> None:
     log.info("wrote the scores of %d utterances", count)
 
 
-def _scores(
-    tables: Sequence[Table], network: Path, prior_scale: float, gpus: str | None, jobs: int
-) -> Iterator[Entry]:
+def _scores(tables: Sequence[Table], args: argparse.Namespace) -> Iterator[Entry]:
     from asr.nnet.acoustic import AcousticModel
     from asr.nnet.devices import inference_devices
 
-    models = [AcousticModel.load(network, device) for device in inference_devices(gpus)]
+    network, devices = network_directory(args.model), inference_devices(args.gpus)
+    models = [AcousticModel.load(network, device, args.allow_code) for device in devices]
 
     def score(model: AcousticModel, entry: Entry) -> Entry:
         key, features = entry
         if not np.isfinite(features).all():
             raise AsrError(f"{key}: its features hold NaN or infinity; compute them again")
         try:
-            return key, model.log_posteriors(features) - prior_scale * model.log_priors
+            return key, model.log_posteriors(features) - args.prior_scale * model.log_priors
         except AsrError as error:
             raise AsrError(f"{key}: {error}") from None
 
     entries = (entry for table in tables for entry in table)
-    return round_robin_map(score, models, entries, max(jobs, len(models)))
+    return round_robin_map(score, models, entries, max(args.jobs, len(models)))
 
 
 @contextmanager

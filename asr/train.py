@@ -1,4 +1,4 @@
-"""Train the BLSTM, or resume its training.
+"""Train the network, or resume its training.
 
 It trains on the experiment that a recipe prepared, or with --feats on Kaldi archives. --gpus 0,1,2
 is DataParallel; under torchrun the same command is DistributedDataParallel.
@@ -7,6 +7,7 @@ is DataParallel; under torchrun the same command is DistributedDataParallel.
 import argparse
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from asr.training.ranks import Ranks
 
 SETTING_FLAGS = {
+    "network": (str, "your own network in place of the BLSTM; see docs/research.md"),
     "layers": (int, "BLSTM layers"),
     "hidden_size": (int, "units in each direction of a layer"),
     "dropout": (float, "dropout after each layer"),
@@ -32,6 +34,8 @@ SETTING_FLAGS = {
     "lr": (float, "peak learning rate"),
     "seed": (int, "fixes a run on a CPU"),
 }
+METAVARS = {int: "N", float: "X", str: "MODULE:CLASS"}
+BLSTM_FLAGS = ("layers", "hidden_size", "dropout", "splice")
 ARCHIVE_FLAGS = ("ali", "num_pdfs", "dev_feats", "dev_ali", "heldout_share")
 ARCHIVE_EXP = Path("exp/archives")
 
@@ -95,6 +99,12 @@ def _train_on_archives(
 def _train(job: Job, args: argparse.Namespace) -> None:
     from asr.training.trainer import train
 
+    if job.settings.network and (given := [n for n in BLSTM_FLAGS if getattr(args, n) is not None]):
+        raise AsrError(
+            f"{_flag(given[0])} is the BLSTM's, and {job.settings.network} would not get it; give "
+            "its constructor's keywords as network_options, under [train] in --config"
+        )
+    job = replace(job, allow_code=job.allow_code or args.allow_code)
     options = {"restart": args.restart, "require_gpus": args.require_gpus}
     if not train(job, gpus=args.gpus, jobs=args.jobs, **options):
         epochs = len(read_history(job.directory))
@@ -141,11 +151,12 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add_jobs_argument(parser)
     add("--restart", action="store_true", help="discard the checkpoints and start afresh")
     add("--init", type=Path, metavar="MODEL", help="continue from this model's weights")
+    add("--allow-code", action="store_true", help="let that model run its own network's code")
 
     add = parser.add_argument_group("settings (default: the experiment's)").add_argument
     add("--config", type=Path, metavar="TOML", help="a file with a [train] section")
     for name, (kind, text) in SETTING_FLAGS.items():
-        add(_flag(name), type=kind, metavar="N" if kind is int else "X", help=text)
+        add(_flag(name), type=kind, metavar=METAVARS[kind], help=text)
 
     add = parser.add_argument_group(f"Kaldi archives (default --exp: {ARCHIVE_EXP})").add_argument
     add("--feats", nargs="+", metavar="TABLE", help="features: scp or ark files, or specifiers")

@@ -1,6 +1,7 @@
 """One Kaldi matrix (float32 `[rows, columns]`) or integer vector (int32 `[size]`).
 
-Damaged input raises `ValueError` or `EOFError`, to which the archive adds the place.
+Damaged input raises `ValueError` or `EOFError`, to which the archive adds the place. The
+readers of kaldi-native-io need a named, uncompressed file, and do not say where an object ends.
 """
 
 import struct

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -14,16 +13,17 @@ from asr.errors import AsrError
 from asr.nnet.blstm import BLSTM, Architecture
 from asr.nnet.description import NETWORK
 from asr.nnet.devices import keep_fp32_exact
+from asr.nnet.factory import Network, build_network, read_architecture, store_architecture
 from asr.storage.atomic import atomic_directory
 from asr.storage.fingerprint import fingerprint
-from asr.storage.settings import from_mapping
 
 WINDOW_STEPS = 2000  # longer input is scored in windows, which bounds the network's memory
 CONTEXT_STEPS = 100
+USER_STEP_FRAMES = 3  # so that a user's network sees a minute at once
 
 
 class AcousticModel:
-    def __init__(self, network: BLSTM, log_priors: np.ndarray) -> None:
+    def __init__(self, network: Network, log_priors: np.ndarray) -> None:
         self.network = network.eval()
         keep_fp32_exact(network.input_mean.device)
         self.log_priors = log_priors.astype(np.float32)
@@ -38,35 +38,28 @@ class AcousticModel:
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint(*(tensor.numpy() for _, tensor in sorted(self._tensors().items())))
+        return _fingerprint(self._tensors())
 
     @classmethod
-    def load(cls, directory: Path, device: str = "cpu") -> "AcousticModel":
-        description, path = Path(directory, "network.json"), Path(directory, "weights.safetensors")
-        fields = NETWORK.read(description)
-        network = BLSTM(from_mapping(Architecture, fields.get("architecture", {}), description))
+    def load(
+        cls, directory: Path, device: str = "cpu", allow_code: bool = False
+    ) -> "AcousticModel":
+        """A user's network is Python code, which is run only with `allow_code`."""
+        directory = Path(directory)
+        fields = NETWORK.read(directory / "network.json")
+        network = build_network(read_architecture(fields, directory, allow_code))
+        weights, log_priors = read_weights(directory)
         try:
-            tensors = safetensors.torch.load_file(path)
-            log_priors = tensors.pop("log_priors").numpy()
-            load_weights(network, tensors)
-            intact = cls(network, log_priors).fingerprint == fields["fingerprint"]
-        except (FileNotFoundError, KeyError, RuntimeError, safetensors.SafetensorError):
-            intact = False
-        if not intact:
-            raise AsrError(
-                f"{path}: missing, damaged, or not the weights that {description.name} "
-                "describes; copy the model again"
-            )
+            load_weights(network, weights)
+        except RuntimeError:
+            raise _damaged(directory) from None
         return cls(network.to(device), log_priors)
 
     def save(self, directory: Path) -> None:
-        fields = {
-            "architecture": asdict(self.network.architecture),
-            "fingerprint": self.fingerprint,
-        }
         with atomic_directory(Path(directory)) as partial:
+            fields = store_architecture(self.network.architecture, partial)
             (partial / "weights.safetensors").write_bytes(safetensors.torch.save(self._tensors()))
-            NETWORK.write(partial / "network.json", fields)
+            NETWORK.write(partial / "network.json", {**fields, "fingerprint": self.fingerprint})
 
     def log_posteriors(self, features: np.ndarray) -> np.ndarray:
         """`log p(pdf | features)`, float32 `[frames, pdfs]`, of `[frames, input_dim]`.
@@ -79,27 +72,60 @@ class AcousticModel:
                 "compute them as they were computed for training"
             )
         result = np.empty((len(features), self.num_pdfs), np.float32)
-        stack = self.network.architecture.stack
+        shape = self.network.architecture
+        stack = shape.stack if isinstance(shape, Architecture) else USER_STEP_FRAMES
         window, context = WINDOW_STEPS * stack, CONTEXT_STEPS * stack
         with torch.no_grad(), _one_thread():
             for start in range(0, len(features), window):
                 first = max(0, start - context)
-                hidden = self._encode(features[first : start + window + context])
-                logits = self.network.output(hidden[start - first :][:window])
+                kept = slice(start - first, start - first + window)
+                logits = self._logits(features[first : start + window + context], kept)
                 torch.from_numpy(result[start : start + window]).copy_(logits.log_softmax(1))
         return result
 
-    def _encode(self, features: np.ndarray) -> Tensor:
+    def _logits(self, features: np.ndarray, kept: slice) -> Tensor:
         row = torch.tensor(np.ascontiguousarray(features, np.float32))
-        row = row.to(self.network.input_mean.device)
-        return self.network.encode(row[None], torch.tensor([len(row)]))[0]
+        inputs = row.to(self.network.input_mean.device)[None], torch.tensor([len(row)])
+        if isinstance(self.network, BLSTM):  # spares the output layer the context, and a copy
+            return self.network.output(self.network.encode(*inputs)[0][kept])
+        return self.network(*inputs)[0, kept]
 
     def _tensors(self) -> dict[str, Tensor]:
-        weights = {name: value.cpu() for name, value in self.network.state_dict().items()}
+        """Copies, since safetensors refuses tied weights."""
+        weights = {
+            name: value.cpu().clone(memory_format=torch.contiguous_format)
+            for name, value in self.network.state_dict().items()
+        }
         return {**weights, "log_priors": torch.from_numpy(self.log_priors)}
 
 
-def load_weights(network: BLSTM, weights: Mapping[str, Tensor]) -> None:
+def read_weights(directory: Path) -> tuple[dict[str, Tensor], np.ndarray]:
+    """The state dict and the log priors, checked against `network.json`. No code is run."""
+    expected = NETWORK.read(directory / "network.json").get("fingerprint")
+    try:
+        tensors = safetensors.torch.load_file(directory / "weights.safetensors")
+        tensors = {name.removeprefix("module."): value for name, value in tensors.items()}
+        intact = _fingerprint(tensors) == expected
+        log_priors = tensors.pop("log_priors").numpy()
+    except (FileNotFoundError, KeyError, TypeError, safetensors.SafetensorError):
+        intact = False
+    if not intact:
+        raise _damaged(directory)
+    return tensors, log_priors
+
+
+def _fingerprint(tensors: Mapping[str, Tensor]) -> str:
+    return fingerprint(*(tensors[name].numpy() for name in sorted(tensors)))
+
+
+def _damaged(directory: Path) -> AsrError:
+    return AsrError(
+        f"{directory / 'weights.safetensors'}: missing, damaged, or not the weights that "
+        "network.json describes; copy the model again"
+    )
+
+
+def load_weights(network: Network, weights: Mapping[str, Tensor]) -> None:
     """Load a state dict saved from the bare network, or through a parallel wrapper."""
     network.load_state_dict({name.removeprefix("module."): w for name, w in weights.items()})
 

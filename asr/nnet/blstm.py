@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from asr.nnet.description import Route
+from asr.nnet.devices import autocast
 
 State = tuple[Tensor, Tensor]
 """Hidden and cell states, each `[batch, layers, 2 directions, hidden_size]`."""
@@ -78,7 +79,7 @@ class BLSTM(nn.Module):
         Given a `state` (`zero_state` makes the first), returns the logits and the final state.
         """
         hidden, positions, state = self.encode(features, lengths, state)
-        with self._autocast(features):
+        with autocast(features, self.precision):
             real = self.output(hidden)
         batch, frames, _ = features.shape
         logits = real.new_zeros(batch * frames, real.shape[1]).index_copy_(0, positions, real)
@@ -94,7 +95,7 @@ class BLSTM(nn.Module):
         stack = self.architecture.stack
         steps = (lengths + stack - 1) // stack
         packs = self.route == "packed" or (self.route == "auto" and not features.is_cpu)
-        with self._autocast(features):
+        with autocast(features, self.precision):
             inputs = self.input(self._windows(features, lengths)).to(self.precision)
             if packs or state is not None:  # only packing yields each row's last cell state
                 outputs, state = self._run_packed(inputs, steps, state)
@@ -112,12 +113,6 @@ class BLSTM(nn.Module):
     def zero_state(self, features: Tensor) -> State:
         shape = (len(features), self.architecture.layers, 2, self.architecture.hidden_size)
         return features.new_zeros(shape), features.new_zeros(shape)
-
-    def _autocast(self, features: Tensor) -> torch.autocast:
-        """Entered here, since a replica's thread inherits autocast's flag but not its dtype."""
-        if self.precision == torch.float32:
-            return torch.autocast(features.device.type, enabled=False)
-        return torch.autocast(features.device.type, self.precision)
 
     def _checked_lengths(self, features: Tensor, lengths: Tensor) -> Tensor:
         """`lengths` on the CPU. Packing itself accepts most wrong ones silently."""

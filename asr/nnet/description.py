@@ -1,8 +1,18 @@
 """What is known of a network without importing torch."""
 
+from pathlib import Path
 from typing import Literal
 
 from asr.storage.formats import Format
 
 NETWORK = Format("network", 1)
 Route = Literal["auto", "packed", "padded"]
+
+
+def describe(directory: Path) -> str:
+    """The network that is stored in `directory`, in a few words."""
+    fields = NETWORK.read(directory / "network.json")
+    shape = fields["architecture"]
+    kind = fields.get("module") or f"BLSTM, {shape['layers']} layers of 2 x {shape['hidden_size']}"
+    weights = (directory / "weights.safetensors").stat().st_size / 4
+    return f"{kind}, {weights / 1e6:.1f}M weights, {shape['num_pdfs']} pdfs"

@@ -116,6 +116,13 @@ def choose_precision(setting: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def autocast(inputs: torch.Tensor, precision: torch.dtype) -> torch.autocast:
+    """Entered in `forward`, since a replica's thread inherits autocast's flag but not its dtype."""
+    if precision == torch.float32:
+        return torch.autocast(inputs.device.type, enabled=False)
+    return torch.autocast(inputs.device.type, precision)
+
+
 def keep_fp32_exact(device: torch.device) -> None:
     """Stop cuDNN from rounding fp32 to TF32, which has 10 bits of mantissa. The switch is the
     whole process's, so it cannot be put back while other threads may be decoding."""

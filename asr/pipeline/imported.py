@@ -107,7 +107,7 @@ def archive_job(
 
 def export_model(exp: Path) -> None:
     """Write `EXP/model`: the network alone, since nothing says how its features were made."""
-    model = AcousticModel.load(exp / "nnet" / "final")
+    model = AcousticModel.load(exp / "nnet" / "final", allow_code=True)  # just trained
     with atomic_directory(exp / "model") as partial:
         model.save(partial / "network")
         MODEL.write(partial / "model.json", {"front_end": None})

@@ -8,6 +8,7 @@ from typing import Any
 from asr.errors import AsrError
 from asr.nnet.blstm import Architecture
 from asr.nnet.description import NETWORK
+from asr.nnet.user_code import UserCode
 from asr.storage.formats import Format
 from asr.storage.settings import differences, to_mapping
 from asr.training.job import Job
@@ -27,11 +28,17 @@ class Identity:
         init = None
         if job.init:
             init = NETWORK.read(job.init / "network.json").get("fingerprint")
+        if job.init or job.settings.network:
             ignored |= {field.name for field in fields(Architecture)}
+        if job.settings.network:
+            ignored |= {"dropout"}
         chosen, defaults = (
             {name: value for name, value in to_mapping(settings).items() if name not in ignored}
             for settings in (job.settings, TrainSettings())
         )
+        if job.settings.network:  # its file may move, but not change
+            code = UserCode.find(job.settings.network)
+            chosen["network"] = f"{code.class_name} (source {code.fingerprint})"
         sizes = {"num_pdfs": int(job.num_pdfs), "input_dim": int(job.train.dim)}
         return cls(
             {"data": dict(job.identity), "init": init, **sizes, **chosen},

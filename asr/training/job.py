@@ -37,3 +37,4 @@ class Job:
     init: Path | None = None
     evaluate: "Callable[[AcousticModel], DevResult] | None" = None
     identity_defaults: Mapping[str, str] = field(default_factory=dict)
+    allow_code: bool = False  # whether `init` may run its own network's code

@@ -1,7 +1,6 @@
 """One update of the weights, the same on any arrangement of devices."""
 
-import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -10,8 +9,10 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from asr.nnet.acoustic import load_weights
-from asr.nnet.blstm import BLSTM
 from asr.nnet.devices import Replicas, keep_fp32_exact
+from asr.nnet.factory import Network
+from asr.nnet.user_network import UserNetwork
+from asr.training.averaging import Average, stored_buffers
 from asr.training.data.batches import Layout, Part
 from asr.training.loss import FrameLoss
 from asr.training.muon import Muon
@@ -39,36 +40,43 @@ class Learner:
     """A network on its devices, its optimiser, and the running average of its weights."""
 
     def __init__(
-        self, network: BLSTM, settings: TrainSettings, devices: Sequence[str], ranks: Ranks
+        self, network: Network, settings: TrainSettings, devices: Sequence[str], ranks: Ranks
     ) -> None:
         self.settings = settings
         self.ranks = ranks
         self.device = torch.device(devices[0])
-        self.layout = Layout(ranks.rank, ranks.size, settings.accumulate, len(devices))
+        is_users = isinstance(network, UserNetwork)
+        self.layout = Layout(ranks.rank, ranks.size, settings.accumulate, len(devices), is_users)
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
         keep_fp32_exact(self.device)
-        self.averaged = copy.deepcopy(network).to(self.device).eval()
-        self.averaged.precision = torch.float32  # as it will decode
         self.network = network.to(self.device).train()
+        self._weights = [weight for weight in network.parameters() if weight.requires_grad]
+        self._buffers = stored_buffers(network) if is_users else []  # the BLSTM's never change
+        self._average = Average(network, settings.average)
+        self.averaged = self._average.network
         self.updates = 0
 
         self._group = ranks.gradient_group(self.device)
         self._objective: nn.Module = FrameLoss(network, settings.label_smoothing)
         self._measure: nn.Module = FrameLoss(self.averaged)
         if ranks.size > 1:
-            self._objective = DistributedDataParallel(self._objective, process_group=self._group)
+            self._objective = DistributedDataParallel(
+                self._objective, process_group=self._group, find_unused_parameters=is_users
+            )
         elif len(devices) > 1:
             self._objective = Replicas(self._objective, list(map(torch.device, devices)))
             self._measure = Replicas(self._measure, list(map(torch.device, devices)))
+        self._drops_zero_gradients = is_users and len(devices) > 1
 
-        self._weights = list(network.parameters())
-        matrices = [w for w in self._weights if w.dim() > 1]  # the output layer's is the last
-        hidden = len(matrices) - 1 if settings.optimizer == "muon" else 0
-        self._muon = Muon(matrices[:hidden], settings.weight_decay, network.precision)
+        output = _output_matrix(network)
+        matrices = [w for w in self._weights if w.dim() > 1]
+        muon = settings.optimizer == "muon"
+        hidden = [w for w in matrices if muon and w is not output]
+        self._muon = Muon(hidden, settings.weight_decay, network.precision)
         groups: list[dict[str, Any]] = [
-            {"params": matrices[hidden:]},
-            {"params": [w for w in self._weights if w.dim() == 1], "weight_decay": 0.0},
+            {"params": [w for w in matrices if not muon or w is output]},
+            {"params": [w for w in self._weights if w.dim() <= 1], "weight_decay": 0.0},
         ]
         self._optimizer = torch.optim.AdamW(
             groups, betas=(0.9, 0.98), weight_decay=settings.weight_decay, fused=True
@@ -81,23 +89,28 @@ class Learner:
         norm and whether the update was skipped. It stays on the device, and nothing here waits
         for it.
         """
+        buffers = self._copy_buffers()
         sums = self._backward(parts, rows, frames)
         norm = nn.utils.get_total_norm([w.grad for w in self._weights if w.grad is not None])
         norm /= LOSS_SCALE
         skip = (norm + sums.sum()).isfinite().logical_not().float()
         self._update(lr, LOSS_SCALE * (norm / self.settings.clip_norm).clamp(min=1), skip)
-
+        self._restore_buffers(buffers, skip)
         self.updates += 1
-        weight = 1 / max(1.0, self.settings.average * self.updates)
-        with torch.no_grad():
-            torch._foreach_lerp_(list(self.averaged.parameters()), list(self._weights), weight)
+        self._average.update(self.updates)
         return torch.cat([sums, torch.stack([norm, skip])[None]])
 
     def rehearse(self, parts: Sequence[Part], rows: int, frames: int) -> None:
         """Take all the memory that a step takes, and change nothing."""
+        buffers = self._copy_buffers()
         self._backward(parts, rows, frames)
         one = torch.ones((), device=self.device)
         self._update(0.0, one, skip=one)
+        self._restore_buffers(buffers, skip=one)
+
+    def calibrate(self, parts: Iterable[Part]) -> None:
+        """Make the averaged network ready for use. `parts` are read only as far as needed."""
+        self._average.calibrate((part.features, part.lengths) for part in parts)
 
     @torch.no_grad()
     def measure(self, parts: Sequence[Part]) -> Tensor:
@@ -142,7 +155,23 @@ class Learner:
                 objective, by_row = self._objective(*self._inputs(part))
                 (objective.sum() * scale).backward()
             sums.index_add_(0, part.places.to(self.device, non_blocking=True), by_row.detach())
+        if self._drops_zero_gradients:
+            # DataParallel gives zeros to a weight that took no part, and it would then decay.
+            found = [(w, w.grad) for w in self._weights if w.grad is not None]
+            norms = torch.stack(torch._foreach_norm([gradient for _, gradient in found])).tolist()
+            for (weight, gradient), norm in zip(found, norms, strict=True):
+                weight.grad = gradient if norm else None
         return self.ranks.sum(sums, self._group)[:rows]
+
+    def _copy_buffers(self) -> dict[str, Tensor]:
+        return {name: self.network.get_buffer(name).clone() for name in self._buffers}
+
+    @torch.no_grad()
+    def _restore_buffers(self, copies: dict[str, Tensor], skip: Tensor) -> None:
+        """Where a step is skipped, running statistics must not keep its NaN."""
+        for name, before in copies.items():
+            buffer = self.network.get_buffer(name)
+            buffer.copy_(before.where(skip.bool(), buffer))
 
     def _update(self, lr: float, divisor: Tensor, skip: Tensor) -> None:
         """The fused kernel divides the gradient and skips the step itself, as for `GradScaler`."""
@@ -152,3 +181,10 @@ class Learner:
         self._optimizer.step()
         self._muon.step(lr, divisor, skip)
         self.network.zero_grad()
+
+
+def _output_matrix(network: Network) -> Tensor | None:
+    """The output layer's, which Muon leaves to Adam: the last with a row for each pdf."""
+    num_pdfs = network.architecture.num_pdfs
+    matrices = [w for w in network.parameters() if w.dim() > 1 and len(w) == num_pdfs]
+    return matrices[-1] if matrices else None

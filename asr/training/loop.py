@@ -17,7 +17,7 @@ from asr.console import log
 from asr.errors import AsrError
 from asr.nnet.acoustic import AcousticModel
 from asr.training.checkpoint import Checkpoint, Position
-from asr.training.data.batches import Augmentation, Batches, Part
+from asr.training.data.batches import Augmentation, Batches, Layout, Part
 from asr.training.data.plan import plan_epoch, plan_evaluation
 from asr.training.history import Epoch, write_history
 from asr.training.job import DevResult, Job
@@ -183,6 +183,7 @@ class Loop:
         if not position.frames:
             raise _diverged(f"all steps of epoch {position.epoch + 1}")
         self._monitor.pause()
+        self.learner.calibrate(self._calibration_parts())
         heldout_loss, heldout_accuracy = self._measure_heldout()
         dev = self.ranks.on_writer(self._decode_dev)
         self._count_time()
@@ -199,6 +200,14 @@ class Loop:
         self.ranks.on_writer(self._record_epoch)
         self._save()
         self._monitor.epoch(epoch, self.learner.updates, dev)
+
+    def _calibration_parts(self) -> Iterator[Part]:
+        """The epoch's batches in the shares that one device takes, the same on every rank."""
+        batches = self.batches()
+        layout = batches.layout
+        shares = Layout(passes=layout.ranks * layout.passes * layout.replicas, real_blanks=True)
+        batches = replace(batches, layout=shares)
+        return (part for step in range(len(batches)) for part in batches[step])
 
     def _measure_heldout(self) -> tuple[float | None, float | None]:
         plan = plan_evaluation(self.job.heldout.num_frames, self.settings)

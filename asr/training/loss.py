@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from asr.nnet.blstm import BLSTM
+from asr.nnet.factory import Network
 from asr.training.data.examples import IGNORE_INDEX
 
 CPU_BLOCK_LOGITS = 1 << 20  # stays in the cache
@@ -18,7 +19,7 @@ _ONEDNN_LINEAR = torch.backends.mkl.is_available() and hasattr(
 class FrameLoss(nn.Module):
     """What is replicated in training: a replica returns sums, and its logits never leave it."""
 
-    def __init__(self, model: BLSTM, label_smoothing: float = 0.0) -> None:
+    def __init__(self, model: Network, label_smoothing: float = 0.0) -> None:
         super().__init__()
         self.model = model
         self.label_smoothing = label_smoothing
@@ -28,6 +29,8 @@ class FrameLoss(nn.Module):
         frames `[batch, 2]`. `labels` is `[batch, frames]`."""
         if labels.shape != features.shape[:2]:
             raise ValueError(f"labels {list(labels.shape)} for features {list(features.shape)}")
+        if not isinstance(self.model, BLSTM):
+            return _cross_entropy(self.model(features, lengths), labels, self.label_smoothing)
         hidden, positions, _ = self.model.encode(features, lengths)
         objective, by_frame = _OutputCrossEntropy.apply(
             hidden.to(self.model.precision),
@@ -39,6 +42,17 @@ class FrameLoss(nn.Module):
         )
         padded = by_frame.new_zeros(labels.numel(), 2).index_copy_(0, positions, by_frame)
         return objective[None], padded.view(*labels.shape, 2).sum(1)
+
+
+def _cross_entropy(logits: Tensor, labels: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+    """`FrameLoss` for a network whose output layer is its own affair."""
+    real, targets = (labels != IGNORE_INDEX).flatten(), labels.clamp(min=0).view(-1, 1)
+    scores = logits.flatten(0, 1).float().log_softmax(1)
+    loss = -scores.gather(1, targets)[:, 0]
+    objective = loss.lerp(-scores.mean(1), smoothing) if smoothing else loss
+    correct = _wins(scores.detach().clone(), targets)[:, 0]
+    by_frame = torch.stack([loss.detach(), correct], 1).where(real[:, None], 0)
+    return objective.where(real, 0).sum()[None], by_frame.view(*labels.shape, 2).sum(1)
 
 
 class _OutputCrossEntropy(torch.autograd.Function):

@@ -30,7 +30,11 @@ def orthogonalized(matrices: Tensor) -> Tensor:
 
 
 class Muon:
-    """Matrices of one shape are handled together. `precision` is that of their products."""
+    """Matrices of one shape are handled together. `precision` is that of their products.
+
+    A convolution's kernel is a matrix with a row for each output channel. A weight that has no
+    gradient is left alone.
+    """
 
     def __init__(
         self, weights: Iterable[Tensor], weight_decay: float, precision: torch.dtype
@@ -46,12 +50,20 @@ class Muon:
     def step(self, lr: float, divisor: Tensor, skip: Tensor) -> None:
         """Follow the gradients over `divisor`; or, where `skip` is 1, change nothing."""
         for group, momentum in zip(self._groups, self.momenta, strict=True):
-            gradients = torch.stack([w.grad for w in group if w.grad is not None])
-            gradients.div_(divisor).nan_to_num_(0.0, 0.0, 0.0)
-            momentum.lerp_(gradients, (1 - MOMENTUM) * (1 - skip))
-            ahead = gradients.lerp_(momentum, MOMENTUM).to(self._precision)  # Nesterov's
-            rate = lr * (1 - skip)
-            updates = gradients.copy_(orthogonalized(ahead))
-            updates.mul_(rate * ADAM_RMS * max(group[0].shape) ** 0.5)
-            torch._foreach_mul_(group, 1 - rate * self._weight_decay)
-            torch._foreach_sub_(group, updates.unbind())
+            used = [index for index, weight in enumerate(group) if weight.grad is not None]
+            whole = len(used) == len(group)
+            for part in [slice(None)] if whole else [slice(i, i + 1) for i in used]:
+                self._update(group[part], momentum[part], lr, divisor, skip)
+
+    def _update(
+        self, weights: list[Tensor], momentum: Tensor, lr: float, divisor: Tensor, skip: Tensor
+    ) -> None:
+        gradients = torch.stack([w.grad for w in weights if w.grad is not None])
+        gradients.div_(divisor).nan_to_num_(0.0, 0.0, 0.0)
+        momentum.lerp_(gradients, (1 - MOMENTUM) * (1 - skip))
+        ahead = gradients.lerp_(momentum, MOMENTUM).flatten(2).to(self._precision)  # Nesterov's
+        rate = lr * (1 - skip)
+        updates = gradients.copy_(orthogonalized(ahead).reshape(gradients.shape))
+        updates.mul_(rate * ADAM_RMS * max(ahead.shape[1:]) ** 0.5)
+        torch._foreach_mul_(weights, 1 - rate * self._weight_decay)
+        torch._foreach_sub_(weights, updates.unbind())

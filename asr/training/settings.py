@@ -1,7 +1,7 @@
 """The `[train]` section of a recipe's configuration."""
 
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -19,7 +19,11 @@ Rate = Annotated[float, msgspec.Meta(ge=0, le=0.9)]
 class TrainSettings:
     """Frames are feature frames throughout, whatever `stack` is. See docs/training.md."""
 
-    # The network
+    # The network: the user's `module:Class` and its constructor's keywords, or else the BLSTM
+    network: str = ""
+    network_options: dict[str, Any] = field(default_factory=dict, hash=False)
+
+    # The BLSTM
     layers: Few = 3
     hidden_size: Width = 256  # of each direction
     projection: OptionalWidth = 0  # width between the layers; 0 is twice `hidden_size`

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,19 +10,20 @@ import torch
 
 from asr.console import log
 from asr.errors import AsrError
-from asr.nnet.acoustic import AcousticModel
-from asr.nnet.blstm import BLSTM, Architecture
+from asr.nnet.blstm import Architecture
 from asr.nnet.devices import choose_precision, cpu_tuned, training_devices
+from asr.nnet.factory import AnyArchitecture, Network, build_network
+from asr.nnet.user_code import is_out_of_memory
 from asr.storage.atomic import exclusive
 from asr.training import statistics
 from asr.training.checkpoint import Checkpoint, Position, discard, load_latest, remove_directory
 from asr.training.history import finished_model, read_history, write_history
 from asr.training.identity import IDENTITY, Identity
+from asr.training.initial import first_network
 from asr.training.job import Job
 from asr.training.learner import Learner
 from asr.training.loop import Loop
 from asr.training.ranks import Ranks, join_ranks, relaunched
-from asr.training.settings import TrainSettings
 
 MOST_LOADER_WORKERS = 8
 
@@ -32,7 +33,7 @@ class _Start:
     """What the writing rank finds on disk and sends to the others."""
 
     identity: dict[str, Any]
-    architecture: Architecture
+    architecture: AnyArchitecture
     weights: dict[str, torch.Tensor]
     occupancy: np.ndarray  # of each pdf, for the priors
     checkpoint: Checkpoint | None
@@ -50,7 +51,7 @@ def train(
         cores = max(1, jobs // ranks.local_size)
         ranks.on_writer(lambda: held.enter_context(exclusive(job.directory)))
         held.enter_context(cpu_tuned(cores if devices == ["cpu"] else 1))
-        held.enter_context(_out_of_memory_explained(job))
+        held.enter_context(_lack_of_memory_explained(job))
         start = ranks.on_writer(lambda: _prepare(job, restart and not relaunched()))
         if start is None:
             return False
@@ -75,7 +76,7 @@ def _prepare(job: Job, restart: bool) -> _Start | None:
             f"{directory}: its checkpoints are gone, so it cannot take more epochs; start a new "
             "--exp from its model with --init, or train afresh with --restart"
         )
-    network, occupancy = _first_network(job, _check_examples(job))
+    network, occupancy = first_network(job, _check_examples(job))
     if restart:  # only now, so that a mistyped command costs nothing
         discard(directory)
     remove_directory(directory / "final")
@@ -98,39 +99,11 @@ def _check_examples(job: Job) -> np.ndarray:
     return counts
 
 
-def architecture_of(settings: TrainSettings, input_dim: int, num_pdfs: int) -> Architecture:
-    chosen = [getattr(settings, field.name) for field in fields(Architecture)[2:]]
-    return Architecture(int(input_dim), int(num_pdfs), *chosen)
-
-
-def _first_network(job: Job, counts: np.ndarray) -> tuple[BLSTM, np.ndarray]:
-    """The weights that training starts from, and each pdf's occupancy."""
-    if job.init:
-        model = AcousticModel.load(job.init)
-        if (model.input_dim, model.num_pdfs) != (job.train.dim, job.num_pdfs):
-            raise AsrError(
-                f"{job.init} maps {model.input_dim} features to {model.num_pdfs} pdfs, but the "
-                f"data has {job.train.dim} and {job.num_pdfs}; use that model's features and tree"
-            )
-        # A little new data misses pdfs that the network still knows.
-        return model.network, counts / counts.sum() + np.exp(model.log_priors)
-
-    torch.manual_seed(job.settings.seed)
-    network = BLSTM(architecture_of(job.settings, job.train.dim, job.num_pdfs))
-    mean, scale = statistics.input_statistics(job.train)
-    with torch.no_grad():
-        network.input_mean.copy_(torch.from_numpy(mean))
-        network.input_scale.copy_(torch.from_numpy(scale))
-        bias = np.log(counts + 1.0)  # it starts by predicting the priors
-        network.output.bias.copy_(torch.from_numpy(bias - bias.mean()))
-    return network, counts
-
-
 def _make_loop(job: Job, start: _Start, devices: Sequence[str], cores: int, ranks: Ranks) -> Loop:
     settings = job.settings
     choices = {choose_precision(settings.precision, torch.device(name)) for name in devices}
     precision = choices.pop() if len(choices) == 1 else torch.float32
-    network = BLSTM(start.architecture, settings.dropout, settings.route, precision)
+    network = build_network(start.architecture, settings.dropout, settings.route, precision)
     network.load_state_dict(start.weights)
     learner = Learner(network, settings, devices, ranks)
     _describe(job, network, devices, cores, ranks)
@@ -149,7 +122,7 @@ def _make_loop(job: Job, start: _Start, devices: Sequence[str], cores: int, rank
     return Loop(job, start.identity, learner, position, log_priors, workers)
 
 
-def _describe(job: Job, network: BLSTM, devices: Sequence[str], cores: int, ranks: Ranks) -> None:
+def _describe(job: Job, network: Network, devices: Sequence[str], cores: int, ranks: Ranks) -> None:
     where = f"the CPU ({cores} of its cores)" if devices[0] == "cpu" else ", ".join(devices)
     if ranks.size > 1:
         where = f"{ranks.size} ranks with DistributedDataParallel; this one has {where}"
@@ -157,12 +130,17 @@ def _describe(job: Job, network: BLSTM, devices: Sequence[str], cores: int, rank
         where += " with DataParallel"
     log.info("training on %s, in %s", where, str(network.precision).removeprefix("torch."))
     shape = network.architecture
-    log.info(
-        "BLSTM: %d inputs (splice %d, stack %d), %d layers of 2 x %d, %d pdfs, %.2fM weights",
-        *(shape.input_dim, shape.splice, shape.stack, shape.layers, shape.hidden_size),
-        shape.num_pdfs,
-        sum(weight.numel() for weight in network.parameters()) / 1e6,
-    )
+    if isinstance(shape, Architecture):
+        kind = (
+            f"BLSTM: {shape.input_dim} inputs (splice {shape.splice}, stack {shape.stack}), "
+            f"{shape.layers} layers of 2 x {shape.hidden_size}"
+        )
+    else:
+        kind = f"{shape.code.name}: {shape.input_dim} inputs"
+    total = sum(weight.numel() for weight in network.parameters())
+    frozen = sum(weight.numel() for weight in network.parameters() if not weight.requires_grad)
+    note = f" ({frozen / total:.0%} frozen)" if frozen else ""
+    log.info("%s, %d pdfs, %.2fM weights%s", kind, shape.num_pdfs, total / 1e6, note)
     chunk = job.settings.chunk_frames
     log.info(
         "data: %s frames of %s utterances, %s; %s utterances held out",
@@ -183,7 +161,7 @@ def _write_final(loop: Loop, occupancy: np.ndarray) -> None:
 
 
 @contextmanager
-def _out_of_memory_explained(job: Job) -> Iterator[None]:
+def _lack_of_memory_explained(job: Job) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
@@ -192,13 +170,11 @@ def _out_of_memory_explained(job: Job) -> Iterator[None]:
                 "a process that loads batches was killed, perhaps for lack of memory or of space "
                 "in /dev/shm; free some or lower --jobs, and rerun to resume"
             ) from None
-        signs = ("out of memory", "can't allocate memory", "alloc_failed", "bad_alloc")
-        if isinstance(error, RuntimeError) and not any(s in str(error).lower() for s in signs):
+        if not is_out_of_memory(error):
             raise
         settings = job.settings
         raise AsrError(
             f"out of memory. Under [train] in --config, raise accumulate ({settings.accumulate}), "
             f"which gives the same updates and keeps the checkpoints; or lower batch_frames "
-            f"({settings.batch_frames}), --batch-size ({settings.batch_size}) or --hidden-size "
-            f"({settings.hidden_size})"
+            f"({settings.batch_frames}), --batch-size ({settings.batch_size}) or the network's size"
         ) from None

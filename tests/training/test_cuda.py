@@ -67,3 +67,10 @@ def test_every_layer_runs_in_cudnn(setting):
             seen.add(node)
             pending += [following for following, _ in node.next_functions]
     assert sum(node.name().startswith("CudnnRnnBackward") for node in seen) == 3
+
+
+def test_a_user_s_network_learns_on_three_replicas(three, make_job, awkward_network):
+    settings = {"epochs": 15, "lr": 0.04, "precision": "auto", "optimizer": "muon"}
+    job = make_job(network=f"{awkward_network}:Net", **settings)
+    train(job, gpus=",".join(map(str, three)), jobs=2, require_gpus=True)
+    assert read_history(job.directory)[-1].heldout_accuracy > 0.8

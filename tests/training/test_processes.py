@@ -83,6 +83,22 @@ def test_two_ranks_give_one_device_s_updates(flags, tmp_path, assert_same_run, o
     assert_same_run(tmp_path / "one/nnet", tmp_path / "two/nnet", 1e-5)
 
 
+@pytest.mark.slow
+def test_two_ranks_give_one_device_s_updates_to_a_user_s_network(
+    flags, tmp_path, assert_same_run, awkward_network
+):
+    def arguments(name):
+        given = flags(name, optimizer="muon")
+        config = tmp_path / "train.toml"
+        config.write_text(config.read_text().replace("{}", "{norm = false}"))
+        return [*given, "--network", f"{awkward_network}:Net"]
+
+    main(arguments("one"))
+    result = torchrun("-m", "asr.train", *arguments("two"))
+    assert result.returncode == 0, result.stderr
+    assert_same_run(tmp_path / "one/nnet", tmp_path / "two/nnet", 1e-4)
+
+
 def test_a_killed_run_ends_on_the_weights_of_one_left_alone(flags, tmp_path, assert_same_run):
     settings = {"chunk_frames": 12, "checkpoint_seconds": 0.0, "dropout": 0.3}
     main(flags("alone", **settings))

@@ -65,10 +65,10 @@ def training(exp: Experiment, folder: Path, jobs: int) -> float:
     from asr.nnet.devices import choose_precision, cpu_tuned
     from asr.training.data.batches import Augmentation, Batches
     from asr.training.data.plan import plan_epoch
+    from asr.training.initial import architecture_of
     from asr.training.learner import Learner
     from asr.training.ranks import Ranks
     from asr.training.statistics import count_labels
-    from asr.training.trainer import architecture_of
 
     tree, settings = tree_of(exp), exp.settings.train
     parts = tree, front_end_of(exp), exp.settings.augment

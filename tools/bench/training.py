@@ -18,11 +18,11 @@ from asr.nnet.devices import choose_precision, cpu_tuned
 from asr.training.data.batches import Augmentation, Batches
 from asr.training.data.examples import IGNORE_INDEX
 from asr.training.data.plan import plan_epoch
+from asr.training.initial import architecture_of
 from asr.training.job import Job
 from asr.training.learner import Learner
 from asr.training.loss import FrameLoss
 from asr.training.ranks import Ranks
-from asr.training.trainer import architecture_of
 
 SHAPES = [  # inputs, layers, classes, rows, shortest row, longest row
     (840, 4, 4800, 12, 200, 400),

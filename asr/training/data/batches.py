@@ -19,8 +19,8 @@ from asr.training.settings import TrainSettings
 class Part(NamedTuple):
     """The rows of a batch that go through one call of the network.
 
-    A device with too few rows gets blank ones, of one ignored frame, since every rank must take
-    part in every step, and `DataParallel` splits rows evenly.
+    A device with too few rows gets blank ones, whose labels are all ignored, since every rank must
+    take part in every step, and `DataParallel` splits rows evenly.
     """
 
     features: Tensor  # [rows, frames, dim]
@@ -31,12 +31,17 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """How a batch is divided: among ranks, then passes, then `DataParallel` replicas."""
+    """How a batch is divided: among ranks, then passes, then `DataParallel` replicas.
+
+    A blank row is one frame of zeros, or with `real_blanks` the batch's shortest row again: batch
+    normalisation would count the zeros, and fails on a single frame.
+    """
 
     rank: int = 0
     ranks: int = 1
     passes: int = 1
     replicas: int = 1
+    real_blanks: bool = False
 
     def parts(self, frames: list[int]) -> list[list[int]]:
         """This rank's row numbers for each pass, with `len(frames)` for a blank."""
@@ -80,13 +85,17 @@ class Batches(Dataset):
         return read_ahead(self, list(steps), workers, pin)
 
     def _part(self, step: int, places: list[int]) -> Part:
-        frames = [*self.plan[step]["frames"].tolist(), 1]
+        frames = self.plan[step]["frames"].tolist()
+        shortest = frames.index(min(frames))
+        frames.append(frames[shortest] if self.layout.real_blanks else 1)
         lengths = [frames[place] for place in places]
         features = np.zeros((len(places), max(lengths), self.examples.dim), np.float32)
         labels = np.full(features.shape[:2], IGNORE_INDEX, np.int64)
         for index, (place, length) in enumerate(zip(places, lengths, strict=True)):
             if place < len(frames) - 1:
                 features[index, :length], labels[index, :length] = self._row(step, place)
+            elif self.layout.real_blanks:
+                features[index, :length] = self._row(step, shortest)[0]
         return Part(*map(torch.as_tensor, (features, lengths, labels, places)))
 
     def _row(self, step: int, place: int) -> tuple[np.ndarray, np.ndarray]:

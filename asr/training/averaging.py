@@ -1,0 +1,66 @@
+"""The running average of a network's weights, which is the model that training leaves."""
+
+import copy
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+from torch.nn.modules.batchnorm import _NormBase
+
+from asr.nnet.factory import Network
+
+CALIBRATION_FRAMES = 50_000
+
+
+class Average:
+    """`network` is the average of `source`, over about the latest `share` of all updates."""
+
+    def __init__(self, source: Network, share: float) -> None:
+        self.network = copy.deepcopy(source).eval()
+        self.network.precision = torch.float32  # as it will decode
+        self._source, self._share = source, share
+        pairs = zip(self.network.parameters(), source.parameters(), strict=True)
+        self._means = [mean for mean, weight in pairs if weight.requires_grad]
+        self._weights = [weight for weight in source.parameters() if weight.requires_grad]
+
+    @torch.no_grad()
+    def update(self, updates: int) -> None:
+        torch._foreach_lerp_(self._means, self._weights, 1 / max(1.0, self._share * updates))
+
+    @torch.no_grad()
+    def calibrate(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
+        """Measure batch normalisation's statistics afresh, on `(features, lengths)`.
+
+        Those gathered in training belong to other weights, to dropout, and to one device's rows
+        (Izmailov et al. 2018, stochastic weight averaging). A layer that the network keeps in
+        `eval` mode is frozen, and keeps its own. Other buffers are copied.
+        """
+        for name in stored_buffers(self._source):
+            self.network.get_buffer(name).copy_(self._source.get_buffer(name))
+        pairs = zip(self.network.modules(), self._source.modules(), strict=True)
+        momenta = {
+            norm: norm.momentum
+            for norm, source in pairs
+            if isinstance(norm, _NormBase) and norm.track_running_stats and source.training
+        }
+        if not momenta:
+            return
+        device, seen = self.network.input_mean.device, 0
+        for features, lengths in batches:
+            if not features.isfinite().all():
+                continue
+            frames = int(lengths.sum())
+            seen += frames
+            for norm in momenta:
+                norm.train().momentum = frames / seen  # the mean over all frames so far
+            self.network(features.to(device), lengths)
+            if seen >= CALIBRATION_FRAMES:
+                break
+        for norm, momentum in momenta.items():
+            norm.eval().momentum = momentum
+
+
+def stored_buffers(network: Network) -> list[str]:
+    """The names of the buffers that are saved with the weights."""
+    stored = network.state_dict()
+    return [name for name, _ in network.named_buffers() if name in stored]

@@ -1,0 +1,76 @@
+"""The network that training starts from: a new one, or that of `--init`."""
+
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from asr.errors import AsrError
+from asr.nnet.acoustic import AcousticModel, load_weights, read_weights
+from asr.nnet.blstm import BLSTM, Architecture
+from asr.nnet.description import NETWORK
+from asr.nnet.factory import AnyArchitecture, Network, build_network
+from asr.nnet.user_code import UserCode
+from asr.nnet.user_network import UserArchitecture
+from asr.training.job import Job
+from asr.training.settings import TrainSettings
+from asr.training.statistics import input_statistics
+
+
+def architecture_of(settings: TrainSettings, input_dim: int, num_pdfs: int) -> AnyArchitecture:
+    sizes = int(input_dim), int(num_pdfs)
+    if settings.network:
+        return UserArchitecture(*sizes, UserCode.find(settings.network), settings.network_options)
+    if settings.network_options:
+        raise AsrError("network_options are for a network of your own; name it with --network")
+    return Architecture(*sizes, *(getattr(settings, f.name) for f in fields(Architecture)[2:]))
+
+
+def first_network(job: Job, counts: np.ndarray) -> tuple[Network, np.ndarray]:
+    """The weights that training starts from, and each pdf's occupancy."""
+    torch.manual_seed(job.settings.seed)
+    if job.init:
+        network, log_priors = _trained_network(job, job.init)
+        # A little new data misses pdfs that the network still knows.
+        occupancy = counts / counts.sum() + np.exp(log_priors)
+    else:
+        network, occupancy = _new_network(job, counts), counts
+    if not any(weight.requires_grad for weight in network.train().parameters()):
+        raise AsrError("every weight of the network is frozen; leave requires_grad on for some")
+    return network, occupancy
+
+
+def _new_network(job: Job, counts: np.ndarray) -> Network:
+    network = build_network(architecture_of(job.settings, job.train.dim, job.num_pdfs))
+    mean, scale = input_statistics(job.train)
+    with torch.no_grad():
+        network.input_mean.copy_(torch.from_numpy(mean))
+        network.input_scale.copy_(torch.from_numpy(scale))
+        if isinstance(network, BLSTM):
+            bias = np.log(counts + 1.0)  # it starts by predicting the priors
+            network.output.bias.copy_(torch.from_numpy(bias - bias.mean()))
+    return network
+
+
+def _trained_network(job: Job, init: Path) -> tuple[Network, np.ndarray]:
+    """The stored network; or with `--network`, its weights in the class that is named."""
+    weights, log_priors = read_weights(init)
+    sizes = len(weights["input_mean"]), len(log_priors)
+    if sizes != (job.train.dim, job.num_pdfs):
+        raise AsrError(
+            f"{init} maps {sizes[0]} features to {sizes[1]} pdfs, but the "
+            f"data has {job.train.dim} and {job.num_pdfs}; use that model's features and tree"
+        )
+    if not job.settings.network:
+        return AcousticModel.load(init, allow_code=job.allow_code).network, log_priors
+    network = build_network(architecture_of(job.settings, *sizes))
+    try:
+        load_weights(network, weights)
+    except RuntimeError:
+        stored = NETWORK.read(init / "network.json").get("module") or "a BLSTM"
+        raise AsrError(
+            f"{init} holds the weights of {stored}, which differ in name or shape from those of "
+            f"{job.settings.network}; leave out --network or --init"
+        ) from None
+    return network, log_priors
