@@ -1,14 +1,14 @@
-"""Stage 4: train GMMs from a flat start, and align the training set with them."""
+"""Stage 4: align the training set with GMMs; store its perturbed copies and encoder features."""
 
 from collections.abc import Sequence
 
 from asr.console import run_command
-from asr.pipeline.alignments import make_alignments
 from asr.pipeline.command import run_stage
+from asr.pipeline.examples import make_examples
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    run_stage("bootstrap", __doc__, make_alignments, argv, gpus=True)
+    run_stage("bootstrap", __doc__, make_examples, argv, gpus=True)
 
 
 if __name__ == "__main__":

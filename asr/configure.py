@@ -9,10 +9,14 @@ from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 
+from asr.augment.sounds import sound_files
 from asr.console import add_jobs_argument, log, make_parser, positive_int, run_command
+from asr.corpus.options import add_corpus_arguments
+from asr.errors import AsrError
 from asr.pipeline.config import NO_LEXICON, Inputs
 from asr.pipeline.experiment import recipe_command
 from asr.pipeline.setup import configure
+from asr.storage.textfile import add_encoding_argument
 
 RECIPES = ("librispeech", "an4", "custom")
 _STAGES = """stages:
@@ -33,8 +37,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         parse_gpus(args.gpus or "")
         if args.require_gpus:
             training_devices(args.gpus, require_gpus=True)
+    _check_acoustics(args)
     options = {field.name: getattr(args, field.name, None) for field in fields(Inputs)}
-    exp = configure(chosen.recipe, args.exp, options, args.config)
+    exp = configure(chosen.recipe, args.exp, options, args.config, args.source)
     log.info("experiment: %s%s", exp.root, " (synthetic speech)" if exp.inputs.synthetic else "")
     switches = {"--restart": args.restart, "--require-gpus": args.require_gpus}
     variables = {
@@ -46,6 +51,18 @@ def main(argv: Sequence[str] | None = None) -> None:
         "training": f"({' '.join(flag for flag, given in switches.items() if given)})",
     }
     print("\n".join(f"{name}={value}" for name, value in variables.items()))  # for `eval`
+
+
+def _check_acoustics(args: argparse.Namespace) -> None:
+    """Stage 4 would otherwise be the first to find these wanting."""
+    for folder in filter(None, (args.noise, args.rooms)):
+        sound_files(folder)
+    if args.encoder:
+        from asr.nnet.encoder_families import check_encoder
+
+        if args.init:
+            raise AsrError("--init keeps that model's features and encoder; leave out --encoder")
+        check_encoder(args.encoder)
 
 
 def _recipe_parser(recipe: str) -> argparse.ArgumentParser:
@@ -61,12 +78,37 @@ def _recipe_parser(recipe: str) -> argparse.ArgumentParser:
         help=f"pronunciations, or `{NO_LEXICON}` for letters",
     )
     add("--lm", type=Path, metavar="ARPA", help="the language model")
-    add("--lm-text", type=Path, metavar="F", help="text to make it from (default: the transcripts)")
+    add(
+        "--lm-text",
+        type=Path,
+        nargs="+",
+        action="extend",
+        metavar="PATH",
+        help="files and folders of prose to make it from, beside the transcripts",
+    )
     add("--rescore-lm", type=Path, metavar="ARPA", help="a larger one, to rescore lattices with")
     add("--subwords", type=positive_int, metavar="N", help="make it over N pieces of words")
+    add("--whole-words", action="store_true", help="never over pieces (default: chosen on dev)")
+
+    add = parser.add_argument_group("acoustics").add_argument
+    add(
+        "--encoder",
+        type=_name_or_folder,
+        metavar="NAME|DIR",
+        help="a pretrained encoder to take features from, such as openai/whisper-base",
+    )
+    add("--noise", type=Path, metavar="DIR", help="recordings of noise, to mix into training")
+    add("--rooms", type=Path, metavar="DIR", help="impulse responses of rooms, likewise")
 
     add = parser.add_argument
     add("--exp", type=Path, metavar="DIR", help="the experiment (default: exp/ and the corpus)")
+    add(
+        "--from",
+        dest="source",
+        type=Path,
+        metavar="EXP",
+        help="start --exp on this experiment's stages, and redo only what the options change",
+    )
     add("--config", type=Path, metavar="TOML", help="settings to lay over the recipe's")
     add("--init", type=Path, metavar="MODEL", help="fine-tune this model")
     add("--stage", type=int, choices=range(9), default=1, metavar="N", help="the first to run")
@@ -74,17 +116,19 @@ def _recipe_parser(recipe: str) -> argparse.ArgumentParser:
     add("--gpus", metavar="0,1,2", help="GPUs to use")
     add("--require-gpus", action="store_true", help="fail if they are not there")
     add("--restart", action="store_true", help="discard the BLSTM's checkpoints")
+    add_encoding_argument(parser)
     add_jobs_argument(parser)
     return parser
 
 
 def _add_corpus_options(parser: argparse.ArgumentParser, recipe: str) -> None:
-    add = parser.add_argument_group("corpus").add_argument
+    group = parser.add_argument_group("corpus")
+    add = group.add_argument
     if recipe == "custom":
         add("--train", type=Path, metavar="X", help="a data directory, manifest or folder")
         add("--dev", type=Path, metavar="X", help="to tune on (default: held-out speakers)")
         add("--test", type=Path, metavar="X", help="to score")
-        add("--allow-pipes", action="store_true", help="run the commands in wav.scp")
+        add_corpus_arguments(group)
     elif recipe == "an4":
         add("--corpus", type=Path, metavar="DIR", help="where AN4 is (default: downloads/an4)")
     else:
@@ -98,6 +142,10 @@ def _add_corpus_options(parser: argparse.ArgumentParser, recipe: str) -> None:
             "--download", choices=["mini", "100", "960"], help="get it, into --corpus or downloads/"
         )
         add("--mirror", metavar="URL", help="of OpenSLR")
+
+
+def _name_or_folder(text: str) -> Path | str:
+    return Path(text) if Path(text).exists() else text
 
 
 def _lexicon(text: str) -> Path | str:

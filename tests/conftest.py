@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import settings
 
-pytest_plugins = ["tests.fixtures.corpora"]
+pytest_plugins = ["tests.fixtures.corpora", "tests.fixtures.encoders"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

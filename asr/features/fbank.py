@@ -48,7 +48,8 @@ def fbank_at(samples: np.ndarray, starts: np.ndarray, settings: FeatureSettings)
         frames -= frames.mean(axis=1, keepdims=True)
         frames[:, 1:] -= _PREEMPHASIS * frames[:, :-1]  # the window is zero at the first sample
         frames *= window
-        spectra = np.fft.rfft(frames, 2 * len(filters))[:, :-1]
+        padded = np.pad(frames, ((0, 0), (0, 2 * len(filters) - len(window))))
+        spectra = np.fft.rfft(padded, norm="ortho")[:, :-1]  # unscaled, it works in float64
         energies[block] = (np.square(spectra.real) + np.square(spectra.imag)) @ filters
     return np.log(np.maximum(energies, np.finfo(np.float32).eps))
 
@@ -87,5 +88,5 @@ def _window_and_filters(settings: FeatureSettings) -> tuple[np.ndarray, np.ndarr
     mels = np.log1p(np.arange(size // 2) * rate / size / 700)
     edges = np.linspace(np.log1p(LOW_HZ / 700), np.log1p(rate / 1400), settings.num_bins + 2)
     filters = np.maximum(0, 1 - np.abs(mels[:, None] - edges[1:-1]) / (edges[1] - edges[0]))
-    window = _FULL_SCALE * np.hanning(length) ** 0.85
+    window = _FULL_SCALE * size**0.5 * np.hanning(length) ** 0.85
     return window.astype(np.float32), filters.astype(np.float32)

@@ -1,13 +1,15 @@
-"""What the BLSTM is given: filterbanks, beside fMLLR features if the speaker is known yet.
+"""What the BLSTM is given: filterbanks, beside fMLLR features or a pretrained encoder's output.
 
-One network serves both passes of decoding. In the first, the adapted columns are zero.
+With fMLLR, one network serves both passes of decoding. In the first, the adapted columns are zero.
+An encoder needs no adaptation, and so one pass.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from asr.features.encoder import ENCODER, Encoder, at_frames
 from asr.features.fbank import FeatureSettings
 from asr.features.normalize import normalize
 from asr.features.segmentation import Segment
@@ -16,7 +18,7 @@ from asr.gmm.transforms import apply_affine
 from asr.storage.formats import Format
 from asr.storage.settings import from_mapping, to_mapping
 
-FRONT_END = Format("front-end", 1)
+FRONT_END = Format("front-end", 2, (lambda fields: {**fields, "encoder": False},))
 
 
 @dataclass(frozen=True)
@@ -24,26 +26,38 @@ class FrontEnd:
     features: FeatureSettings
     bandwidth: float  # of the training audio, in Hz
     adapter: Adapter
+    encoder: Encoder | None = None
 
     @property
     def dim(self) -> int:
-        return self.features.num_bins + self.adapter.dim
+        return self.features.num_bins + (self.encoder or self.adapter).dim
 
     @property
     def adapts(self) -> bool:
         """Whether the network takes fMLLR features. If not, one pass with no transform is all."""
-        return True
+        return self.encoder is None
 
     @property
     def needs_samples(self) -> bool:
         """Whether `frames` reads a segment's samples, and not its filterbanks alone."""
-        return False
+        return self.encoder is not None
+
+    def on(self, device: str) -> "FrontEnd":
+        return replace(self, encoder=self.encoder.on(device)) if self.encoder else self
 
     def frames(self, piece: Segment, mean: np.ndarray) -> np.ndarray:
         """What a decoder takes, a row for each filterbank frame. `mean` is the speaker's."""
-        return normalize(piece.frames, mean)
+        normalized = normalize(piece.frames, mean)
+        if self.encoder is None:
+            return normalized
+        assert piece.samples is not None
+        (steps,) = self.encoder.encode([piece.samples], self.features.sample_rate)
+        return np.concatenate([normalized, at_frames(steps, 0, len(normalized))], axis=1)
 
     def inputs(self, normalized: np.ndarray, transform: np.ndarray | None) -> np.ndarray:
+        """The network's input, from the rows of `frames`."""
+        if not self.adapts:
+            return normalized
         if transform is None:
             adapted = np.zeros((len(normalized), self.adapter.dim), normalized.dtype)
         else:
@@ -53,6 +67,9 @@ class FrontEnd:
     def save(self, directory: Path) -> None:
         self.adapter.save(directory / "adapter")
         fields = {"features": to_mapping(self.features), "bandwidth": self.bandwidth}
+        fields["encoder"] = self.encoder is not None
+        if self.encoder:
+            self.encoder.save(directory / "encoder")
         FRONT_END.write(directory / "front_end.json", fields)
 
     @classmethod
@@ -60,4 +77,11 @@ class FrontEnd:
         path = directory / "front_end.json"
         fields = FRONT_END.read(path)
         features = from_mapping(FeatureSettings, fields["features"], path)
-        return cls(features, fields["bandwidth"], Adapter.load(directory / "adapter"))
+        encoder = load_encoder(directory / "encoder") if fields["encoder"] else None
+        return cls(features, fields["bandwidth"], Adapter.load(directory / "adapter"), encoder)
+
+
+def load_encoder(directory: Path) -> Encoder:
+    from asr.nnet.encoder import TorchEncoder
+
+    return Encoder(TorchEncoder(directory / "network"), **ENCODER.read(directory / "encoder.json"))

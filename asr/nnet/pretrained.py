@@ -1,6 +1,7 @@
 """Opens pretrained models through transformers, which is an extra of the package."""
 
 import importlib
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -23,7 +24,7 @@ def import_transformers(purpose: str) -> ModuleType:
 
 def from_pretrained(kind: str, name: str | Path, flag: str, **options: Any) -> Any:
     """`transformers.<kind>.from_pretrained`, with no remote code. `flag` is named in errors."""
-    loader = getattr(import_transformers(f"{flag} {name}"), kind)
+    loader = attrgetter(kind)(import_transformers(f"{flag} {name}"))
     try:
         return loader.from_pretrained(str(name), trust_remote_code=False, **options)
     except Exception as error:  # the hub, its HTTP client and each weight format have their own

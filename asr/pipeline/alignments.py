@@ -4,11 +4,13 @@ They come from a GMM trained from a flat start, or with `--init` from that model
 """
 
 import heapq
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from asr.audio.samples import read_audio
 from asr.console import log
 from asr.corpus.utterance import Dropped
 from asr.decoding.aligner import align_frames
@@ -16,17 +18,18 @@ from asr.decoding.decoder import Decoder
 from asr.decoding.loading import load_decoders
 from asr.errors import AsrError
 from asr.features.fbank import FeatureSettings
+from asr.features.segmentation import Segment
 from asr.gmm.bootstrap import System, bootstrap
 from asr.gmm.corpus import Corpus
 from asr.gmm.misfit import Misfit
 from asr.hmm.alignment import Alignment
 from asr.hmm.phones import PhoneSet
 from asr.hmm.tree import Tree
-from asr.model.front_end import FrontEnd
+from asr.model.front_end import FrontEnd, load_encoder
 from asr.model.location import find_model
 from asr.model.vocabulary import Vocabulary
 from asr.parallel import thread_map
-from asr.pipeline.corpus import TRAIN, Catalog, check_dropped
+from asr.pipeline.corpus import TRAIN, Catalog, check_dropped, utterances_of
 from asr.pipeline.experiment import Experiment
 from asr.pipeline.features import features_of
 from asr.pipeline.language import transcripts_of
@@ -62,7 +65,19 @@ def tree_of(exp: Experiment) -> Tree:
     return Tree.load(exp.root / "ali" / "tree")
 
 
+def has_encoder(exp: Experiment) -> bool:
+    """From `--encoder`, or from the `--init` model."""
+    inherited = exp.inputs.init and exp.require("alignments").results.get("encoder")
+    return bool(exp.inputs.encoder or inherited)
+
+
 def front_end_of(exp: Experiment) -> FrontEnd:
+    """That of the experiment's network."""
+    encoder = load_encoder(exp.root / "encoder") if has_encoder(exp) else None
+    return replace(gmm_front_end_of(exp), encoder=encoder)
+
+
+def gmm_front_end_of(exp: Experiment) -> FrontEnd:
     return FrontEnd.load(exp.root / "ali" / "front_end")
 
 
@@ -81,8 +96,11 @@ def _corpus(exp: Experiment, name: str, folder: str, phones: PhoneSet, jobs: int
 
 
 def _align_training_set(exp: Experiment, jobs: int, gpus: str | None) -> dict[str, Any]:
+    results: dict[str, Any] = {}
     if exp.inputs.init:
-        system, corpus, failures = _align_with_model(exp, Path(exp.inputs.init), jobs, gpus)
+        decoders = load_decoders(Path(exp.inputs.init), gpus)
+        results["encoder"] = decoders[0].model.front_end.encoder is not None
+        system, corpus, failures = _align_with_model(exp, decoders, jobs)
     else:
         phones = PhoneSet(Vocabulary.load(exp.root / "lang").lexicon.phones)
         corpus = _corpus(exp, TRAIN, TRAIN, phones, jobs)
@@ -97,32 +115,39 @@ def _align_training_set(exp: Experiment, jobs: int, gpus: str | None) -> dict[st
     for failure in failures[:5]:
         log.warning("%s: %s", failure.id, failure.reason)
     log.info("alignments: %d utterances aligned, %d failed", len(corpus.alignments), len(failures))
-    return {"dropped": [(f.id, f.reason) for f in failures], "suspects": _suspects(corpus, system)}
+    results["dropped"] = [(failure.id, failure.reason) for failure in failures]
+    return results | {"suspects": _suspects(corpus, system)}
 
 
 def _align_with_model(
-    exp: Experiment, init: Path, jobs: int, gpus: str | None
+    exp: Experiment, decoders: Sequence[Decoder], jobs: int
 ) -> tuple[System, Corpus, list[Dropped]]:
-    decoders = load_decoders(init, gpus)
-    model = decoders[0].model
+    model, init = decoders[0].model, exp.inputs.init
     system = System(model.tree, model.front_end.adapter)
     corpus = _corpus(exp, TRAIN, TRAIN, model.tree.phone_set, jobs)
     if sum(map(bool, corpus.lexicon.values())) < len(corpus.lexicon) / 2:
         raise AsrError(f"{init}: has other phones than this lexicon; leave out --lexicon or --init")
 
-    def align(decoder: Decoder, utterance: str) -> Alignment:
-        frames, words = corpus.store.normalized(utterance), corpus.transcripts[utterance]
-        transform = corpus.transforms.get(corpus.store.speakers[utterance])
-        return align_frames(decoder, frames, words, corpus.lexicon, transform)[0]
+    front_end, store = model.front_end, corpus.store
+    audio = {u.id: u for u in utterances_of(exp, TRAIN)} if front_end.needs_samples else {}
+
+    def align(decoder: Decoder, key: str) -> Alignment:
+        source, rate = audio.get(key), front_end.features.sample_rate
+        samples = read_audio(source.recording, rate, source.span) if source else None
+        speaker, piece = store.speakers[key], Segment(0, store.fbank[key], samples)
+        frames = decoder.model.front_end.frames(piece, store.means[speaker])
+        transform = corpus.transforms.get(speaker)
+        return align_frames(decoder, frames, corpus.transcripts[key], corpus.lexicon, transform)[0]
 
     aligners = [partial(align, decoder) for decoder in decoders]
-    corpus = corpus.aligned(*aligners)[0].adapted(*system, passes=2)
-    return system, *corpus.aligned(*aligners)
+    corpus, failures = corpus.aligned(*aligners)
+    corpus = corpus.adapted(*system, passes=2)
+    return system, *(corpus.aligned(*aligners) if front_end.adapts else (corpus, failures))
 
 
 def _align_heldout(exp: Experiment, name: str, jobs: int) -> None:
     """Some of the dev set, for the held-out loss."""
-    system = System(tree_of(exp), front_end_of(exp).adapter)
+    system = System(tree_of(exp), gmm_front_end_of(exp).adapter)
     corpus = _corpus(exp, name, HELDOUT, system.tree.phone_set, jobs)
     corpus, _ = corpus.subset(_HELDOUT_HOURS, shortest=False).realigned(*system)
     corpus.adapted(*system, passes=2).realigned(*system)

@@ -6,11 +6,13 @@ from typing import Annotated
 
 import msgspec
 
+from asr.augment.settings import AugmentSettings
+from asr.features.encoder import EncoderSettings
 from asr.features.fbank import FeatureSettings
 from asr.gmm.settings import GmmSettings
 from asr.search.settings import SearchSettings
-from asr.storage.settings import NonNegative, Positive, Share
-from asr.training.data.perturb import AugmentSettings
+from asr.storage.settings import NonNegative, Positive, PositiveInt, Share
+from asr.text.rule import FIRST_RULE, TextRule
 from asr.training.settings import TrainSettings
 
 NO_LEXICON = "none"
@@ -34,13 +36,26 @@ class Inputs:
     dev: str | None = None
     test: str | None = None
     allow_pipes: bool = False
+    tiers: tuple[str, ...] = ()
+    text_suffix: str | None = None
+    text_dir: str | None = None
+    encoding: str | None = None
     lexicon: str | None = None
     lm: str | None = None
-    lm_text: str | None = None
+    lm_text: str | tuple[str, ...] | None = None
     rescore_lm: str | None = None
     subwords: int | None = None
+    whole_words: bool = False
     init: str | None = None
     synthetic: bool = False
+    encoder: str | None = None  # a folder, or a name on the Hugging Face hub
+    noise: str | None = None
+    rooms: str | None = None
+
+    @property
+    def lm_texts(self) -> list[Path]:
+        paths = [self.lm_text] if isinstance(self.lm_text, str) else self.lm_text or ()
+        return list(map(Path, paths))
 
 
 @dataclass(frozen=True)
@@ -57,6 +72,12 @@ class LmSettings:
     subword_order: Annotated[int, msgspec.Meta(ge=1, le=10)] = 4
     prune: NonNegative = 1e-7
     """N-grams whose removal raises the perplexity by less than this share are removed."""
+    max_ngrams: PositiveInt = 3_000_000
+    """The graph's LM is pruned further if it has more than this."""
+    max_words: PositiveInt = 150_000
+    """The rarest words of --lm-text are left out if it has more than this."""
+    rescore_order: Annotated[int, msgspec.Meta(ge=0, le=10)] = 4
+    """Of the unpruned LM of --lm-text that is kept for rescoring; 0 keeps none."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +92,9 @@ class Settings:
     """Each field is a section of the TOML file."""
 
     corpus: CorpusSettings = field(default_factory=CorpusSettings)
+    text: TextRule = FIRST_RULE  # for experiments that store none; a new one gets the latest
     features: FeatureSettings = field(default_factory=FeatureSettings)
+    encoder: EncoderSettings = field(default_factory=EncoderSettings)
     lm: LmSettings = field(default_factory=LmSettings)
     gmm: GmmSettings = field(default_factory=GmmSettings)
     augment: AugmentSettings = field(default_factory=AugmentSettings)

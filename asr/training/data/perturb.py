@@ -1,34 +1,14 @@
-"""Random changes to mean-normalised log-mel frames that imitate other speakers, rooms and noise."""
+"""Random changes to mean-normalised log-mel frames that imitate other speakers and channels."""
 
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
+from asr.augment.settings import AugmentSettings
 from asr.features.fbank import LOW_HZ
-from asr.storage.settings import Count, NonNegative, Share
 
 _SNR_NATS = (0.5, 6.0)  # about 2 to 26 dB below the mean speech level of each band
 _NOISE_TABLE_FRAMES = 4096
-
-
-@dataclass(frozen=True)
-class AugmentSettings:
-    warp: Share = 0.12
-    """Frequencies are scaled by up to 1 ± this (vocal tract length perturbation)."""
-    channel: NonNegative = 0.4
-    """The size, in nats, of a random smooth filter and gain."""
-    band_masks: Count = 2
-    band_mask_share: Share = 0.15
-    """The widest mask, as a share of the bands."""
-    noise: Share = 0.2
-    """The share of rows that get noise."""
-    noise_only: Share = 0.01
-    """The share of rows that are noise alone, labelled as silence."""
-    unadapted: Share = 0.3
-    """The share of rows without fMLLR features, as in the first pass of decoding."""
-    adapted_jitter: NonNegative = 0.2
-    """The size of a random linear error in the fMLLR features."""
 
 
 def smooth_curve(num_bins: int, size: float, rng: np.random.Generator) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Puts training audio in rooms and noise."""

@@ -1,0 +1,112 @@
+"""Runs a pretrained encoder on PyTorch, and mixes its layers into one vector a step."""
+
+import shutil
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from asr.features.encoder import STEP_SAMPLES
+from asr.nnet.acoustic import _one_thread
+from asr.nnet.devices import keep_fp32_exact
+from asr.nnet.encoder_families import Layers, open_layers
+from asr.storage.formats import Format
+
+MIXTURE = Format("encoder-mixture", 1)
+_CPU_BATCH_STEPS = 600  # beyond this, a core gains nothing
+_GPU_BATCH_STEPS = 12000
+
+
+class MixedLayers(nn.Module):
+    """`sum(scales[l] * normalised layer l) + offset`, where both are of one weight a column."""
+
+    scales: Tensor  # [layers, dim]
+    offset: Tensor
+
+    def __init__(self, layers: Layers, scales: np.ndarray, offset: np.ndarray) -> None:
+        super().__init__()
+        self.layers = layers
+        self.register_buffer("scales", torch.tensor(scales, dtype=torch.float32))
+        self.register_buffer("offset", torch.tensor(offset, dtype=torch.float32))
+        self._used = np.flatnonzero(scales.any(axis=1)).tolist()
+        layers.keep(self._used[-1] + 1)
+
+    def forward(self, samples: Tensor) -> Tensor:
+        """`[steps, dim]` of `[steps * STEP_SAMPLES]`."""
+        return self.mix(self.layers(self.layers.embed(samples)[None], None))[0]
+
+    def mix(self, outputs: Sequence[Tensor]) -> Tensor:
+        return sum((self.scales[n] * normalised(outputs[n]) for n in self._used), self.offset)
+
+    def save(self, directory: Path) -> None:
+        arrays = {"scales": self.scales.cpu().numpy(), "offset": self.offset.cpu().numpy()}
+        MIXTURE.write_arrays(directory / "mixture", arrays)
+        self.layers.model.save_pretrained(directory / "pretrained")
+
+    @classmethod
+    def load(cls, directory: Path) -> "MixedLayers":
+        arrays, _ = MIXTURE.read_arrays(directory / "mixture")
+        return cls(open_layers(directory / "pretrained"), **arrays)
+
+
+class TorchEncoder:
+    """An `EncoderNetwork` over what `MixedLayers.save` wrote. It is opened at its first use."""
+
+    def __init__(self, directory: Path, device: str = "cpu") -> None:
+        self._directory, self._device = directory, device
+        self._module: MixedLayers | None = None
+        self._opening = threading.Lock()
+
+    @property
+    def module(self) -> MixedLayers:
+        with self._opening:
+            if self._module is None:
+                self._module = MixedLayers.load(self._directory).to(self._device)
+            return self._module
+
+    def __call__(self, rows: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return run_layers(self.module.layers, rows, self.module.mix)
+
+    def on(self, device: str) -> "TorchEncoder":
+        return self if device == self._device else TorchEncoder(self._directory, device)
+
+    def save(self, directory: Path) -> None:
+        shutil.copytree(self._directory, directory, copy_function=shutil.copyfile)
+
+
+def normalised(hidden: Tensor) -> Tensor:
+    """A few steps have activations a hundred times the others', which would swamp the rest."""
+    return nn.functional.layer_norm(hidden, [int(hidden.shape[-1])])
+
+
+def run_layers(
+    layers: Layers, rows: Sequence[np.ndarray], combine: Callable[[list[Tensor]], Tensor]
+) -> list[np.ndarray]:
+    """What `combine` makes of the layers' outputs, for each row of samples. It uses one core."""
+    device = next(layers.parameters()).device
+    keep_fp32_exact(device)
+    steps = [len(row) // STEP_SAMPLES for row in rows]
+    results = {}
+    with torch.no_grad(), _one_thread():
+        for batch in _batches(
+            steps, _CPU_BATCH_STEPS if device.type == "cpu" else _GPU_BATCH_STEPS
+        ):
+            embedded = [layers.embed(torch.tensor(rows[n], device=device)) for n in batch]
+            lengths = torch.tensor([steps[n] for n in batch], device=device)
+            real = torch.arange(steps[batch[0]], device=device) < lengths[:, None]
+            padded = nn.utils.rnn.pad_sequence(embedded, batch_first=True)
+            outputs = combine(layers(padded, real if len(batch) > 1 else None)).cpu().numpy()
+            results.update({n: row[: steps[n]] for n, row in zip(batch, outputs, strict=True)})
+    return [results[n] for n in range(len(rows))]
+
+
+def _batches(steps: Sequence[int], budget: int) -> Iterator[list[int]]:
+    """Row numbers, the longest first, so that little of a batch is padding."""
+    order = sorted(range(len(steps)), key=lambda n: -steps[n])
+    while order:
+        size = max(1, budget // steps[order[0]])
+        yield order[:size]
+        order = order[size:]

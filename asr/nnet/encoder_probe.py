@@ -1,0 +1,65 @@
+"""Weights an encoder's layers by how well their mixture tells held-out speech sounds apart."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+_UPDATES = 500
+_BATCH_STEPS = 512
+_LEAST_WEIGHT = 0.15  # of the largest; a layer with less is left out, and the top ones not run
+
+
+class Labelled(NamedTuple):
+    layers: np.ndarray  # [steps, layers, dim]
+    labels: np.ndarray  # [steps]
+
+
+class Mixture(NamedTuple):
+    weights: np.ndarray  # [layers], summing to 1
+    scales: np.ndarray  # [layers, dim]: the weight over each column's standard deviation
+    offset: np.ndarray  # [dim], which takes out the mean
+    accuracy: float  # of a linear classifier, on the held-out steps
+
+
+def weigh_layers(training: Labelled, heldout: Labelled, allowed: np.ndarray) -> Mixture:
+    """A linear classifier learns from `training` while the layers' weights learn from `heldout`.
+
+    Fitted on the same steps, the weights would favour whichever layer is easiest to learn by heart.
+    """
+    some = training.layers[:: 1 + len(training.layers) // 5000].astype(np.float32)
+    mean, deviation = some.mean(axis=0), some.std(axis=0) + 1e-3
+    num_classes = 1 + int(max(training.labels.max(), heldout.labels.max()))
+    matrix = torch.zeros(num_classes, mean.shape[1], requires_grad=True)
+    bias = torch.zeros(num_classes, requires_grad=True)
+    logits = torch.zeros(len(mean), requires_grad=True)
+    barred = torch.where(torch.tensor(allowed), 0, -torch.inf)
+    rng = np.random.default_rng(0)
+
+    def guesses(part: Labelled) -> tuple[Tensor, Tensor]:
+        rows = rng.integers(len(part.labels), size=_BATCH_STEPS)
+        layers = (torch.tensor(part.layers[rows]).float() - torch.tensor(mean)) / torch.tensor(
+            deviation
+        )
+        mixed = (logits + barred).softmax(0) @ layers
+        mixed = mixed / mixed.square().mean().sqrt()  # or fewer layers would win by being louder
+        return nn.functional.linear(mixed, matrix, bias), torch.tensor(part.labels[rows]).long()
+
+    learners = [
+        (training, torch.optim.AdamW([matrix, bias], 3e-3, weight_decay=1.0)),
+        (heldout, torch.optim.Adam([logits], 3e-2)),
+    ]
+    for _ in range(_UPDATES):
+        for part, optimizer in learners:
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(*guesses(part)).backward()
+            optimizer.step()
+    with torch.no_grad():
+        trials = [guesses(heldout) for _ in range(10)]
+        accuracy = np.mean([(s.argmax(1) == labels).float().mean() for s, labels in trials])
+        weights = (logits + barred).softmax(0).numpy()
+    weights = np.where(weights >= _LEAST_WEIGHT * weights.max(), weights, 0)
+    weights /= weights.sum()
+    scales = weights[:, None] / deviation
+    return Mixture(weights, scales, -(scales * mean).sum(axis=0), float(accuracy))
