@@ -4,17 +4,33 @@ Files are Kaldi text (`id words…`) or trn (`words… (id)`). An utterance with
 counts as deletions.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
 from asr.console import log, make_parser, run_command
 from asr.corpus.transcripts import read_transcripts
 from asr.errors import AsrError
+from asr.model.text_options import add_text_arguments, text_rule_of
 from asr.scoring.analysis import is_mostly_unspaced
 from asr.scoring.bootstrap import FEWEST_UTTERANCES
-from asr.scoring.wer import Comparison, Score, WordsById, as_characters, compare, score
-from asr.text.normalize import normalize_words
+from asr.scoring.wer import (
+    Comparison,
+    Score,
+    WordsById,
+    as_characters,
+    compare,
+    score,
+    word_error_rate,
+)
+from asr.storage.textfile import add_encoding_argument, use_encoding
+from asr.text.losses import find_losses, lightly_split
+from asr.text.rule import TextRule
+
+Texts = Mapping[str, str]
+
+# The rule is named in a warning when it moves the WER by this many points and this share of it.
+_MUCH_POINTS, _MUCH_SHARE = 2.0, 0.2
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -33,11 +49,27 @@ def main(argv: Sequence[str] | None = None) -> None:
         action="store_true",
         help="compare words as written, as Kaldi does: case and punctuation count",
     )
+    add_encoding_argument(parser)
+    add_text_arguments(parser)
     args = parser.parse_intermixed_args(argv)
+    use_encoding(args.encoding)
 
-    references = _read_references(args.ref, args.strict)
-    first = _read_hypotheses(args.hyp, references, args.strict)
-    second = _read_hypotheses(args.hyp2, references, args.strict) if args.hyp2 else None
+    texts = _read_references(args.ref)
+    rule = text_rule_of(args).for_texts(texts.values())
+    split: Callable[[str], list[str]] = str.split if args.strict else rule.words
+    references = {key: split(text) for key, text in texts.items()}
+    if not any(references.values()):
+        raise AsrError(f"{args.ref}: no words to score against; write `id words…` on each line")
+
+    def read_system(path: Path) -> WordsById:
+        heard = _read_hypotheses(path, texts)
+        words = {key: split(text) for key, text in heard.items()}
+        if not args.strict:
+            _warn_of_the_rule(path, rule, texts, heard, word_error_rate(references, words))
+        return words
+
+    first = read_system(args.hyp)
+    second = read_system(args.hyp2) if args.hyp2 else None
     print(_describe_score(score(references, first)))
     if second is not None:
         print(f"\n{_describe_score(score(references, second))}\n")
@@ -52,24 +84,16 @@ def main(argv: Sequence[str] | None = None) -> None:
             print(headline, _describe_significance(comparison, args.hyp, args.hyp2))
 
 
-def _read_words(path: Path, strict: bool) -> WordsById:
-    split = str.split if strict else normalize_words
-    return {key: split(text) for key, text in read_transcripts(path).items()}
-
-
-def _read_references(path: Path, strict: bool) -> WordsById:
+def _read_references(path: Path) -> Texts:
     if path.is_dir():
         if not (path / "text").is_file():
             raise AsrError(f"{path}: no `text` file here; name a data directory, or a file")
         path = path / "text"
-    references = _read_words(path, strict)
-    if not any(references.values()):
-        raise AsrError(f"{path}: no words to score against; write `id words…` on each line")
-    return references
+    return read_transcripts(path)
 
 
-def _read_hypotheses(path: Path, references: WordsById, strict: bool) -> WordsById:
-    hypotheses = _read_words(path, strict)
+def _read_hypotheses(path: Path, references: Texts) -> Texts:
+    hypotheses = read_transcripts(path)
     missing = [key for key in references if key not in hypotheses]
     extra = [key for key in hypotheses if key not in references]
     if hypotheses and len(extra) == len(hypotheses):
@@ -88,6 +112,22 @@ def _read_hypotheses(path: Path, references: WordsById, strict: bool) -> WordsBy
             *(path, len(extra), len(hypotheses), _examples(extra)),
         )
     return hypotheses
+
+
+def _warn_of_the_rule(path: Path, rule: TextRule, said: Texts, heard: Texts, wer: float) -> None:
+    """Compare with the WER of the words as they are written.
+
+    Case counts in that, unless a side is all in capitals, as a decoder's output is.
+    """
+    capitals = any(all(text == text.upper() for text in side.values()) for side in (said, heard))
+    plain = word_error_rate(*(lightly_split(rule, side, capitals) for side in (said, heard)))
+    if abs(plain - wer) >= max(_MUCH_POINTS, _MUCH_SHARE * max(plain, wer)):
+        advice = find_losses(rule, said.values(), graphemic=False).warnings
+        log.warning(
+            "%s: the text rule changes the WER much, from %.2f as written to %.2f. If case or "
+            "symbols tell words apart, use --keep-case, --letters or --strict%s",
+            *(path, plain, wer, "".join(f"\n  {line}" for line in advice)),
+        )
 
 
 def _examples(ids: Collection[str]) -> str:

@@ -1,8 +1,8 @@
 """How a model says its words: by a lexicon or by their letters, whole or in pieces."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,12 +12,14 @@ from asr.hmm.phones import PhoneSet
 from asr.lang.lexicon import Lexicon, Pronunciation
 from asr.lang.subwords import WORD_START, Subwords, join_pieces, spell_piece
 from asr.lm.ngram import BOS, EOS
+from asr.output.transcript import Transcript
 from asr.storage.formats import Format
 from asr.storage.settings import from_mapping, to_mapping
 from asr.storage.textfile import read_lines
-from asr.text.normalize import UNKNOWN_WORD
+from asr.text.normalize import UNKNOWN_WORD, is_unspaced
 from asr.text.rule import FIRST_RULE, TextRule
 from asr.text.tokenizer import Token, Tokenizer
+from asr.text.written import WrittenForms
 
 if TYPE_CHECKING:
     from asr.g2p.model import G2P
@@ -34,6 +36,7 @@ class Vocabulary:
     graphemic: bool
     subwords: Subwords | None = None
     rule: TextRule = FIRST_RULE
+    written: WrittenForms = field(default_factory=WrittenForms)
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False, compare=False)
 
     def words(self, text: str) -> list[str]:
@@ -42,6 +45,30 @@ class Vocabulary:
     def given_tokens(self, text: str) -> list[Token]:
         """The tokens of `text` as it is written, each with the ways to read it as words."""
         return self._tokenizer.tokens(text)
+
+    def with_written(
+        self, *counts: Mapping[str, int], words: Container[str] | None = None
+    ) -> "Vocabulary":
+        """Learn how words are usually written, from counts of tokens such as `count_written`'s."""
+        return replace(self, written=self.written.updated(self.rule, counts, words))
+
+    def respell(self, transcript: Transcript) -> Transcript:
+        """Recognised words, each with the way that it is usually written."""
+        write = partial(self.written.write, rule=self.rule)
+        texts = ["", *(word.text for word in transcript.words)]
+        words = tuple(
+            replace(
+                word,
+                written=write(word.text),
+                attached=is_unspaced(before) and is_unspaced(word.text),
+            )
+            for before, word in zip(texts, transcript.words, strict=False)
+        )
+        alternatives = tuple(
+            replace(alternative, written=" ".join(map(write, alternative.text.split())))
+            for alternative in transcript.alternatives
+        )
+        return replace(transcript, words=words, alternatives=alternatives)
 
     def tokens(self, words: Sequence[str]) -> list[str]:
         if self.subwords is None:
@@ -107,6 +134,7 @@ class Vocabulary:
         self.lexicon.write(directory / "lexicon.txt")
         if self.subwords is not None:
             self.subwords.save(directory / "subwords.model")
+        self.written.save(directory)
         text = to_mapping(self.rule)
         fields = {"graphemic": self.graphemic, "subwords": self.subwords is not None}
         VOCABULARY.write(
@@ -119,7 +147,8 @@ class Vocabulary:
         fields = VOCABULARY.read(directory / "vocabulary.json")
         subwords = Subwords.load(directory / "subwords.model") if fields["subwords"] else None
         lexicon = Lexicon.load(directory / "lexicon.txt")
-        return cls(lexicon, fields["graphemic"], subwords, stored_rule(directory))
+        rule, written = stored_rule(directory), WrittenForms.load(directory)
+        return cls(lexicon, fields["graphemic"], subwords, rule, written)
 
 
 def stored_rule(directory: Path) -> TextRule:

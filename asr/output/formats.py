@@ -1,12 +1,15 @@
 """A transcript as the text of each output format."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from asr.errors import AsrError
+from asr.output.elan import elan
 from asr.output.subtitles import subrip, webvtt
 from asr.output.textgrid import textgrid
-from asr.output.transcript import Phone, Transcript, Word
+from asr.output.timeline import Segment, Timeline
+from asr.output.transcript import Alternative, Transcript, Word, times_of
 
 EXTENSIONS = {
     "text": ".txt",
@@ -15,12 +18,13 @@ EXTENSIONS = {
     "srt": ".srt",
     "vtt": ".vtt",
     "textgrid": ".TextGrid",
+    "eaf": ".eaf",
 }
 FORMATS = tuple(EXTENSIONS)
 JSON_VERSION = 1
 
 # These have no place for an id, so one file cannot hold two recordings.
-ONE_RECORDING_FORMATS = {"srt": subrip, "vtt": webvtt, "textgrid": textgrid}
+ONE_RECORDING_FORMATS = {"srt": subrip, "vtt": webvtt, "textgrid": textgrid, "eaf": elan}
 
 
 def check_format(format: str) -> None:
@@ -28,67 +32,102 @@ def check_format(format: str) -> None:
         raise AsrError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
 
 
-def render(format: str, utterance_id: str, transcript: Transcript, *, phones: bool = False) -> str:
+def render(
+    format: str,
+    utterance_id: str,
+    transcript: Transcript,
+    *,
+    phones: bool = False,
+    original_spelling: bool = False,
+) -> str:
     """Whole lines, each with its newline. With `phones`, a CTM lists phones in place of words."""
+    segment = Segment.of(utterance_id, transcript, original_spelling=original_spelling)
+    timeline = Timeline(utterance_id, transcript.duration, [segment])
+    return render_timeline(format, timeline, transcript.alternatives, phones=phones)
+
+
+def render_timeline(
+    format: str, timeline: Timeline, alternatives: Sequence[Alternative], *, phones: bool
+) -> str:
     check_format(format)
+    written = any(segment.original_spelling for segment in timeline.segments)
+    ranked = [((written and a.written) or a.text, a.score) for a in alternatives]
     if format == "text":
-        return _kaldi_text(utterance_id, transcript)
+        return _kaldi_text(timeline, ranked)
     if format == "json":
-        return _json_line(utterance_id, transcript)
+        return _json_line(timeline, ranked)
     if format == "ctm":
-        return _ctm(utterance_id, transcript, phones)
-    return ONE_RECORDING_FORMATS[format](transcript)
+        return _ctm(timeline, phones)
+    return ONE_RECORDING_FORMATS[format](timeline)
 
 
-def _kaldi_text(utterance_id: str, transcript: Transcript) -> str:
-    rows = [
-        (f"{utterance_id}-{rank}", alternative.text)
-        for rank, alternative in enumerate(transcript.alternatives, 1)
-    ] or [(utterance_id, transcript.text)]
+def _text(timeline: Timeline) -> str:
+    return " ".join(filter(None, (segment.text for segment in timeline.segments)))
+
+
+def _kaldi_text(timeline: Timeline, ranked: Sequence[tuple[str, float]]) -> str:
+    rows = [(f"{timeline.name}-{rank}", text) for rank, (text, _) in enumerate(ranked, 1)]
+    rows = rows or [(timeline.name, _text(timeline))]
     return "".join(f"{key} {text}\n" if text else f"{key}\n" for key, text in rows)
 
 
-def _ctm(utterance_id: str, transcript: Transcript, phones: bool) -> str:
-    def row(unit: Word | Phone, label: str, confidence: float | None = None) -> str:
-        start, end = round(unit.start, 3), round(unit.end, 3)
+def _ctm(timeline: Timeline, phones: bool) -> str:
+    rows: list[tuple[float, float, str, float | None]] = []
+    for segment in timeline.segments:
+        for start, end, word in times_of(segment.words):
+            if phones:
+                rows += [(phone.start, phone.end, phone.symbol, None) for phone in word.phones]
+            else:
+                rows.append((start, end, "_".join(segment.label(word).split()), word.confidence))
+    if timeline.per_recording:
+        rows.sort(key=lambda row: row[0])
+
+    def line(start: float, end: float, label: str, confidence: float | None) -> str:
+        start, end = round(start, 3), round(end, 3)
         last_column = "" if confidence is None else f" {confidence:.3f}"
-        return f"{utterance_id} 1 {start:.3f} {end - start:.3f} {label}{last_column}\n"
+        return f"{timeline.name} 1 {start:.3f} {end - start:.3f} {label}{last_column}\n"
 
-    words = transcript.words
-    if phones:
-        return "".join(row(phone, phone.symbol) for word in words for phone in word.phones)
-    return "".join(row(word, word.text, word.confidence) for word in words)
+    return "".join(line(*row) for row in rows)
 
 
-def _json_line(utterance_id: str, transcript: Transcript) -> str:
-    record = {
+def _json_line(timeline: Timeline, ranked: Sequence[tuple[str, float]]) -> str:
+    segments = timeline.segments
+    record: dict[str, Any] = {
         "version": JSON_VERSION,
-        "id": utterance_id,
-        "text": transcript.text,
-        "duration": _rounded(transcript.duration, 3),
-        "words": [_word_record(word) for word in transcript.words],
+        "id": timeline.name,
+        "text": _text(timeline),
+        "duration": _rounded(timeline.duration, 3),
+        "words": [_word_record(word, s, timeline) for s in segments for word in s.words],
     }
-    if transcript.alternatives:
-        record["alternatives"] = [
-            {"text": alternative.text, "score": _rounded(alternative.score, 4)}
-            for alternative in transcript.alternatives
+    if ranked:
+        record["alternatives"] = [{"text": t, "score": _rounded(score, 4)} for t, score in ranked]
+    if spans := [_times(*span) for segment in segments for span in segment.untranscribed]:
+        record["untranscribed"] = spans
+    if timeline.per_recording:
+        record["segments"] = [
+            {"id": s.id, "speaker": s.speaker or None, **_times(s.start, s.end), "text": s.text}
+            for s in segments
         ]
     # An id from a file name that is not UTF-8 holds lone surrogates, which JSON has to escape.
     return json.dumps(record, ensure_ascii=False).encode(errors="backslashreplace").decode() + "\n"
 
 
-def _word_record(word: Word) -> dict[str, Any]:
-    confidence = None if word.confidence is None else _rounded(word.confidence, 4)
-    record: dict[str, Any] = {"text": word.text, **_times(word), "confidence": confidence}
+def _word_record(word: Word, segment: Segment, timeline: Timeline) -> dict[str, Any]:
+    record: dict[str, Any] = {"text": segment.label(word), **_times(word.start, word.end)}
+    record["confidence"] = _rounded(word.confidence, 4)
+    if segment.original_spelling:
+        record["normalized"] = word.text
+    if timeline.per_recording:
+        record |= {"segment": segment.id, "speaker": segment.speaker or None}
     if word.phones:
-        record["phones"] = [{"symbol": phone.symbol, **_times(phone)} for phone in word.phones]
+        record["phones"] = [{"symbol": p.symbol, **_times(p.start, p.end)} for p in word.phones]
     return record
 
 
-def _times(unit: Word | Phone) -> dict[str, float]:
-    return {"start": _rounded(unit.start, 3), "end": _rounded(unit.end, 3)}
+def _times(start: float | None, end: float | None) -> dict[str, float | None]:
+    return {"start": _rounded(start, 3), "end": _rounded(end, 3)}
 
 
-def _rounded(number: float, digits: int) -> float:
+def _rounded(number: float | None, digits: int) -> float | None:
     """A plain float, also from a NumPy scalar."""
-    return round(float(number), digits)
+    return None if number is None else round(float(number), digits)

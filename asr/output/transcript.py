@@ -1,6 +1,7 @@
 """What recognition and alignment return. Times are in seconds from the start of the audio."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from asr.text.normalize import join_words
 
@@ -14,13 +15,23 @@ class Phone:
 
 @dataclass(frozen=True, slots=True)
 class Word:
-    """`confidence` is a posterior probability, or None where the word was given, not recognised."""
+    """`text` is the normalised word. Its times are None if it was given, and not found.
+
+    `confidence` is a posterior probability, or None where the word was given, not recognised.
+    """
 
     text: str
-    start: float
-    end: float
+    start: float | None
+    end: float | None
     confidence: float | None = None
     phones: tuple[Phone, ...] = ()
+    written: str | None = None
+    """The token as it was given, or a recognised word as the model's texts usually write it.
+
+    A token that is said as several words, such as `1984,`, is on the first; the others have "".
+    """
+    attached: bool = False
+    """No space is written before it, as in Chinese."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +40,7 @@ class Alternative:
 
     text: str
     score: float
+    written: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,10 +54,50 @@ class Transcript:
     words: tuple[Word, ...]
     duration: float
     alternatives: tuple[Alternative, ...] = ()
+    untranscribed: tuple[tuple[float, float], ...] = ()
+    """After a partial alignment, the start and end of each stretch of speech that has no text."""
 
     @property
     def text(self) -> str:
         return join_words([word.text for word in self.words])
 
+    @property
+    def written(self) -> str:
+        """`text` in people's own spelling."""
+        return join_written(written_tokens(self.words))
+
     def __str__(self) -> str:
         return self.text
+
+
+def written_tokens(words: Sequence[Word]) -> list[Word]:
+    """A `Word` for each written token, which spans those of its words that have times."""
+    return [_merged(group) for group in _groups(words)]
+
+
+def join_written(tokens: Sequence[Word]) -> str:
+    pieces = []
+    for token in tokens:
+        pieces += ["" if token.attached else " ", token.written or token.text]
+    return "".join(pieces[1:])
+
+
+def times_of(words: Sequence[Word]) -> list[tuple[float, float, Word]]:
+    """The start and end of each word that has them."""
+    return [(w.start, w.end, w) for w in words if w.start is not None and w.end is not None]
+
+
+def _groups(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
+    starts = [place for place, word in enumerate(words) if not place or word.written != ""]
+    return (words[a:b] for a, b in zip(starts, [*starts[1:], len(words)], strict=False))
+
+
+def _merged(words: Sequence[Word]) -> Word:
+    timed = times_of(words)
+    return replace(
+        words[0],
+        text=join_words([word.text for word in words]),
+        start=timed[0][0] if timed else None,
+        end=timed[-1][1] if timed else None,
+        phones=tuple(phone for word in words for phone in word.phones),
+    )

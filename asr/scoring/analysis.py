@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import kaldialign
-
+from asr.scoring.edits import alignment
 from asr.scoring.wer import WordsById
 from asr.text.normalize import is_unspaced
 
@@ -26,8 +25,8 @@ class Pair(NamedTuple):
 
 
 def align_words(reference: Sequence[str], hypothesis: Sequence[str]) -> list[Pair]:
-    """An alignment with the fewest errors, as Kaldi's `align-text` gives."""
-    return [Pair(*pair) for pair in kaldialign.align(reference, hypothesis, "")]
+    """The alignment whose errors `score` counts."""
+    return [Pair(*pair) for pair in alignment(reference, hypothesis)]
 
 
 def count_confusions(alignments: Iterable[Sequence[Pair]]) -> dict[str, Counter[Pair]]:

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import kaldialign
 import numpy as np
 
 from asr.scoring.bootstrap import percentile_interval, resampled_rates
+from asr.scoring.edits import alignment, count_errors
 
 WordsById = Mapping[str, Sequence[str]]
 
@@ -52,18 +52,14 @@ class Comparison:
         return self.interval[0] > 0 or self.interval[1] < 0
 
 
-def count_errors(reference: Sequence[str], hypothesis: Sequence[str]) -> int:
-    """The Levenshtein distance."""
-    return _edits(reference, hypothesis)[0]
-
-
 def score(references: WordsById, hypotheses: WordsById) -> Score:
     """Score every utterance of `references`. Other hypotheses are ignored."""
-    edits = _edit_table(references, hypotheses)
-    errors, lengths = edits[:, 0], _lengths(references)
-    _, insertions, deletions, substitutions = edits.sum(axis=0).tolist()
+    rows = [_edits(words, hypotheses.get(key, ())) for key, words in references.items()]
+    edits = np.array(rows, np.int64).reshape(-1, 3)
+    errors, lengths = edits.sum(axis=1), _lengths(references)
+    insertions, deletions, substitutions = edits.sum(axis=0).tolist()
     spelled = as_characters(references)
-    character_errors = _edit_table(spelled, as_characters(hypotheses))[:, 0]
+    character_errors = _errors(spelled, as_characters(hypotheses))
     return Score(
         words=int(lengths.sum()),
         errors=int(errors.sum()),
@@ -85,13 +81,17 @@ def score(references: WordsById, hypotheses: WordsById) -> Score:
 
 def error_rate(references: WordsById, hypotheses: WordsById) -> tuple[float, tuple[float, float]]:
     """Only `Score.wer` and `Score.interval`, for a fraction of the work."""
-    errors, lengths = _edit_table(references, hypotheses)[:, 0], _lengths(references)
+    errors, lengths = _errors(references, hypotheses), _lengths(references)
     return _percent(errors, lengths), percentile_interval(resampled_rates(errors, lengths))
+
+
+def word_error_rate(references: WordsById, hypotheses: WordsById) -> float:
+    return _percent(_errors(references, hypotheses), _lengths(references))
 
 
 def compare(references: WordsById, first: WordsById, second: WordsById) -> Comparison:
     """Resample the same utterances for both systems, so that their difficulty cancels."""
-    gaps = _edit_table(references, second)[:, 0] - _edit_table(references, first)[:, 0]
+    gaps = _errors(references, second) - _errors(references, first)
     lengths = _lengths(references)
     differences = resampled_rates(gaps, lengths)
     return Comparison(
@@ -111,17 +111,18 @@ def _percent(errors: np.ndarray, lengths: np.ndarray) -> float:
     return 100 * int(errors.sum()) / max(int(lengths.sum()), 1)
 
 
-def _edits(reference: Sequence[str], hypothesis: Sequence[str]) -> tuple[int, int, int, int]:
+def _edits(reference: Sequence[str], hypothesis: Sequence[str]) -> tuple[int, int, int]:
+    """Insertions, deletions and substitutions."""
     if reference == hypothesis:
-        return 0, 0, 0, 0
-    counts = kaldialign.edit_distance(reference, hypothesis)
-    return counts["total"], counts["ins"], counts["del"], counts["sub"]
+        return 0, 0, 0
+    pairs = alignment(reference, hypothesis)
+    substitutions = sum(1 for said, heard in pairs if said and heard and said != heard)
+    return len(pairs) - len(reference), len(pairs) - len(hypothesis), substitutions
 
 
-def _edit_table(references: WordsById, hypotheses: WordsById) -> np.ndarray:
-    """`[utterances, (errors, insertions, deletions, substitutions)]`."""
-    rows = [_edits(words, hypotheses.get(key, ())) for key, words in references.items()]
-    return np.array(rows, np.int64).reshape(-1, 4)
+def _errors(references: WordsById, hypotheses: WordsById) -> np.ndarray:
+    counts = [count_errors(words, hypotheses.get(key, "")) for key, words in references.items()]
+    return np.array(counts, np.int64)
 
 
 def _lengths(transcripts: WordsById) -> np.ndarray:

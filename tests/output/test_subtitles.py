@@ -7,9 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from asr.output import subtitles
 from asr.output.formats import render
-from asr.output.subtitles import LINE_COLUMNS, LONGEST_SECONDS, display_width, make_cues
+from asr.output.subtitles import LINE_COLUMNS, LONGEST_SECONDS, display_width
+from asr.output.timeline import Segment, Timeline
 from asr.output.transcript import Transcript, Word
+
+
+def make_cues(transcript):
+    return subtitles.make_cues(Timeline("a", transcript.duration, [Segment.of("a", transcript)]))
 
 
 def test_the_two_formats(speak):

@@ -1,5 +1,6 @@
 import argparse
 import io
+import re
 import unicodedata
 
 import pytest
@@ -7,13 +8,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asr.errors import AsrError
-from asr.output.formats import FORMATS, render
-from asr.output.writer import TranscriptWriter, add_output_arguments, file_stems
+from asr.output.formats import EXTENSIONS, FORMATS, render
+from asr.output.names import file_stems
+from asr.output.writer import TranscriptWriter, add_output_arguments
 
 AWKWARD_IDS = [
     *["a", "A", "a/b", "a%2Fb", "a_b", "../up", "..", ".", "", "a\\b", "a\nb", "a\0b", "-x"],
     *["é", "e\u0301", "caf\udce9", "x" * 300, "x" * 301, "学" * 100],
 ]
+
+
+def undated(text):
+    return re.sub('DATE="[^"]*"', "", text)
+
+
+def write(format, folder, transcript, key="yes"):
+    with TranscriptWriter(format, folder, [key]) as writer:
+        writer.write(key, transcript)
+    return folder / (key + EXTENSIONS[format])
 
 
 def test_stdout_gets_each_utterance_as_it_comes(monkeypatch, speak):
@@ -40,9 +52,9 @@ def test_a_folder_gets_a_file_named_by_the_id_and_can_be_written_again(tmp_path,
     for text in ("OLD", "NEW"):
         with TranscriptWriter(format, tmp_path / "out", ["entretien_été.1"]) as writer:
             writer.write("entretien_été.1", speak(text))
-    (path,) = (tmp_path / "out").iterdir()
+    (path,) = (tmp_path / "out").glob("[!.]*")
     assert path.stem == "entretien_été.1"
-    assert path.read_text("utf-8") == render(format, path.stem, speak("NEW"))
+    assert undated(path.read_text("utf-8")) == undated(render(format, path.stem, speak("NEW")))
 
 
 def test_every_id_gets_its_own_visible_file_inside_the_folder(tmp_path, speak):
@@ -51,7 +63,7 @@ def test_every_id_gets_its_own_visible_file_inside_the_folder(tmp_path, speak):
     with TranscriptWriter("textgrid", out, ids) as writer:
         for key in ids:
             writer.write(key, speak("A"))
-    files = [path for path in tmp_path.rglob("*") if path.is_file()]
+    files = [path for path in tmp_path.rglob("*") if path.is_file() and ".asr-" not in path.name]
     assert len(files) == len(ids)
     assert all(path.parent == out and not path.name.startswith(".") for path in files)
 
@@ -63,10 +75,46 @@ def test_names_differ_even_where_case_and_accents_are_folded(ids):
     assert stems == file_stems(ids[::-1])
 
 
-def test_a_transcript_that_someone_typed_is_not_overwritten(tmp_path):
-    (tmp_path / "talk.txt").write_text("talking is what I typed")
-    with pytest.raises(AsrError, match=r"talk\.txt: exists"):
-        TranscriptWriter("text", tmp_path, ["talk"])
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("typed", ["yes\n", "", '{"audio_filepath": "yes.wav"}\n'])
+def test_a_file_of_the_users_is_refused_before_any_work(tmp_path, format, typed):
+    (tmp_path / f"yes{EXTENSIONS[format]}").write_text(typed)
+    with pytest.raises(AsrError, match=r"yes\.\w+: exists"):
+        TranscriptWriter(format, tmp_path, ["yes"])
+
+
+@pytest.mark.parametrize("attributes", [True, False])
+@pytest.mark.parametrize("format", FORMATS)
+def test_output_is_replaced_until_somebody_corrects_it(
+    tmp_path, monkeypatch, format, attributes, speak
+):
+    if not attributes:
+        monkeypatch.delattr("os.setxattr", raising=False)
+    write(format, tmp_path, speak(""))
+    path = write(format, tmp_path, speak("YAS PLEASE"))
+    path.write_text(corrected := path.read_text().replace("YAS", "YES"))
+    with pytest.raises(AsrError, match="left alone"):
+        write(format, tmp_path, speak("YAS PLEASE"))
+    assert path.read_text() == corrected
+
+
+@pytest.mark.parametrize("format", ["text", "json", "ctm", "srt", "vtt", "textgrid"])
+def test_a_rerun_over_unmarked_output_passes_only_if_it_changes_nothing(tmp_path, format, speak):
+    (tmp_path / f"yes{EXTENSIONS[format]}").write_text(old := render(format, "yes", speak("GO")))
+    path = write(format, tmp_path, speak("GO"))
+    with pytest.raises(AsrError, match="left alone"):
+        write(format, tmp_path, speak("STOP"))
+    assert path.read_text() == old
+
+
+def test_a_link_or_a_file_made_meanwhile_is_left_alone(tmp_path, speak):
+    (tmp_path / "yes.txt").symlink_to("elsewhere")
+    with pytest.raises(AsrError, match="left alone"):
+        write("text", tmp_path, speak("A"))
+    with TranscriptWriter("text", tmp_path, ["no"]) as writer:
+        (tmp_path / "no.txt").write_text("mine")
+        with pytest.raises(AsrError, match="left alone"):
+            writer.write("no", speak("A"))
 
 
 @pytest.mark.parametrize("name", ["existing", "talk.srt"])
@@ -79,7 +127,7 @@ def test_out_must_be_a_folder(tmp_path, name):
 def test_a_command_offers_only_its_formats():
     parser = argparse.ArgumentParser()
     add_output_arguments(parser, "ctm", ("ctm", "textgrid"))
-    assert vars(parser.parse_args([])) == {"format": "ctm", "out": None}
+    assert parser.parse_args([]).format == "ctm"
     assert parser.parse_args(["--format", "TextGrid"]).format == "textgrid"
     with pytest.raises(SystemExit):
         parser.parse_args(["--format", "srt"])
