@@ -4,6 +4,7 @@ The features must have been made as the training features were.
 """
 
 import argparse
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,8 +17,9 @@ from asr.console import add_jobs_argument, log, make_parser, progress, run_comma
 from asr.errors import AsrError
 from asr.kaldi.archives import Entry, Table, write_matrix
 from asr.model.location import network_directory
+from asr.nnet.description import NETWORK
 from asr.parallel import round_robin_map
-from asr.storage.atomic import atomic_file
+from asr.storage.atomic import atomic_file, sole_writer
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -36,9 +38,11 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.error("--prior-scale is from 0 to 10")
 
     tables = [Table(specifier, "matrix", args.allow_pipes) for specifier in args.feats]
-    scores = _scores(tables, args)
+    network = network_directory(args.model)
+    num_pdfs = NETWORK.read(network / "network.json").get("architecture", {}).get("num_pdfs")
+    scores = _scores(tables, network, args)
     count = 0
-    with _output(args.out, tables) as stream:
+    with _output(args.out, tables, num_pdfs) as stream:
         for key, matrix in progress(scores, "scoring", unit=" utterances"):
             write_matrix(stream, key, matrix)
             count += 1
@@ -47,11 +51,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     log.info("wrote the scores of %d utterances", count)
 
 
-def _scores(tables: Sequence[Table], args: argparse.Namespace) -> Iterator[Entry]:
+def _scores(tables: Sequence[Table], network: Path, args: argparse.Namespace) -> Iterator[Entry]:
     from asr.nnet.acoustic import AcousticModel
     from asr.nnet.devices import inference_devices
 
-    network, devices = network_directory(args.model), inference_devices(args.gpus)
+    devices = inference_devices(args.gpus)
     models = [AcousticModel.load(network, device, args.allow_code) for device in devices]
 
     def score(model: AcousticModel, entry: Entry) -> Entry:
@@ -68,7 +72,7 @@ def _scores(tables: Sequence[Table], args: argparse.Namespace) -> Iterator[Entry
 
 
 @contextmanager
-def _output(specifier: str, inputs: Sequence[Table]) -> Iterator[IO[bytes]]:
+def _output(specifier: str, inputs: Sequence[Table], num_pdfs: int) -> Iterator[IO[bytes]]:
     target = specifier.removeprefix("ark:").strip()
     if target.startswith(("ark,", "scp:", "scp,", "|")):
         raise AsrError(f"--out {specifier}: name a file, or - and pipe that into copy-matrix")
@@ -82,9 +86,22 @@ def _output(specifier: str, inputs: Sequence[Table]) -> Iterator[IO[bytes]]:
             yield stream
     elif path.exists() and any(path.samefile(f) for t in inputs for f in t.files() or []):
         raise AsrError(f"--out {path}: holds the features; name another file")
+    elif path.exists() and not _holds_scores(path, num_pdfs):
+        raise AsrError(
+            f"--out {path}: exists, and holds no scores of this model's {num_pdfs} pdfs; "
+            "name another file, or delete it first"
+        )
     else:
-        with atomic_file(path.resolve()) as partial, partial.open("wb") as stream:
+        with sole_writer(path), atomic_file(path.resolve()) as partial, partial.open("wb") as stream:
             yield stream
+
+
+def _holds_scores(path: Path, num_pdfs: int) -> bool:
+    """Whether it is empty or begins as our output does: an archive has no place for its writer."""
+    with path.open("rb") as stream:
+        head = stream.read(4096)
+    first = re.match(rb"(?s)(?:\S+ \0BFM (?:\x04\0{4}){2})*\S+ \0BFM \x04.{4}\x04(.{4})", head)
+    return not head or bool(first and int.from_bytes(first[1], "little") == num_pdfs)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ is DataParallel; under torchrun the same command is DistributedDataParallel.
 """
 
 import argparse
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -57,11 +58,16 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _train_experiment(
     args: argparse.Namespace, overrides: Mapping[str, Any], ranks: "Ranks", held: ExitStack
 ) -> None:
-    from asr.pipeline.network import choose_experiment, make_job, record_training
+    from asr.pipeline.branching import branch_command
+    from asr.pipeline.network import branch_experiment, choose_experiment, make_job, record_training
 
+    if args.source:
+        ranks.on_writer(lambda: branch_experiment(args.source, args.exp, args.config, args.jobs))
     exp = ranks.on_writer(lambda: choose_experiment(args.exp, args.jobs))
     ranks.on_writer(lambda: held.enter_context(exclusive(exp)))
-    _train(ranks.writer_first(lambda: make_job(exp, overrides, args.init, args.jobs)), args)
+    job = ranks.writer_first(lambda: make_job(exp, overrides, args.init, args.jobs))
+    elsewhere = f"keep both by running `{branch_command(exp, args.typed)}`"
+    _train(replace(job, elsewhere=elsewhere), args)
     ranks.on_writer(lambda: record_training(exp))
 
 
@@ -69,7 +75,7 @@ def _train_on_archives(
     args: argparse.Namespace, overrides: Mapping[str, Any], ranks: "Ranks", held: ExitStack
 ) -> None:
     from asr.kaldi.archives import Table
-    from asr.pipeline.imported import Archives, archive_job, export_model
+    from asr.pipeline.imported import Archives, archive_job, check_folder, export_model
 
     exp = args.exp or ARCHIVE_EXP
 
@@ -84,6 +90,7 @@ def _train_on_archives(
     dev = archives(args.dev_feats, args.dev_ali, "dev") if args.dev_feats else None
     settings = override(TrainSettings(), overrides, "the settings")
     init = args.init and network_directory(args.init)
+    ranks.on_writer(lambda: check_folder(exp))
     ranks.on_writer(lambda: held.enter_context(exclusive(exp)))
     job = ranks.on_writer(
         lambda: archive_job(exp, training, dev, args.heldout_share, args.num_pdfs, settings, init)
@@ -146,6 +153,13 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = make_parser("train", __doc__)
     add = parser.add_argument
     add("--exp", type=Path, metavar="DIR", help="the experiment (default: the last one prepared)")
+    add(
+        "--from",
+        dest="source",
+        type=Path,
+        metavar="EXP",
+        help="start --exp on this experiment's corpus, features and alignments",
+    )
     add("--gpus", metavar="0,1,2", help="GPUs to use, or `cpu` (default: the first, if any)")
     add("--require-gpus", action="store_true", help="fail if those GPUs are not there")
     add_jobs_argument(parser)
@@ -168,6 +182,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--allow-pipes", action="store_true", help="run the commands that tables name")
 
     args = parser.parse_args(argv)
+    args.typed = sys.argv[1:] if argv is None else argv
     if problem := _conflict(args):
         parser.error(problem)
     return args
@@ -177,6 +192,8 @@ def _conflict(args: argparse.Namespace) -> str | None:
     given = [name for name in ARCHIVE_FLAGS if getattr(args, name) is not None]
     if not args.feats:
         return f"{_flag(given[0])} needs --feats" if given else None
+    if args.source:
+        return "--from starts from a recipe's experiment, and does not go with --feats"
     if not args.ali or not args.num_pdfs:
         return "--feats needs --ali and --num-pdfs"
     if args.num_pdfs > 1_000_000:

@@ -1,7 +1,6 @@
 """A trained network with its priors: what decoding and alignment load."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from torch import Tensor
 from asr.errors import AsrError
 from asr.nnet.blstm import BLSTM, Architecture
 from asr.nnet.description import NETWORK
-from asr.nnet.devices import keep_fp32_exact
+from asr.nnet.devices import keep_fp32_exact, one_thread
 from asr.nnet.factory import Network, build_network, read_architecture, store_architecture
 from asr.storage.atomic import atomic_directory
 from asr.storage.fingerprint import fingerprint
@@ -75,7 +74,7 @@ class AcousticModel:
         shape = self.network.architecture
         stack = shape.stack if isinstance(shape, Architecture) else USER_STEP_FRAMES
         window, context = WINDOW_STEPS * stack, CONTEXT_STEPS * stack
-        with torch.no_grad(), _one_thread():
+        with torch.no_grad(), one_thread():
             for start in range(0, len(features), window):
                 first = max(0, start - context)
                 kept = slice(start - first, start - first + window)
@@ -128,16 +127,3 @@ def _damaged(directory: Path) -> AsrError:
 def load_weights(network: Network, weights: Mapping[str, Tensor]) -> None:
     """Load a state dict saved from the bare network, or through a parallel wrapper."""
     network.load_state_dict({name.removeprefix("module."): w for name, w in weights.items()})
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    threads = torch.get_num_threads()
-    if threads == 1:
-        yield
-        return
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from asr.storage.formats import Format
 
-NETWORK = Format("network", 1)
+NETWORK = Format("network", 2, (lambda fields: fields,))  # 2 may name a user's module
 Route = Literal["auto", "packed", "padded"]
 
 

@@ -140,6 +140,20 @@ class Replicas(nn.DataParallel):
         return inputs[:used], kwargs[:used]
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For inference, where each of the caller's threads is to use one core."""
+    threads = torch.get_num_threads()
+    if threads == 1:
+        yield
+        return
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
 
 

@@ -17,8 +17,10 @@ from asr.errors import AsrError
 from asr.kaldi.archives import Entry, Table
 from asr.model.location import MODEL
 from asr.nnet.acoustic import AcousticModel
+from asr.pipeline.experiment import is_experiment, refuse_foreign_folder
 from asr.storage.atomic import atomic_directory, write_text
 from asr.storage.fingerprint import fingerprint
+from asr.storage.ownership import stored_document
 from asr.storage.shards import ArrayStore
 from asr.training.job import Job
 from asr.training.settings import TrainSettings
@@ -26,6 +28,7 @@ from asr.training.statistics import some
 
 MOST_HELDOUT = 500  # utterances, unless a share is asked for
 HELDOUT_SHARE = 0.05
+_COPIED = [f"archives/train/{name}" for name in ("features", "labels", "dropped.txt")]
 
 
 class StoredExamples:
@@ -81,6 +84,15 @@ class Archives:
         return StoredExamples(features, labels, ids), next(contents), next(contents)
 
 
+def check_folder(exp: Path) -> None:
+    """Refuse an `exp` in which a run on archives would replace somebody else's files."""
+    if is_experiment(exp):
+        raise AsrError(f"{exp} is a recipe's experiment; choose another --exp for --feats")
+    signs = ("archives/train/features/meta.json", "nnet/identity.json")
+    if not any(stored_document(exp / name) for name in signs):
+        refuse_foreign_folder(exp, ["nnet", "model", "archives/dev", *_COPIED])
+
+
 def archive_job(
     exp: Path,
     training: Archives,
@@ -90,8 +102,6 @@ def archive_job(
     settings: TrainSettings,
     init: Path | None,
 ) -> Job:
-    if (exp / "model").exists() and MODEL.read(exp / "model/model.json").get("front_end", True):
-        raise AsrError(f"{exp} is a recipe's experiment; choose another --exp for --feats")
     everything, features, labels = training.copy()
     identity = {"features": features, "alignments": labels}
     if dev:

@@ -1,34 +1,49 @@
 """Stage 5: what `asr.train` trains on, in `EXP/nnet`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from asr.console import log
 from asr.decoding.decoder import Decoder
-from asr.model.location import find_model
+from asr.model.location import find_model, network_directory
 from asr.pipeline.alignments import HELDOUT, front_end_of, make_alignments, tree_of
+from asr.pipeline.branching import check_branch, keep_train_settings, share_network
 from asr.pipeline.config import Settings
 from asr.pipeline.corpus import TRAIN, Catalog, prepare_corpus
 from asr.pipeline.dev import DevSet, scored_words
-from asr.pipeline.experiment import Experiment, Stamp, last_prepared, locked
+from asr.pipeline.experiment import Experiment, Stamp, is_experiment, last_prepared, locked
 from asr.pipeline.features import features_of, make_features
 from asr.pipeline.graph import assemble_model, make_graph
 from asr.pipeline.language import make_language
 from asr.pipeline.setup import configure
 from asr.scoring.wer import error_rate
 from asr.search.lattice import best_path
+from asr.storage.ownership import stored_document
 from asr.storage.settings import override, to_mapping
 from asr.training.data.aligned import AlignedExamples
 from asr.training.data.perturb import AugmentSettings
 from asr.training.history import finished_model, read_history
+from asr.training.identity import SOURCE, source_of
 from asr.training.job import DevResult, Job
 
 if TYPE_CHECKING:
     from asr.nnet.acoustic import AcousticModel
 
 _DEV_MINUTES = 5
+
+
+def branch_experiment(source: Path, root: Path | None, config: Path | None, jobs: int) -> Path:
+    """`--from`: the sections of `config` other than [train] may call for earlier stages."""
+    check_branch(source, root)
+    recipe = Experiment(root if root and is_experiment(root) else source).inputs.recipe
+    exp = configure(recipe, root, {}, config, source)
+    if exp.preset and replace(exp.settings, train=exp.preset.settings.train) != exp.preset.settings:
+        _prepare(exp, jobs)
+    exp.remember()
+    return exp.root
 
 
 def choose_experiment(exp: Path | None, jobs: int) -> Path:
@@ -39,10 +54,14 @@ def choose_experiment(exp: Path | None, jobs: int) -> Path:
         return last
     log.info("no experiment has been prepared here; preparing the bundled synthetic sample")
     sample = configure("librispeech", None, {})
-    with locked(sample.root):
-        for stage in (prepare_corpus, make_features, make_language, make_alignments):
-            stage(sample, jobs)
+    _prepare(sample, jobs)
     return sample.root
+
+
+def _prepare(exp: Experiment, jobs: int) -> None:
+    with locked(exp.root):
+        for stage in (prepare_corpus, make_features, make_language, make_alignments):
+            stage(exp, jobs)
 
 
 def make_job(root: Path, overrides: Mapping[str, Any], init: Path | None, jobs: int) -> Job:
@@ -50,6 +69,9 @@ def make_job(root: Path, overrides: Mapping[str, Any], init: Path | None, jobs: 
     exp.require(HELDOUT)
     if not exp.is_current("graph"):
         make_graph(exp)  # for the dev WER
+    settings = override(exp.settings.train, overrides, "the settings")
+    if exp.origin and _same_source(exp.origin, settings.network):
+        share_network(exp, settings)
     parts = tree_of(exp), front_end_of(exp)
     tuning, augment = Catalog.load(exp).tuning, exp.settings.augment
     clean = AugmentSettings(noise_only=0)
@@ -57,10 +79,10 @@ def make_job(root: Path, overrides: Mapping[str, Any], init: Path | None, jobs: 
         train=AlignedExamples(features_of(exp, TRAIN), root / "ali" / TRAIN, *parts, augment),
         heldout=AlignedExamples(features_of(exp, tuning), root / "ali" / HELDOUT, *parts, clean),
         num_pdfs=parts[0].num_pdfs,
-        settings=override(exp.settings.train, overrides, "the settings"),
+        settings=settings,
         directory=root / "nnet",
         identity=_identity(exp),
-        init=find_model(Path(exp.inputs.init)) / "network" if exp.inputs.init else None,
+        init=network_directory(find_model(Path(exp.inputs.init))) if exp.inputs.init else None,
         evaluate=partial(_dev_wer, exp, jobs),
         identity_defaults=_spelled_out(to_mapping(Settings())),
     )
@@ -72,6 +94,7 @@ def record_training(root: Path) -> None:
     seconds = sum(epoch.seconds for epoch in read_history(root / "nnet"))
     after = {"alignments": exp.require("alignments").fingerprint}
     exp.record("train", Stamp({"weights": finished_model(root / "nnet")}, after, seconds))
+    keep_train_settings(exp)
     if not exp.is_current("model"):
         log.info("next, to make and score %s: %s", root / "model", exp.command(6))
 
@@ -85,6 +108,12 @@ def _prepare_from(exp: Experiment, init: Path, jobs: int) -> Experiment:
     for stage in (make_features, make_language, make_alignments):
         stage(exp, jobs)
     return exp
+
+
+def _same_source(origin: Path, network: str) -> bool:
+    """A user's file may have been edited since `origin` was trained."""
+    trained = stored_document(origin / "nnet" / "identity.json").get(SOURCE)
+    return trained == (source_of(network) if network else None)
 
 
 def _identity(exp: Experiment) -> dict[str, str]:
@@ -115,4 +144,4 @@ def _dev_wer(exp: Experiment, jobs: int, network: "AcousticModel") -> DevResult:
         for key, lattice in dev.map_scores([decoder], decoder.lattice, jobs)
     }
     shown = [(" ".join(dev.references[key]), " ".join(hypotheses[key])) for key in hypotheses]
-    return DevResult(error_rate(dev.references, hypotheses)[0], shown[:5])
+    return DevResult(error_rate(dev.references, hypotheses)[0], shown[:5], exp.require("graph").fingerprint)

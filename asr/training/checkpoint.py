@@ -2,7 +2,6 @@
 
 import io
 import pickle
-import shutil
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -15,7 +14,7 @@ import torch
 
 from asr.console import log
 from asr.errors import AsrError
-from asr.storage.atomic import atomic_file
+from asr.storage.atomic import atomic_file, remove_directory
 from asr.storage.formats import Format
 from asr.training.history import Epoch
 from asr.training.identity import Identity
@@ -104,19 +103,13 @@ def load_latest(directory: Path, identity: Identity) -> Checkpoint | None:
 
 
 def discard(directory: Path) -> None:
-    """Remove all that training wrote. A kill midway leaves the newest checkpoint, or nothing."""
-    for name in ("final", "best", "tensorboard"):
+    """Remove what training wrote. A kill midway leaves the newest checkpoint, or nothing."""
+    for name in ("final", "best"):
         remove_directory(directory / name)
-    for name in ("history.json", "identity.json", "damaged.pt", "next.pt", PREVIOUS, LAST):
+    for events in directory.glob("tensorboard/events.out.tfevents.*"):
+        events.unlink()
+    for name in ("history.json", "damaged.pt", "next.pt", PREVIOUS, LAST):
         (directory / name).unlink(missing_ok=True)
-
-
-def remove_directory(path: Path) -> None:
-    """Renamed first, so that half of it is never seen."""
-    doomed = path.with_name(f".{path.name}.removed")
-    shutil.rmtree(doomed, ignore_errors=True)
-    if path.exists():
-        shutil.rmtree(path.rename(doomed))
 
 
 def _read(path: Path) -> Checkpoint | None:
@@ -129,9 +122,8 @@ def _read(path: Path) -> Checkpoint | None:
             return None
         content.seek(0)
         document = torch.load(content, map_location="cpu", weights_only=True)
-        if (document["format"], document["version"]) != (CHECKPOINT.name, CHECKPOINT.version):
-            raise AsrError(f"{path}: written by another release of asr; upgrade, or use --restart")
-        position = msgspec.convert(document["position"], Position)
-        return Checkpoint(document["identity"], position, document["learner"])
+        fields = CHECKPOINT.upgrade(document, path)
+        position = msgspec.convert(fields["position"], Position)
+        return Checkpoint(fields["identity"], position, fields["learner"])
     except (*_DAMAGE, RuntimeError, ValueError):
         return None

@@ -7,7 +7,7 @@ from pathlib import Path
 from asr.nnet.description import NETWORK
 from asr.storage.formats import Format
 
-HISTORY = Format("training-history", 1)
+HISTORY = Format("training-history", 2, (lambda fields: fields,))  # 2 adds `dev_lm`
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Epoch:
     heldout_accuracy: float | None
     seconds: float
     dev_wer: float | None = None
+    dev_lm: str | None = None  # the fingerprint of the graph that `dev_wer` was measured with
 
 
 def write_history(directory: Path, epochs: Sequence[Epoch]) -> None:

@@ -15,12 +15,14 @@ from asr.training.job import Job
 from asr.training.settings import FREE_TO_CHANGE, TrainSettings
 
 IDENTITY = Format("training-identity", 1)
+SOURCE = "network source"
 
 
 @dataclass(frozen=True)
 class Identity:
     values: dict[str, Any]  # as they are stored
     defaults: dict[str, Any]  # what a run that is older than a setting was trained with
+    elsewhere: str  # see `Job`
 
     @classmethod
     def of(cls, job: Job) -> "Identity":
@@ -36,22 +38,28 @@ class Identity:
             {name: value for name, value in to_mapping(settings).items() if name not in ignored}
             for settings in (job.settings, TrainSettings())
         )
-        if job.settings.network:  # its file may move, but not change
-            code = UserCode.find(job.settings.network)
-            chosen["network"] = f"{code.class_name} (source {code.fingerprint})"
+        if job.settings.network:
+            chosen[SOURCE] = source_of(job.settings.network)
         sizes = {"num_pdfs": int(job.num_pdfs), "input_dim": int(job.train.dim)}
         return cls(
             {"data": dict(job.identity), "init": init, **sizes, **chosen},
             {"data": dict(job.identity_defaults), **defaults},
+            job.elsewhere,
         )
 
     def require_same(self, directory: Path, stored: Mapping[str, Any]) -> None:
         if changes := differences(self._filled(stored), self._filled(self.values)):
             raise AsrError(
                 f"{directory} was trained with other data or settings ({'; '.join(changes)}). "
-                "Undo that, choose another --exp, or discard its checkpoints with --restart"
+                f"Undo that, discard its checkpoints with --restart, or {self.elsewhere}"
             )
 
     def _filled(self, values: Mapping[str, Any]) -> dict[str, Any]:
         data = {**self.defaults["data"], **values.get("data", {})}
-        return {**self.defaults, **values, "data": data}
+        # A user's file may move, as long as its source stays the same.
+        return {**self.defaults, **values, "data": data, "network": None}
+
+
+def source_of(network: str) -> str:
+    code = UserCode.find(network)
+    return f"{code.class_name} {code.fingerprint}"

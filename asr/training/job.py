@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 class DevResult:
     wer: float  # percent
     transcripts: Sequence[tuple[str, str]]  # (reference, hypothesis)
+    lm: str | None = None  # see `Epoch.dev_lm`
 
 
 @dataclass(frozen=True)
@@ -38,3 +39,4 @@ class Job:
     evaluate: "Callable[[AcousticModel], DevResult] | None" = None
     identity_defaults: Mapping[str, str] = field(default_factory=dict)
     allow_code: bool = False  # whether `init` may run its own network's code
+    elsewhere: str = "choose another --exp"  # how to train it without losing the run that is here

@@ -194,7 +194,7 @@ class Loop:
             heldout_loss,
             heldout_accuracy,
             position.seconds,
-            dev.wer if dev else None,
+            *((dev.wer, dev.lm) if dev else ()),
         )
         position.finish_epoch(epoch)
         self.ranks.on_writer(self._record_epoch)

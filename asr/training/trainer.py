@@ -14,9 +14,9 @@ from asr.nnet.blstm import Architecture
 from asr.nnet.devices import choose_precision, cpu_tuned, training_devices
 from asr.nnet.factory import AnyArchitecture, Network, build_network
 from asr.nnet.user_code import is_out_of_memory
-from asr.storage.atomic import exclusive
+from asr.storage.atomic import exclusive, remove_directory
 from asr.training import statistics
-from asr.training.checkpoint import Checkpoint, Position, discard, load_latest, remove_directory
+from asr.training.checkpoint import Checkpoint, Position, discard, load_latest
 from asr.training.history import finished_model, read_history, write_history
 from asr.training.identity import IDENTITY, Identity
 from asr.training.initial import first_network

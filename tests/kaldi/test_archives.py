@@ -164,6 +164,39 @@ def test_from_archives_to_scores_that_kaldi_reads(tmp_path, toy, command, caplog
         posteriors.main([*options[:3], str(write_features(tmp_path)[0]), "--out", "-"])
 
 
+@pytest.mark.parametrize(
+    "name", ["nnet/final/notes", "nnet/last.pt", "model/a.mdl", "archives/train/dropped.txt"]
+)
+def test_a_folder_with_somebody_s_files_under_our_names_is_refused(tmp_path, command, name):
+    theirs = tmp_path / "exp" / name
+    theirs.parent.mkdir(parents=True)
+    theirs.write_text("mine")
+    with pytest.raises(AsrError, match="choose a new folder as --exp"):
+        train.main([*command, "--restart"])
+    assert [path for path in (tmp_path / "exp").rglob("*") if path.is_file()] == [theirs]
+    assert theirs.read_text() == "mine"
+
+
+def test_a_restart_and_new_scores_replace_only_what_we_wrote(tmp_path, command):
+    train.main(command)
+    folders = ["nnet", "nnet/final", "nnet/best", "nnet/tensorboard", "model", "model/network"]
+    notes = [tmp_path / "exp" / folder / "notes.txt" for folder in folders]
+    for path in notes:
+        path.write_text("mine")
+    train.main([*command, "--restart", "--seed", "1"])
+    assert len(list(tmp_path.glob("exp/nnet/tensorboard/events*"))) == 1
+
+    score = ["--model", str(tmp_path / "exp/model"), "--feats", command[1], "--jobs", "1", "--out"]
+    for path in (notes[0], command[3], write_features(tmp_path)[0]):
+        with pytest.raises(AsrError, match="holds no scores"):
+            posteriors.main([*score, str(path)])
+    assert {path.read_text() for path in notes} == {"mine"}
+    (tmp_path / "scores.ark").touch()
+    for scale in "01":
+        posteriors.main([*score, str(tmp_path / "scores.ark"), "--prior-scale", scale])
+    assert kaldi_reads(tmp_path / "scores.ark")["utt0-00"].max() > 0
+
+
 def test_a_rerun_follows_the_archives_content_and_not_their_place(tmp_path, command, caplog):
     train.main(command)
     weights = finished_model(tmp_path / "exp/nnet")

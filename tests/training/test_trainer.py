@@ -13,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from asr.errors import AsrError
 from asr.nnet.acoustic import AcousticModel
+from asr.storage.formats import Format
 from asr.training import checkpoint, trainer
 from asr.training.checkpoint import Checkpoint, Position, load_latest
 from asr.training.history import finished_model, read_history
@@ -237,7 +238,19 @@ def test_no_flipped_byte_of_a_checkpoint_goes_unnoticed(tmp_path):
             assert torch.equal(read.learner["weights"], weights), place
     path.write_bytes(b"")
     with pytest.raises(AsrError, match=r"every checkpoint is damaged.*--restart"):
-        load_latest(tmp_path, Identity({}, {}))
+        load_latest(tmp_path, Identity({}, {}, ""))
+
+
+def test_an_older_checkpoint_is_migrated_and_a_newer_one_refused(tmp_path, monkeypatch):
+    Checkpoint({}, Position(step=3), {"old": 1}).save(tmp_path)
+    later = Format("checkpoint", 2, (lambda fields: {**fields, "learner": {"new": 1}},))
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint, "CHECKPOINT", later)
+        read = load_latest(tmp_path, Identity({}, {"data": {}}, ""))
+        assert (read.position.step, read.learner) == (3, {"new": 1})
+        read.save(tmp_path)
+    with pytest.raises(AsrError, match=r"last.pt: checkpoint format version 2.*upgrade"):
+        load_latest(tmp_path, Identity({}, {"data": {}}, ""))
 
 
 def test_a_full_disk_leaves_the_last_good_checkpoints(make_job, monkeypatch):

@@ -109,7 +109,7 @@ def test_a_stopped_run_resumes_exactly_unless_the_code_changed(
         patch.setattr(Learner, "step", signalling)
         train(stopped)
     awkward_network.write_text(awkward_network.read_text().replace("relu", "tanh"))
-    with pytest.raises(AsrError, match=r"network: Net \(source \w+\) -> Net.*--restart"):
+    with pytest.raises(AsrError, match=r"\(network source: Net \w+ -> Net \w+\).*--restart"):
         train(stopped)
     kept = f"{stopped.directory}/best/network.py:Net"
     train(replace(stopped, settings=replace(stopped.settings, network=kept)))
