@@ -9,13 +9,19 @@ from typing import TYPE_CHECKING, Any
 from asr.console import log
 from asr.decoding.decoder import Decoder
 from asr.model.location import find_model, network_directory
-from asr.pipeline.alignments import HELDOUT, front_end_of, make_alignments, tree_of
+from asr.pipeline.alignments import HELDOUT, has_encoder, tree_of
 from asr.pipeline.branching import check_branch, keep_train_settings, share_network
 from asr.pipeline.config import Settings
-from asr.pipeline.corpus import TRAIN, Catalog, prepare_corpus
+from asr.pipeline.corpus import TRAIN, prepare_corpus
 from asr.pipeline.dev import DevSet, scored_words
+from asr.pipeline.examples import (
+    example_sources,
+    heldout_examples,
+    make_examples,
+    training_examples,
+)
 from asr.pipeline.experiment import Experiment, Stamp, is_experiment, last_prepared, locked
-from asr.pipeline.features import features_of, make_features
+from asr.pipeline.features import make_features
 from asr.pipeline.graph import assemble_model, make_graph
 from asr.pipeline.language import make_language
 from asr.pipeline.setup import configure
@@ -23,8 +29,6 @@ from asr.scoring.wer import error_rate
 from asr.search.lattice import best_path
 from asr.storage.ownership import stored_document
 from asr.storage.settings import override, to_mapping
-from asr.training.data.aligned import AlignedExamples
-from asr.training.data.perturb import AugmentSettings
 from asr.training.history import finished_model, read_history
 from asr.training.identity import SOURCE, source_of
 from asr.training.job import DevResult, Job
@@ -60,7 +64,7 @@ def choose_experiment(exp: Path | None, jobs: int) -> Path:
 
 def _prepare(exp: Experiment, jobs: int) -> None:
     with locked(exp.root):
-        for stage in (prepare_corpus, make_features, make_language, make_alignments):
+        for stage in (prepare_corpus, make_features, make_language, make_examples):
             stage(exp, jobs)
 
 
@@ -72,13 +76,10 @@ def make_job(root: Path, overrides: Mapping[str, Any], init: Path | None, jobs: 
     settings = override(exp.settings.train, overrides, "the settings")
     if exp.origin and _same_source(exp.origin, settings.network):
         share_network(exp, settings)
-    parts = tree_of(exp), front_end_of(exp)
-    tuning, augment = Catalog.load(exp).tuning, exp.settings.augment
-    clean = AugmentSettings(noise_only=0)
     return Job(
-        train=AlignedExamples(features_of(exp, TRAIN), root / "ali" / TRAIN, *parts, augment),
-        heldout=AlignedExamples(features_of(exp, tuning), root / "ali" / HELDOUT, *parts, clean),
-        num_pdfs=parts[0].num_pdfs,
+        train=training_examples(exp),
+        heldout=heldout_examples(exp),
+        num_pdfs=tree_of(exp).num_pdfs,
         settings=settings,
         directory=root / "nnet",
         identity=_identity(exp),
@@ -92,7 +93,8 @@ def record_training(root: Path) -> None:
     """Record that the network belongs to the present alignments, and say what comes next."""
     exp = Experiment(root)
     seconds = sum(epoch.seconds for epoch in read_history(root / "nnet"))
-    after = {"alignments": exp.require("alignments").fingerprint}
+    used = ["alignments", "encoder"] if has_encoder(exp) else ["alignments"]
+    after = {step: exp.require(step).fingerprint for step in used}
     exp.record("train", Stamp({"weights": finished_model(root / "nnet")}, after, seconds))
     keep_train_settings(exp)
     if not exp.is_current("model"):
@@ -105,7 +107,7 @@ def _prepare_from(exp: Experiment, init: Path, jobs: int) -> Experiment:
     if exp.inputs.init == str(model) and exp.is_current(HELDOUT):
         return exp
     exp = configure(exp.inputs.recipe, exp.root, {"init": model})
-    for stage in (make_features, make_language, make_alignments):
+    for stage in (make_features, make_language, make_examples):
         stage(exp, jobs)
     return exp
 
@@ -129,6 +131,7 @@ def _identity(exp: Experiment) -> dict[str, str]:
         "training text": exp.require(f"text/{TRAIN}").fingerprint,
         "lexicon": str(exp.require("lexicon").inputs["lexicon"]),
         "phonetic tree": tree_of(exp).hash,
+        **example_sources(exp),
         **_spelled_out(sections),
     }
 
@@ -144,4 +147,6 @@ def _dev_wer(exp: Experiment, jobs: int, network: "AcousticModel") -> DevResult:
         for key, lattice in dev.map_scores([decoder], decoder.lattice, jobs)
     }
     shown = [(" ".join(dev.references[key]), " ".join(hypotheses[key])) for key in hypotheses]
-    return DevResult(error_rate(dev.references, hypotheses)[0], shown[:5], exp.require("graph").fingerprint)
+    return DevResult(
+        error_rate(dev.references, hypotheses)[0], shown[:5], exp.require("graph").fingerprint
+    )
