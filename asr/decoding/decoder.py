@@ -7,16 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asr.decoding.confidence import confidence
 from asr.features.fbank import FRAMES_PER_SECOND
 from asr.hmm.alignment import Alignment
 from asr.hmm.phones import PhoneSet
 from asr.model.directory import Model
 from asr.output.transcript import Phone, Word
+from asr.scoring.confidence import ConfidenceWeights, Evidence
 from asr.search.beam import search
 from asr.search.consensus import Consensus
 from asr.search.lattice import Lattice, best_path, n_best
-from asr.search.rescoring import Rescorer
+from asr.search.rescoring import NgramRescorer
+from asr.search.settings import SearchSettings
 from asr.search.viterbi import AlignmentFailure, align
 
 _ADAPTATION_PASSES = 2
@@ -25,6 +26,7 @@ _ADAPTATION_PASSES = 2
 class Hypothesis(NamedTuple):
     words: list[Word]
     alternatives: list[tuple[list[str], float]]  # words, and cost above the best
+    evidence: Sequence[Evidence] = ()  # for each word's confidence
 
 
 class Decoder:
@@ -34,8 +36,14 @@ class Decoder:
         self.model = model
 
     @cached_property
-    def _rescorer(self) -> Rescorer | None:
-        return Rescorer(self.model.lm, self.model.rescore_lm) if self.model.rescore_lm else None
+    def _rescorer(self) -> NgramRescorer | None:
+        return (
+            NgramRescorer(self.model.lm, self.model.rescore_lm) if self.model.rescore_lm else None
+        )
+
+    @property
+    def first_pass(self) -> SearchSettings:
+        return replace(self.model.search, beam=self.model.search.first_pass_beam, lattice_beam=0.0)
 
     def scores(self, frames: np.ndarray, transform: np.ndarray | None) -> np.ndarray:
         """Scaled log-likelihoods, `[frames, pdfs]`."""
@@ -46,14 +54,12 @@ class Decoder:
 
     def adapt(self, pieces: Iterable[np.ndarray]) -> np.ndarray:
         """The speaker's fMLLR transform, from what a quick unadapted pass hears."""
-        settings = self.model.search
-        quick = replace(settings, beam=settings.first_pass_beam, lattice_beam=0.0)
-        labelled = []
+        quick, labelled = self.first_pass, []
         for frames in pieces:
             scores = self.scores(frames, None)
             lattice = search(self.model.graph, scores, quick)
             words = self.text(lattice.word[best_path(lattice, quick)])
-            if alignment := self._align(words, scores):
+            if alignment := self.align_words(words, scores):
                 labelled.append((frames, alignment))
         return self.estimate_transform(labelled)
 
@@ -82,16 +88,11 @@ class Decoder:
         self, lattice: Lattice, scores: np.ndarray, start_frame: int, nbest: int = 0
     ) -> Hypothesis:
         """The words of a rescored lattice. Their times come from aligning them to `scores`."""
-        settings = self.model.search
-        path = best_path(lattice, settings)
-        if not self._is_sentence(lattice.word[path]):
+        path, consensus, tokens = self._choose(lattice, self.model.search)
+        if consensus is None:
             return Hypothesis([], [([], 0.0)])
-        consensus = Consensus(lattice, settings)
-        tokens = consensus.improved(lattice.word[path])
-        if not self._is_sentence(tokens):  # a blend of two closed phrases
-            tokens = lattice.word[path]
         text = self.text(tokens)
-        if alignment := self._align(text, scores):
+        if alignment := self.align_words(text, scores):
             words = timed_words(text, alignment, self.model.tree.phone_set, start_frame)
             surprises = self._surprises(alignment, scores)
         else:  # the audio ends inside the last word; only a path has times of its own
@@ -102,12 +103,32 @@ class Decoder:
             words = [Word(w, float(edges[s.start]), float(edges[s.stop])) for w, s in spans]
             surprises = [1.0] * len(words)
         posteriors = consensus.posteriors(tokens)
-        words = [
-            replace(word, confidence=confidence(float(posteriors[span].min()), surprise))
-            for word, (_, span), surprise in zip(words, self._words(tokens), surprises, strict=True)
+        evidence = [
+            Evidence(float(posteriors[span].min()), surprise)
+            for (_, span), surprise in zip(self._words(tokens), surprises, strict=True)
         ]
+        confidences = ConfidenceWeights().confidences(evidence)
+        words = [replace(w, confidence=c) for w, c in zip(words, confidences, strict=True)]
         best = [word.text for word in words]
-        return Hypothesis(words, self._alternatives(lattice, best, nbest) if nbest else [])
+        return Hypothesis(
+            words, self._alternatives(lattice, best, nbest) if nbest else [], evidence
+        )
+
+    def best_words(self, lattice: Lattice, settings: SearchSettings) -> list[str]:
+        """The words that `read` would give under `settings`, without aligning them."""
+        return self.text(self._choose(lattice, settings)[2])
+
+    def _choose(
+        self, lattice: Lattice, settings: SearchSettings
+    ) -> tuple[np.ndarray, Consensus | None, np.ndarray]:
+        """The best path, the votes, and the tokens of least risk; none if there is no sentence."""
+        path = best_path(lattice, settings)
+        if not self._is_sentence(lattice.word[path]):
+            return path, None, path[:0]
+        consensus = Consensus(lattice, settings)
+        tokens = consensus.improved(lattice.word[path])
+        is_blend = not self._is_sentence(tokens)  # of two closed phrases
+        return path, consensus, lattice.word[path] if is_blend else tokens
 
     def _surprises(self, alignment: Alignment, scores: np.ndarray) -> list[float]:
         """For each word, the mean over its frames of the network's `-log p(pdf)`."""
@@ -138,7 +159,7 @@ class Decoder:
     def _words(self, tokens: Sequence[int] | np.ndarray) -> list[tuple[str, slice]]:
         return self.model.vocabulary.join([self.model.lm.words[token] for token in tokens])
 
-    def _align(self, words: list[str], scores: np.ndarray) -> Alignment | None:
+    def align_words(self, words: list[str], scores: np.ndarray) -> Alignment | None:
         tree = self.model.tree
         try:
             return align(

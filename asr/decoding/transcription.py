@@ -63,13 +63,13 @@ def transcribe_all(
     results: dict[str, Transcript | AsrError] = {}
     given = 0
     for key, parts in map_pieces(decode, decoders, speeches, jobs, on_progress):
-        results[key] = parts if isinstance(parts, AsrError) else _joined(parts, seconds[key], nbest)
+        results[key] = parts if isinstance(parts, AsrError) else joined(parts, seconds[key], nbest)
         while given < len(sources) and sources[given].id in results:
             yield sources[given].id, results.pop(sources[given].id)
             given += 1
 
 
-def _joined(parts: Sequence[Hypothesis], seconds: float, nbest: int) -> Transcript:
+def joined(parts: Sequence[Hypothesis], seconds: float, nbest: int) -> Transcript:
     """The n best for the whole are the n cheapest distinct ways to take one from each part."""
     best = {"": 0.0}
     for part in parts if nbest else ():

@@ -1,6 +1,7 @@
 """Word lattices: the best path and the n best."""
 
 import heapq
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numba
@@ -40,6 +41,15 @@ class Lattice(NamedTuple):
         """For each node, the cost of the best path to it, or with `total` of all paths."""
         return _sweep(self.source, self.target, costs, self.target[-1] + 1, total)
 
+    def backward(self, costs: np.ndarray) -> np.ndarray:
+        """For each node, the cost of the best path from it."""
+        columns = (np.ascontiguousarray(c[::-1]) for c in (self.target, self.source, costs))
+        return _sweep(*columns, self.target[-1] + 1, False)
+
+
+Rescorer = Callable[[Lattice, SearchSettings], Lattice]
+"""Gives a lattice new graph costs. It may split nodes and drop unlikely paths."""
+
 
 def best_path(lattice: Lattice, settings: SearchSettings) -> np.ndarray:
     """The word arcs of the cheapest path."""
@@ -72,6 +82,37 @@ def n_best(
             longer = (word, *words) if word >= 0 else words
             heapq.heappush(queue, (before[source] + cost + step, source, longer, cost + step))
     return found
+
+
+def oracle_errors(lattices: Iterable[Lattice], reference: np.ndarray) -> int:
+    """The edit distance from `reference` to the nearest path through `lattices`, end to end."""
+    distances = np.arange(len(reference) + 1)
+    for lattice in lattices:
+        distances = _nearest(lattice.source, lattice.target, lattice.word, reference, distances)
+    return int(distances[-1])
+
+
+@numba.njit(cache=True, nogil=True)
+def _nearest(
+    source: np.ndarray,
+    target: np.ndarray,
+    word: np.ndarray,
+    reference: np.ndarray,
+    start: np.ndarray,
+) -> np.ndarray:
+    """The distances to each beginning of `reference` at the final node, from those at the first."""
+    table = np.full((target[-1] + 1, len(start)), 1 << 30, np.int32)
+    for place in range(len(start)):
+        table[0, place] = start[place]
+    for arc in range(len(word)):
+        before, after = table[source[arc]], table[target[arc]]
+        for place in range(len(start)):
+            distance = before[place] + (word[arc] >= 0)
+            if place:
+                matched = before[place - 1] + (word[arc] != reference[place - 1])
+                distance = min(distance, matched, after[place - 1] + 1)
+            after[place] = min(after[place], distance)
+    return table[-1].astype(np.int64)
 
 
 @numba.njit(cache=True, nogil=True)

@@ -30,7 +30,7 @@ class _Expansion(NamedTuple):
     change: np.ndarray  # [arcs]: what the new LM adds to the graph cost
 
 
-class Rescorer:
+class NgramRescorer:
     def __init__(self, old: NgramModel, new: NgramModel) -> None:
         self.old, self.new = old, new
         unknown = new.word_ids.get(UNKNOWN_WORD, -1)

@@ -12,9 +12,10 @@ from asr.hmm.phones import SILENCE
 from asr.lang.lexicon import Lexicon
 from asr.lm.kneser_ney import estimate
 from asr.lm.phrases import phrase_model
+from asr.scoring.wer import count_errors
 from asr.search.beam import Search, search
-from asr.search.lattice import Lattice, best_path, n_best
-from asr.search.rescoring import Rescorer
+from asr.search.lattice import Lattice, best_path, n_best, oracle_errors
+from asr.search.rescoring import NgramRescorer
 from asr.search.settings import SearchSettings
 
 WORDS = ["A", "EH", "AB", "C"]
@@ -154,7 +155,7 @@ def test_rescoring_swaps_exactly_the_lm_cost(world, seed):
     lattice = search(graph_of(world, old), world.scores(20, seed), replace(WIDE, lattice_beam=2.0))
     before = sentences(lattice, old, WIDE, 100_000)
     expected = {w: c + old.log_probability(w) - new.log_probability(w) for w, c in before.items()}
-    after = sentences(Rescorer(old, new)(lattice, WIDE), old, WIDE, 5)
+    after = sentences(NgramRescorer(old, new)(lattice, WIDE), old, WIDE, 5)
     assert list(after.values()) == pytest.approx(sorted(expected.values())[:5], abs=0.01)
     assert after == pytest.approx({words: expected[words] for words in after}, abs=0.01)
 
@@ -162,7 +163,7 @@ def test_rescoring_swaps_exactly_the_lm_cost(world, seed):
 def test_rescoring_survives_an_lm_that_lacks_every_word(world):
     old = language_model(2)
     lattice = search(graph_of(world, old), world.scores(20, 0), WIDE)
-    rescored = Rescorer(old, estimate([["OTHER"]], 2))(lattice, WIDE)
+    rescored = NgramRescorer(old, estimate([["OTHER"]], 2))(lattice, WIDE)
     assert best_words(rescored, old) in sentences(lattice, old, WIDE, 100_000)
 
 
@@ -202,3 +203,13 @@ def test_stored_graphs_and_lattices_come_back(world, tmp_path):
 def test_an_lm_that_shares_no_word_with_the_lexicon_is_refused(world):
     with pytest.raises(AsrError, match="can pronounce no sentence"):
         graph_of(world, estimate([["OTHER"]], 2))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_oracle_is_the_nearest_sentence_through_all_the_pieces(world, seed):
+    lm = language_model(2)
+    graph, reference = graph_of(world, lm), np.random.default_rng(seed).choice(WORDS, seed).tolist()
+    pieces = [search(graph, world.scores(12, seed + piece), WIDE) for piece in range(2)]
+    ways = itertools.product(*(sentences(lattice, lm, WIDE) for lattice in pieces))
+    fewest = min(count_errors(reference, [*first, *second]) for first, second in ways)
+    assert oracle_errors(pieces, np.array([lm.word_ids[w] for w in reference], int)) == fewest

@@ -1,0 +1,182 @@
+"""A pretrained causal language model, which scores many sentences that begin alike."""
+
+import inspect
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from asr.console import log
+from asr.errors import AsrError
+from asr.nnet.acoustic import _one_thread as one_thread
+from asr.nnet.devices import choose_precision
+from asr.nnet.pretrained import from_pretrained
+from asr.nnet.token_tree import Row, TokenTree
+from asr.text.normalize import is_unspaced
+
+FLAG = "--neural-lm"
+_ROW_LENGTH = 512  # tokens; attention grows with its square, and repeated context with its inverse
+_LIMITS = ("max_position_embeddings", "sliding_window", "window_size")  # on a row, in configs
+_WORDS_PER_SECOND, _UNSHARED_WORDS_PER_SECOND = 40, 10
+_FULL_STOP = "."
+
+
+def open_pretrained(source: str | Path) -> tuple[Any, Any]:
+    """The model as it is stored, and its tokenizer."""
+    model, report = from_pretrained("AutoModelForCausalLM", source, FLAG, output_loading_info=True)
+    tokenizer = from_pretrained("AutoTokenizer", source, FLAG)
+    if report["missing_keys"]:
+        raise AsrError(
+            f"{FLAG} {source}: lacks weights such as {min(report['missing_keys'])}; name a "
+            "complete causal language model, such as distilbert/distilgpt2"
+        )
+    size = model.get_input_embeddings().num_embeddings
+    if not len(tokenizer.all_special_ids) < len(tokenizer) <= size:
+        raise AsrError(
+            f"{FLAG} {source}: its tokenizer is missing, or is another model's; save the model's "
+            "own in the same folder, with the tokenizer's save_pretrained"
+        )
+    return model.eval(), tokenizer
+
+
+class CausalLm:
+    """An `asr.search.neural.TextModel`. Threads may share it, and each uses one core."""
+
+    def __init__(self, source: str | Path, device: str = "cpu", precision: str = "auto") -> None:
+        model, self._tokenizer = open_pretrained(source)
+        self._device = torch.device(device)
+        bf16 = choose_precision(precision, self._device) == torch.bfloat16
+        if not (bf16 and model.dtype == torch.bfloat16):
+            model = model.float()
+        self._model, self._autocast = model.to(self._device), False
+        self._keeps_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
+        config = model.config.get_text_config()
+        self._length = min([_ROW_LENGTH, *(n for n in _limits(config) if n > 0)])
+        starts = self._tokenizer.bos_token_id, self._tokenizer.eos_token_id
+        self._start = next((t for t in starts if t is not None), None)
+        self._tokens = lru_cache(1 << 16)(self._tokens_of)
+        self.branches = self._reads_trees(source)
+        if not self.branches:
+            log.warning("%s %s cannot share prefixes, so it scores fewer paths", FLAG, source)
+        if bf16 and model.dtype == torch.float32:
+            _multiply_in_bf16(model, getattr(config, "final_logit_softcapping", None) is None)
+            self._autocast = True
+
+    @property
+    def words_per_second(self) -> int:
+        return _WORDS_PER_SECOND if self.branches else _UNSHARED_WORDS_PER_SECOND
+
+    def costs(self, parents: Sequence[int], words: Sequence[str | None]) -> np.ndarray:
+        """Each text is read as a sentence: a capital first, and a full stop at its end."""
+        tree = TokenTree(self._encode(_FULL_STOP)[-1] if self._start is None else self._start)
+        ends = [0]
+        for parent, word in zip(parents[1:], words[1:], strict=True):
+            before = words[parent]
+            joined = bool(before and word and is_unspaced(before) and is_unspaced(word))
+            ends.append(tree.extend(ends[parent], self._tokens(word, parent == 0, joined)))
+        return self.token_costs(tree)[ends]
+
+    def token_costs(self, tree: TokenTree) -> np.ndarray:
+        """`-log p` of the tokens from the root to each node."""
+        costs = np.zeros(len(tree.tokens))
+        for row in tree.rows(self._length, self.branches):
+            logits = self._logits([tree.tokens[node] for node in row.nodes], row, self.branches)
+            edges = [
+                (line, token, child)
+                for line, place in enumerate(row.new)
+                for token, child in tree.children[row.nodes[place]].items()
+            ]
+            lines, tokens, children = map(list, zip(*edges, strict=True))
+            with one_thread():
+                costs[children] = -logits.log_softmax(1)[lines, tokens].cpu().numpy()
+        for node in range(1, len(costs)):
+            costs[node] += costs[tree.parents[node]]
+        return costs
+
+    def _logits(self, tokens: list[int], row: Row, masked: bool) -> Tensor:
+        """float32 `[new nodes, vocabulary]`. Unless `masked`, the row is read as a sequence."""
+        new = torch.tensor(row.new, device=self._device)
+        options: dict[str, Any] = {"logits_to_keep": new} if self._keeps_logits else {}
+        if masked:
+            visible = torch.from_numpy(row.visible()).to(self._device)
+            mask = torch.where(visible, 0.0, -torch.inf).to(self._model.dtype)
+            options |= {
+                "attention_mask": mask[None, None],
+                "position_ids": visible.sum(1)[None] - 1,
+            }
+        bf16 = torch.autocast(self._device.type, torch.bfloat16, enabled=self._autocast)
+        with torch.inference_mode(), one_thread(), bf16:
+            ids = torch.tensor([tokens], device=self._device)
+            logits: Tensor = self._model(input_ids=ids, use_cache=False, **options).logits[0]
+            return (logits if self._keeps_logits else logits[new]).float()
+
+    def _reads_trees(self, source: str | Path) -> bool:
+        """Whether a branch scores the same beside another as alone, and not just about the same.
+
+        Models that are recurrent, or that take distances from places in the row, fail this.
+        """
+        count = min(self._length, 12)
+        tokens = np.random.default_rng(0).integers(len(self._tokenizer), size=count).tolist()
+        both = Row(list(range(count)), [*range(-1, count - 3), 0, count - 2], [0, count - 1])
+        alone = self._logits([tokens[0], *tokens[-2:]], Row([], [], [0, 2]), False).log_softmax(1)
+
+        def errors(masked: bool) -> list[float]:
+            found = self._logits(tokens, both, masked).log_softmax(1)
+            return (found - alone).abs().mean(1).tolist()  # type: ignore[no-any-return]
+
+        foresight, unmasked = errors(False)
+        tolerance = unmasked * (0.001 if self._model.dtype == torch.float32 else 0.1)
+        if foresight > max(tolerance, 1e-4):
+            raise AsrError(
+                f"{FLAG} {source}: it looks at the words ahead, as BERT does; name a causal "
+                "language model, such as distilbert/distilgpt2"
+            )
+        try:
+            return errors(True)[1] <= max(tolerance, 1e-6)
+        except (RuntimeError, ValueError, TypeError, IndexError):  # it takes no such mask
+            return False
+
+    def _tokens_of(self, word: str | None, first: bool, joined: bool) -> list[int]:
+        if word is None:
+            return self._after_text(_FULL_STOP, "a")
+        if word.isupper():
+            # Tokenizers give common spellings few and early tokens: " the", but " I" and " John".
+            word = min(word.lower(), word.capitalize(), key=self._rarity)
+        if first:
+            return self._encode(word[:1].upper() + word[1:])
+        return self._after_text(word if joined else f" {word}")
+
+    def _rarity(self, word: str) -> tuple[int, int]:
+        tokens = self._after_text(f" {word}")
+        return len(tokens), tokens[0] if len(tokens) == 1 else 0
+
+    def _after_text(self, text: str, before: str = _FULL_STOP) -> list[int]:
+        """The tokens of `text` inside a sentence; some tokenizers mark the start of their input."""
+        lead, whole = self._encode(before), self._encode(before + text)
+        return whole[len(lead) :] if whole[: len(lead)] == lead else self._encode(text)
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False))
+
+
+def _limits(config: Any) -> list[int]:
+    return [n for name in _LIMITS if isinstance(n := getattr(config, name, None), int)]
+
+
+@torch.no_grad()
+def _multiply_in_bf16(model: Any, centre: bool) -> None:
+    """Round the matrices once, which autocast would do in every call. Sums stay in fp32.
+
+    GPT-2's logits lie near -100, where bf16 has steps of 0.5. Taking the mean row from the output
+    matrix brings them near zero, and changes no probability.
+    """
+    head = model.get_output_embeddings()
+    if isinstance(head, nn.Linear):
+        head.weight = nn.Parameter(head.weight - centre * head.weight.mean(0))  # no longer tied
+    for module in model.modules():
+        if isinstance(module, nn.Linear) or type(module).__name__ == "Conv1D":
+            module.to(torch.bfloat16)

@@ -1,0 +1,159 @@
+"""Rescores a lattice with a language model that sees whole histories, such as a transformer.
+
+Such a model has no states to merge paths on, and a lattice has too many paths to score each. So
+paths that reach a node with the same last few words are merged, and go on with the history of the
+best of them (Liu, Wang, Chen, Gales and Woodland, 2014). The histories form a tree, which the model
+scores all at once. Paths are taken best first, until a budget is spent.
+"""
+
+import heapq
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple, Protocol
+
+import msgspec
+import numpy as np
+
+from asr.features.fbank import FRAMES_PER_SECOND
+from asr.lang.subwords import WORD_START
+from asr.search.lattice import Lattice
+from asr.search.settings import SearchSettings
+from asr.storage.settings import NonNegative
+
+HISTORY = 3  # words
+_ARCS_PER_NODE = 4  # of the budget
+
+
+class TextModel(Protocol):
+    @property
+    def words_per_second(self) -> int:
+        """How many it can afford to read for each second of audio."""
+
+    def costs(self, parents: Sequence[int], words: Sequence[str | None]) -> np.ndarray:
+        """`-log p` of each node's text, in a tree where node 0 is the empty one.
+
+        A node is its parent, which comes earlier, and then its word. None ends the sentence.
+        """
+
+
+class NeuralLattice(NamedTuple):
+    lattice: Lattice
+    costs: np.ndarray  # the text model's, for each arc
+
+
+@dataclass(frozen=True)
+class NeuralWeights:
+    """A path's new graph cost is `weight * neural + graph_weight * old + word_penalty * words`."""
+
+    weight: NonNegative = 0.5
+    graph_weight: NonNegative = 0.7
+    word_penalty: Annotated[float, msgspec.Meta(ge=-100, le=100)] = 0.0
+
+    def apply(self, scored: NeuralLattice) -> Lattice:
+        lattice, costs = scored
+        graph = self.weight * costs + self.graph_weight * lattice.graph
+        graph += self.word_penalty * (lattice.word >= 0)
+        return lattice._replace(graph=graph.astype(np.float32))
+
+
+@dataclass(frozen=True)
+class NeuralRescorer:
+    model: TextModel
+    weights: NeuralWeights
+    tokens: Sequence[str]  # what the lattices' word ids stand for
+    pieces: bool  # whether those are pieces of words
+    written: Callable[[str], str]  # how a word is usually written
+
+    def __call__(self, lattice: Lattice, settings: SearchSettings) -> Lattice:
+        if not self.weights.weight:
+            return self.weights.apply(NeuralLattice(lattice, np.zeros(len(lattice.word))))
+        return self.weights.apply(self.score(lattice, settings))
+
+    def score(self, lattice: Lattice, settings: SearchSettings) -> NeuralLattice:
+        """The likeliest part of `lattice`, split by history, with its own costs unchanged."""
+        if len(lattice.word) == lattice.target[-1]:  # one path, so nothing to choose
+            return NeuralLattice(lattice, np.zeros(len(lattice.word)))
+        texts = _Texts(self.tokens, self.pieces)
+        budget = self.model.words_per_second * (1 + lattice.frame[-1] / FRAMES_PER_SECOND)
+        expansion = _Expansion(lattice, lattice.costs(settings), texts)
+        expansion.grow(settings.lattice_beam, budget)
+        costs = self.model.costs(texts.parents, [w and self.written(w) for w in texts.words])
+
+        old_node, text = np.array([(node.old, node.text) for node in expansion.nodes]).T
+        number = np.argsort(np.argsort(old_node, kind="stable"))
+        arcs = np.array(expansion.arcs)
+        source, target, arc, after = arcs[np.argsort(number[arcs[:, 1]], kind="stable")].T
+        copied = (column[arc] for column in lattice[2:])
+        expanded = Lattice.build(number[source], number[target], *copied)
+        return NeuralLattice(expanded, costs[after] - costs[text[source]])
+
+
+class _Texts:
+    """A tree of the sentences' beginnings. A word that is still growing counts as it stands."""
+
+    def __init__(self, tokens: Sequence[str], pieces: bool) -> None:
+        self.parents = [-1]
+        self.words: list[str | None] = [None]
+        self.last_words: list[tuple[str | None, ...]] = [()]
+        self._tokens, self._pieces = tokens, pieces
+        self._children: dict[tuple[int, str | None], int] = {}
+
+    def extend(self, text: int, token: int) -> int:
+        word = None if token < 0 else self._tokens[token]
+        if word is not None and self._pieces:
+            if text and not word.startswith(WORD_START):
+                text, word = self.parents[text], f"{self.words[text]}{word}"
+            word = word.removeprefix(WORD_START)
+        child = self._children.setdefault((text, word), len(self.words))
+        if child == len(self.words):
+            self.parents.append(text)
+            self.words.append(word)
+            self.last_words.append((*self.last_words[text], word)[-HISTORY:])
+        return child
+
+
+class _Node(NamedTuple):
+    old: int
+    text: int  # of the best path to it
+
+
+class _Expansion:
+    """A new node is an old one with the last words before it. New arcs are copies of old ones."""
+
+    def __init__(self, lattice: Lattice, costs: np.ndarray, texts: _Texts) -> None:
+        ahead = lattice.backward(costs)
+        detours = costs + ahead[lattice.target] - ahead[lattice.source]
+        order = np.lexsort((detours, lattice.source))
+        first = np.searchsorted(lattice.source[order], np.arange(1, len(ahead)))
+        self._leaving = [arcs.tolist() for arcs in np.split(order, first)]  # best first
+        self._detours: list[float] = detours.tolist()  # what each arc adds to the best way on
+        self._targets, self._words, self._texts = lattice.target, lattice.word, texts
+        self._known: dict[tuple[int, tuple[str | None, ...]], int] = {}
+        self._waiting = [(self._detours[arc], 0, arc) for arc in self._leaving[0]]
+        self.nodes = [_Node(0, 0)]
+        self.arcs: list[tuple[int, int, int, int]] = []  # source, target, old arc, text after it
+
+    def grow(self, beam: float, budget: float) -> None:
+        """Add the paths within `beam`, until there are about `budget` nodes."""
+        while self._waiting and max(len(self.nodes), len(self.arcs) / _ARCS_PER_NODE) < budget:
+            excess, node, arc = heapq.heappop(self._waiting)
+            if excess > beam and self.arcs:
+                break
+            self._follow(node, arc, excess)
+
+    def _follow(self, node: int, arc: int, excess: float) -> None:
+        """Take `arc`, and then the best way on until it joins what is there."""
+        while True:
+            old = int(self._targets[arc])
+            text = self._texts.extend(self.nodes[node].text, int(self._words[arc]))
+            history = self._texts.last_words[text] if self._leaving[old] else ()
+            target = self._known.setdefault((old, history), len(self.nodes))
+            self.arcs.append((node, target, arc, text))
+            if target < len(self.nodes):
+                return
+            self.nodes.append(_Node(old, text))
+            if not self._leaving[old]:
+                return
+            node, (arc, *others) = target, self._leaving[old]
+            for other in others:
+                heapq.heappush(self._waiting, (excess + self._detours[other], node, other))
