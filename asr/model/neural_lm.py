@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from asr.errors import AsrError
+from asr.model.vocabulary import Vocabulary
 from asr.nnet.pretrained import import_transformers
-from asr.search.neural import NeuralWeights
+from asr.search.neural import NeuralRescorer, NeuralWeights
 from asr.storage.settings import override
 
 if TYPE_CHECKING:
@@ -35,6 +36,10 @@ class NeuralLm:
 
     def costs(self, parents: Sequence[int], words: Sequence[str | None]) -> np.ndarray:
         return self.load().costs(parents, words)
+
+    def rescorer(self, tokens: Sequence[str], vocabulary: Vocabulary) -> NeuralRescorer:
+        """For lattices whose word ids stand for `tokens`."""
+        return NeuralRescorer(self, self.weights, tokens, vocabulary.subwords is not None, str)
 
     def load(self) -> "CausalLm":
         """Call it early to have a wrong name or a missing package refused before other work."""
