@@ -61,9 +61,12 @@ def transcribe_all(
 
     speeches = [Speech(source.id, source.speaker, pieces_of(source)) for source in sources]
     results: dict[str, Transcript | AsrError] = {}
-    given = 0
+    given, vocabulary = 0, decoders[0].model.vocabulary
     for key, parts in map_pieces(decode, decoders, speeches, jobs, on_progress):
-        results[key] = parts if isinstance(parts, AsrError) else joined(parts, seconds[key], nbest)
+        if isinstance(parts, AsrError):
+            results[key] = parts
+        else:
+            results[key] = vocabulary.respell(joined(parts, seconds.pop(key), nbest))
         while given < len(sources) and sources[given].id in results:
             yield sources[given].id, results.pop(sources[given].id)
             given += 1

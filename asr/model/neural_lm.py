@@ -5,6 +5,7 @@ import shutil
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,7 +40,8 @@ class NeuralLm:
 
     def rescorer(self, tokens: Sequence[str], vocabulary: Vocabulary) -> NeuralRescorer:
         """For lattices whose word ids stand for `tokens`."""
-        return NeuralRescorer(self, self.weights, tokens, vocabulary.subwords is not None, str)
+        written = partial(vocabulary.written.write, rule=vocabulary.rule)
+        return NeuralRescorer(self, self.weights, tokens, vocabulary.subwords is not None, written)
 
     def load(self) -> "CausalLm":
         """Call it early to have a wrong name or a missing package refused before other work."""

@@ -12,8 +12,7 @@ from torch import Tensor, nn
 
 from asr.console import log
 from asr.errors import AsrError
-from asr.nnet.acoustic import _one_thread as one_thread
-from asr.nnet.devices import choose_precision
+from asr.nnet.devices import choose_precision, one_thread
 from asr.nnet.pretrained import from_pretrained
 from asr.nnet.token_tree import Row, TokenTree
 from asr.text.normalize import is_unspaced
@@ -145,7 +144,7 @@ class CausalLm:
             return self._after_text(_FULL_STOP, "a")
         if word.isupper():
             # Tokenizers give common spellings few and early tokens: " the", but " I" and " John".
-            word = min(word.lower(), word.capitalize(), key=self._rarity)
+            word = min(word.lower(), word.capitalize(), word, key=self._rarity)
         if first:
             return self._encode(word[:1].upper() + word[1:])
         return self._after_text(word if joined else f" {word}")

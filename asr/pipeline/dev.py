@@ -1,52 +1,62 @@
-"""Decodes part of the tuning set as `asr.decode` would, but from its stored features."""
+"""Decodes part of a dev set as `asr.decode` would: in pieces, and adapted to each speaker."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
 
+from asr.audio.samples import audio_info
 from asr.console import progress
 from asr.corpus.transcripts import read_kaldi_text
+from asr.corpus.utterance import Utterance
 from asr.decoding.decoder import Decoder
 from asr.decoding.filterbanks import FilterbankStream
 from asr.decoding.speakers import Scored, Speech, map_pieces
-from asr.decoding.transcription import sources_of
+from asr.decoding.transcription import Source, sources_of
 from asr.errors import AsrError
 from asr.features.fbank import FRAMES_PER_SECOND
 from asr.features.segmentation import Segment, segment
 from asr.model.front_end import FrontEnd
+from asr.model.vocabulary import stored_rule
 from asr.pipeline.corpus import Catalog, utterances_of
 from asr.pipeline.experiment import Experiment
 from asr.pipeline.features import features_of
-from asr.text.normalize import normalize_words
+from asr.text.rule import FIRST_RULE, TextRule
 
 Result = TypeVar("Result")
 
 
-def scored_words(words: Sequence[str]) -> list[str]:
+def scored_words(words: Sequence[str], rule: TextRule = FIRST_RULE) -> list[str]:
     """As `asr.score` would read them, which splits a lexicon's `WELL-KNOWN`."""
-    return normalize_words(" ".join(words))
+    return rule.words(" ".join(words))
 
 
 def references_of(exp: Experiment, name: str) -> dict[str, list[str]]:
-    texts = read_kaldi_text(exp.root / "data" / name / "text")
-    return {key: normalize_words(text) for key, text in texts.items()}
+    texts, rule = read_kaldi_text(exp.root / "data" / name / "text"), stored_rule(exp.root / "lang")
+    return {key: rule.words(text) for key, text in texts.items()}
 
 
-class DevSet:
-    """About `minutes` of the tuning set, spread evenly over it."""
+class Dev(ABC):
+    """About `minutes` of a set of utterances, spread evenly over it."""
 
-    def __init__(self, exp: Experiment, minutes: float) -> None:
-        self._exp, self._name = exp, Catalog.load(exp).tuning
-        self._store = features_of(exp, self._name)
-        fbank, references = self._store.fbank, references_of(exp, self._name)
-        share = min(1.0, minutes * 60 * FRAMES_PER_SECOND / fbank.lengths.sum())
-        places = np.linspace(0, len(fbank) - 1, max(1, round(share * len(fbank)))).round()
-        self.references = {fbank.ids[int(p)]: references[fbank.ids[int(p)]] for p in places}
+    def __init__(
+        self,
+        references: Mapping[str, list[str]],
+        num_frames: Mapping[str, int],
+        minutes: float,
+        rule: TextRule,
+    ) -> None:
+        ids = list(num_frames)
+        share = min(1.0, minutes * 60 * FRAMES_PER_SECOND / max(1, sum(num_frames.values())))
+        places = np.linspace(0, len(ids) - 1, max(1, round(share * len(ids)))).round()
+        self.references = {ids[int(place)]: references[ids[int(place)]] for place in places}
+        self.num_frames = sum(num_frames[key] for key in self.references)
+        self.rule = rule
 
-    @property
-    def num_frames(self) -> int:
-        return sum(len(self._store.fbank[key]) for key in self.references)
+    def scored_words(self, words: Sequence[str]) -> list[str]:
+        return scored_words(words, self.rule)
 
     def map_pieces(
         self,
@@ -59,8 +69,7 @@ class DevSet:
         with progress(None, "decoding dev", total=len(speeches)) as bar:
             for key, results in map_pieces(function, decoders, speeches, jobs, bar.update):
                 if isinstance(results, AsrError):
-                    remedy = f"if the corpus changed or moved, run `{self._exp.command(1)}`"
-                    raise AsrError(f"{results}; {remedy}")
+                    raise self._explained(results)
                 yield key, results
 
     def map_scores(
@@ -71,20 +80,67 @@ class DevSet:
         for key, scores in self.map_pieces(lambda _, piece: piece.scores, decoders, jobs):
             yield key, function(np.concatenate([none, *scores]))
 
+    def hypotheses(self, decoder: Decoder, jobs: int) -> dict[str, list[str]]:
+        """The words that `asr.decode` would give, as they are scored."""
+
+        def words_of(decoder: Decoder, piece: Scored) -> list[str]:
+            return decoder.best_words(decoder.lattice(piece.scores), decoder.model.search)
+
+        found = self.map_pieces(words_of, [decoder], jobs)
+        return {key: self.scored_words(list(chain(*pieces))) for key, pieces in found}
+
+    @abstractmethod
+    def _speeches(self, front_end: FrontEnd) -> list[Speech]: ...
+
+    def _explained(self, error: AsrError) -> AsrError:
+        return error
+
+    def _from_audio(self, utterances: Iterable[Utterance], front_end: FrontEnd) -> list[Speech]:
+        def pieces(source: Source) -> Iterator[Segment]:
+            yield from FilterbankStream(source.id, source.samples, front_end).segments()
+
+        wanted = (utterance for utterance in utterances if utterance.id in self.references)
+        sources = sources_of(wanted, front_end.features.sample_rate)
+        return [Speech(source.id, source.speaker, pieces(source)) for source in sources]
+
+
+class DevSet(Dev):
+    """An experiment's tuning set. Its audio is read only for a front end that needs samples."""
+
+    def __init__(self, exp: Experiment, minutes: float) -> None:
+        self._exp, self._name = exp, Catalog.load(exp).tuning
+        self._store = features_of(exp, self._name)
+        lengths = dict(zip(self._store.fbank.ids, self._store.fbank.lengths.tolist(), strict=True))
+        rule = stored_rule(exp.root / "lang")
+        super().__init__(references_of(exp, self._name), lengths, minutes, rule)
+
     def _speeches(self, front_end: FrontEnd) -> list[Speech]:
-        """The audio is read only for a front end that needs it."""
         if front_end.needs_samples:
-            wanted = (u for u in utterances_of(self._exp, self._name) if u.id in self.references)
-            return [
-                Speech(key, speaker, _from_audio(key, samples, front_end))
-                for key, speaker, samples in sources_of(wanted, front_end.features.sample_rate)
-            ]
+            return self._from_audio(utterances_of(self._exp, self._name), front_end)
         speakers = ((key, self._store.speakers[key]) for key in self.references)
         return [
             Speech(key, None if speaker == key else speaker, segment([self._store.fbank[key]]))
             for key, speaker in speakers
         ]
 
+    def _explained(self, error: AsrError) -> AsrError:
+        return AsrError(f"{error}; if the corpus changed or moved, run `{self._exp.command(1)}`")
 
-def _from_audio(key: str, samples: Iterable[np.ndarray], front_end: FrontEnd) -> Iterator[Segment]:
-    yield from FilterbankStream(key, samples, front_end).segments()  # which is freed at its end
+
+class DevCorpus(Dev):
+    """A user's utterances, for a model that is outside any experiment."""
+
+    def __init__(self, utterances: Sequence[Utterance], minutes: float, rule: TextRule) -> None:
+        references, lengths = {}, {}
+        for utterance in utterances:
+            if utterance.text is None:
+                fault = utterance.fault or "has no transcript; add one, or leave it out"
+                raise AsrError(f"{utterance.id}: {fault}")
+            references[utterance.id] = rule.words(utterance.text)
+            end = utterance.end or audio_info(utterance.recording).seconds
+            lengths[utterance.id] = round((end - utterance.start) * FRAMES_PER_SECOND)
+        self._utterances = utterances
+        super().__init__(references, lengths, minutes, rule)
+
+    def _speeches(self, front_end: FrontEnd) -> list[Speech]:
+        return self._from_audio(self._utterances, front_end)
