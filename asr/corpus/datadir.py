@@ -25,7 +25,10 @@ def read_data_dir(
     if (directory / "segments").exists():
         utterances = _read_segments(directory / "segments", recordings)
     else:
-        utterances = {key: Utterance(key, recording, key) for key, recording in recordings.items()}
+        utterances = {
+            key: Utterance(key, recording, key, recording_id=key)
+            for key, recording in recordings.items()
+        }
     texts = _optional_table(directory / "text")
     if need_text:
         if not (directory / "text").exists():
@@ -97,7 +100,9 @@ def _read_segments(path: Path, recordings: Mapping[str, Recording]) -> dict[str,
         if len(fields) == 4:
             recording = replace(recording, channel=parse_channel(fields[3], place))
         start, end = parse_span(fields[1], fields[2], place)
-        utterances[key] = Utterance(key, recording, key, start=start, end=end)
+        utterances[key] = Utterance(
+            key, recording, key, start=start, end=end, recording_id=fields[0]
+        )
     return utterances
 
 

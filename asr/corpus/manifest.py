@@ -3,42 +3,38 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from asr.audio.recording import Recording
-from asr.corpus.paths import as_id, file_ids, locate
-from asr.corpus.rows import read_rows
+from asr.corpus.columns import COLUMNS, read_columns
+from asr.corpus.paths import as_id, file_ids, locate, locate_audio
+from asr.corpus.timed import read_plain
 from asr.corpus.times import parse_channel, parse_seconds, parse_span
 from asr.corpus.utterance import Utterance
 from asr.errors import AsrError
 
-COLUMNS = {
-    "audio": (
-        *("audio_filepath", "audio_path", "audio_file", "wav_filename", "wav_path", "wav_file"),
-        *("path", "file_path", "audio", "wav", "file_name", "file"),
-    ),
-    "text": ("text", "sentence", "transcript", "transcription", "normalized_text", "words", "txt"),
-    "id": ("utterance_id", "utt_id", "id", "utt", "key"),
-    "speaker": ("speaker_id", "speaker", "spk_id", "spk", "client_id", "speaker_name"),
-    "start": ("start", "start_time", "begin", "offset"),
-    "end": ("end", "end_time", "stop"),
-    "duration": ("duration",),
-    "channel": ("channel",),
-}
-
 
 def read_manifest(path: Path, *, need_text: bool = True) -> list[Utterance]:
-    """Relative paths start from the manifest's folder, its `clips` (Common Voice) or here."""
+    """Relative paths start from the manifest's folder, its `clips`, here, or its `wavs`."""
     folder = path.absolute().parent
-    bases = [folder, folder / "clips", Path.cwd()]
-    table = dict(read_rows(path, COLUMNS, required="audio"))
+    bases = [folder, folder / "clips", Path.cwd(), folder / "wavs"]
+    table = dict(read_columns(path))
+    if not any("audio" in row for row in table.values()):  # the ids name the files
+        table = {number: {"audio": row.get("id", ""), **row} for number, row in table.items()}
+        if not any(
+            Path(locate_audio(row["audio"], bases)).is_file() for row in islice(table.values(), 100)
+        ):
+            raise AsrError(
+                f"{path}: no audio; give its column one of the names {', '.join(COLUMNS['audio'])}"
+            )
     # Where no row has a start, a duration only describes the file, and is often rounded.
     segmented = any(row.get("start") for row in table.values())
     rows = {
         number: _parse_row(row, bases, segmented, f"{path}:{number}")
         for number, row in table.items()
     }
-    if need_text and rows and all(utterance.text is None for utterance in rows.values()):
+    if need_text and rows and all(u.text is None and not u.fault for u in rows.values()):
         names = ", ".join(COLUMNS["text"])
         raise AsrError(f"{path}: no transcripts; give their column one of the names {names}")
     utterances = _fill_names(list(rows.values()))
@@ -58,7 +54,7 @@ def _parse_row(
     """The id and the speaker are "" where the row has none."""
     if not row.get("audio") and not row.get("id"):
         raise AsrError(f"{place}: the row names no audio file; add its `path`, or remove the row")
-    source = locate(row["audio"], bases) if row.get("audio") else ""
+    source = locate_audio(row["audio"], bases) if row.get("audio") else ""
     channel = parse_channel(row["channel"], place) if row.get("channel") else None
     start, end = parse_span(row.get("start", ""), row.get("end", ""), place)
     if segmented and row.get("duration") and not row.get("end"):
@@ -67,7 +63,14 @@ def _parse_row(
             raise AsrError(f"{place}: a duration of {row['duration']}; write its length in seconds")
         end = round(start + duration, 6)
     key, speaker = as_id(row.get("id", "")), as_id(row.get("speaker", ""))
-    return Utterance(key, Recording(source, channel=channel), speaker, row.get("text"), start, end)
+    text, fault = row.get("text"), None
+    if not text and row.get("text file"):
+        try:
+            pieces = read_plain(Path(locate(row["text file"], bases)), Path(source))
+            text = " ".join(piece.text for piece in pieces)
+        except (AsrError, OSError) as error:
+            text, fault = None, str(error)
+    return Utterance(key, Recording(source, channel=channel), speaker, text, start, end, fault)
 
 
 def _fill_names(utterances: Sequence[Utterance]) -> list[Utterance]:

@@ -52,6 +52,13 @@ def locate(written: str, bases: Sequence[Path]) -> str:
     return absolute(bases[0] / path)
 
 
+def locate_audio(written: str, bases: Sequence[Path]) -> str:
+    """As `locate`, where the list may leave out the suffix, as LJSpeech's does."""
+    suffixes = () if is_audio(Path(written)) else (".wav", *AUDIO_SUFFIXES)
+    candidates = (locate(written + suffix, bases) for suffix in ("", *suffixes))
+    return next(filter(os.path.isfile, candidates), None) or locate(written, bases)
+
+
 def absolute(path: Path) -> str:
     """Without `..`, but with the file's own name, even where that is a link."""
     path = path.absolute()
@@ -80,18 +87,20 @@ def file_ids(paths: Sequence[Path]) -> list[str]:
     for path in paths:
         stem = as_id(path.stem)
         wanted.append(as_id(str(path.relative_to(roots[stem]))) if stem in roots else stem or "_")
-    return _number_repeats(wanted)
+    return number_repeats(wanted)
 
 
-def _number_repeats(names: list[str]) -> list[str]:
+def number_repeats(names: list[str]) -> list[str]:
+    """The second `a` becomes `a-2`, unless that is among the names."""
     reserved = set(names)
     chosen: dict[str, None] = {}
+    tried: dict[str, int] = {}
     for name in names:
-        candidate, number = name, 1
-        while candidate in chosen or (number > 1 and candidate in reserved):
+        candidate, number = name, tried.get(name, 1)
+        while candidate in chosen or (candidate != name and candidate in reserved):
             number += 1
             candidate = f"{name}-{number}"
-        chosen[candidate] = None
+        chosen[candidate], tried[name] = None, number
     return list(chosen)
 
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from asr.audio.recording import Recording
+from asr.corpus.annotations import TIMED
 from asr.corpus.datadir import read_data_dir
-from asr.corpus.folder import read_folder
+from asr.corpus.folder import read_folder, read_timed_file
 from asr.corpus.manifest import read_manifest
 from asr.corpus.options import DEFAULT_OPTIONS, CorpusOptions
 from asr.corpus.paths import absolute, file_ids, is_audio, walk_files
@@ -22,7 +23,7 @@ def read_corpus(
     allow_pipes: bool = False,
     need_text: bool = True,
 ) -> list[Utterance]:
-    """A data directory, manifest or folder, sorted by id, with its text as written.
+    """A data directory, manifest, folder or timed transcript, sorted by id; text is as written.
 
     An utterance that lacks its transcript or its audio is included, for the validator to list.
     """
@@ -35,7 +36,9 @@ def read_corpus(
             path, allow_pipes=allow_pipes or options.allow_pipes, need_text=need_text
         )
     elif path.is_dir():
-        utterances = read_folder(path, need_text=need_text)
+        utterances = read_folder(path, options, need_text=need_text)
+    elif path.suffix.lower() in TIMED:
+        utterances = read_timed_file(path, options, need_text=need_text)
     elif is_audio(path):
         raise AsrError(f"{path}: a single audio file; name {_FORMS}")
     else:

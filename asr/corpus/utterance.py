@@ -1,6 +1,7 @@
 """The records that every corpus is read into."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from asr.audio.recording import Recording, Span
 
@@ -14,10 +15,21 @@ class Utterance:
     start: float = 0.0  # seconds into the recording
     end: float | None = None  # None runs to its end
     fault: str | None = None  # why its transcript could not be read
+    recording_id: str | None = field(default=None, compare=False)  # its key in a `wav.scp`
 
     @property
     def span(self) -> Span:
         return Span(self.start, self.end)
+
+
+class Interval(NamedTuple):
+    """A stretch of one recording's transcript."""
+
+    text: str
+    start: float = 0.0
+    end: float | None = None
+    speaker: str = ""  # where the transcript names one
+    channel: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

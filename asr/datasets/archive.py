@@ -11,7 +11,10 @@ from asr.errors import AsrError
 
 
 def extract(archive: Path, directory: Path) -> None:
-    """Unpack into the empty `directory`. Links, devices and paths that leave it are refused."""
+    """Unpack into the empty `directory`. Links, devices and paths that leave it are refused.
+
+    `tarfile`'s data filter cannot serve: it came with Python 3.11.4, and Debian 12 has 3.11.2.
+    """
     bar = progress(None, f"unpacking {archive.name}", unit=" files")
     try:
         with bar, tarfile.open(archive, "r|*") as members:

@@ -4,6 +4,7 @@ import csv
 import re
 import sys
 from collections import Counter
+from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,11 +18,16 @@ MAX_PRONUNCIATION = 200  # phones
 _COMMENT = re.compile(r"^\s*(?:#|;;|; |//).*|\s(?:#(?:\s|[^\W\d]{2}|$)|;;).*")
 _VARIANT_NUMBER = re.compile(r"(?<=.)\(\d+\)$")
 _NUMBER = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?", re.ASCII)
-_HEADER = re.compile(
-    r"(?:words?|orthography|spelling|graphemes?)(?: (?:prob|probability))?"
-    r" (?:phones|phonemes|pronunciations?|pron|transcription|ipa)",
-    re.IGNORECASE,
-)
+_COLUMN_NAMES = [
+    re.compile(names, re.IGNORECASE)
+    for names in (
+        "words?|orthography|spelling|graphemes?",
+        "prob|probability",
+        "phones|phonemes|pronunciations?|pron|transcription|ipa",
+    )
+]
+_BOUNDARY_MARKS = {".", "-", "+", "|", "_", "ˈ", "ˌ"}
+_MAX_HEADING_LINES = 5
 _NUMERIC_COLUMNS = 4  # MFA and Kaldi may follow the probability with three about silence
 
 
@@ -41,32 +47,130 @@ class _Row(NamedTuple):
 
 def read_entries(path: Path, *, bare_words: bool) -> list[Entry]:
     """`bare_words` says that lines without phones are expected."""
-    lines = [
-        (number, text)
-        for number, line in read_lines(path)
-        if (text := _COMMENT.sub("", line).strip()).strip(",;\t ")
-    ]
-    rows = _without_heading(path, _split(path, lines, bare_words), bare_words)
-    return _take_probabilities(path, _without_phrases(path, rows, bare_words))
+    written = dict(read_lines(path))
+    stripped = {number: _COMMENT.sub("", line).strip(" \xa0") for number, line in written.items()}
+    lines = {number: text for number, text in stripped.items() if re.search(r"[^\s,;]", text)}
+    delimiter = _delimiter(list(lines.values()), bare_words)
+    table = _under_header(path, {n: _cells(text, delimiter) for n, text in lines.items()})
+    rows = [_split(path, number, cells) for number, cells in table.items()]
+    rows = _without_phrases(path, rows if bare_words else _without_title(path, rows), bare_words)
+    entries = _take_probabilities(path, rows)
+    _check_columns(path, entries, table)
+    _check_symbols(path, entries, written)
+    return entries
 
 
-def _split(path: Path, lines: list[tuple[int, str]], bare_words: bool) -> list[_Row]:
-    """Cut each line into its word and the fields after it."""
-    delimiter = _delimiter([text for _, text in lines], bare_words)
-    rows = []
-    for number, text in lines:
-        cells = _cells(text, delimiter)
-        word, *fields = " ".join(cells).split()
-        if len(fields) > MAX_PRONUNCIATION:
+def _delimiter(lines: list[str], bare_words: bool) -> str:
+    """A spreadsheet's, if it follows the word on most lines; otherwise a tab.
+
+    `csv.Sniffer` cannot serve: it picks the space between the phones, or one of the phones.
+    """
+    for delimiter in ",;|":
+        after_word = re.compile(rf"\s*[^\s,;|]+ ?[{delimiter}]")
+        found = sum(bool(after_word.match(line)) for line in lines)
+        if (found * 2 > len(lines) and found > 1) or (found and bare_words):
+            return delimiter
+    return "\t"
+
+
+def _cells(text: str, delimiter: str) -> list[str]:
+    """In a file of tabs, `"` may be X-SAMPA's stress mark."""
+    quoted = text.startswith('"') if delimiter == "\t" else '"' in text
+    if quoted and delimiter in text and len(text) < csv.field_size_limit():
+        return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+    return text.split(delimiter)
+
+
+def _under_header(path: Path, table: dict[int, list[str]]) -> dict[int, list[str]]:
+    """The cells that are not blank. Under a header, only those of the columns that we know."""
+    for number, cells in islice(table.items(), _MAX_HEADING_LINES):
+        names = [cell.strip() for cell in cells] if cells[1:] else cells[0].split()
+        places = [
+            [at for at, n in enumerate(names) if kind.fullmatch(n)][:1] for kind in _COLUMN_NAMES
+        ]
+        if places[0] and places[2] and (cells[1:] or len(names) == sum(map(len, places))):
+            log.info("%s:%d: taken as the header; the entries start below it", path, number)
+            table = {line: row for line, row in table.items() if line > number}
+            if (order := list(chain(*places))) != list(range(len(names))):
+                table = {n: [row[at] for at in order if at < len(row)] for n, row in table.items()}
+            break
+    return {n: filled for n, row in table.items() if (filled := list(filter(str.strip, row)))}
+
+
+def _split(path: Path, number: int, cells: list[str]) -> _Row:
+    word, *fields = " ".join(cells).split()
+    if len(fields) > MAX_PRONUNCIATION:
+        raise AsrError(
+            f"{path}:{number}: over {MAX_PRONUNCIATION} phones for one word; put one entry on "
+            "each line"
+        )
+    if len(fields) > 1 and fields[0] in ("[]", f"[{word}]"):  # HTK's output symbol
+        del fields[0]
+    before_delimiter = len(cells[0].split()) - 1 if len(cells) > 1 else 0
+    return _Row(number, word, list(map(sys.intern, fields)), before_delimiter)
+
+
+def _without_title(path: Path, rows: list[_Row]) -> list[_Row]:
+    """A title's words would be phones that nothing else uses, and longer than the real ones."""
+    uses = Counter(field for row in rows for field in set(row.fields))
+    longest = max(
+        (len(f) for f, count in uses.items() if count > 1 and not _NUMBER.fullmatch(f)), default=2
+    )
+
+    def is_prose(row: _Row) -> bool:
+        own = [field for field in row.fields if uses[field] == 1 and not _is_decimal(field)]
+        all_own = own == row.fields and len("".join(own)) > 4 and len(rows) >= 10
+        return all_own or any(len(field) > max(3, longest + 1) for field in own)
+
+    prose = [at for at, row in enumerate(rows) if is_prose(row)]
+    title = sum(at == place for place, at in enumerate(prose[:_MAX_HEADING_LINES]))
+    if len(prose) - title > len(rows) // 100 or title == len(rows):
+        title = 0  # entries look like that too
+    for row in rows[:title]:
+        log.warning("%s:%d: taken as a title, as no entry has such phones", path, row.line)
+    if doubtful := [f"{rows[at].line} ({' '.join(rows[at].fields)[:40]})" for at in prose[title:]]:
+        log.warning(
+            "%s: these lines have phones that no other has; if they are titles or notes, put # "
+            "before them: %s",
+            *(path, examples(doubtful)),
+        )
+    return rows[title:]
+
+
+def _check_columns(path: Path, entries: list[Entry], table: dict[int, list[str]]) -> None:
+    """Phones stand in one column, or each in its own. Anything else may be a variant or a gloss."""
+    columns = {}
+    for entry in entries:
+        sizes = [len(cell.split()) for cell in reversed(table[entry.line][1:])]
+        columns[entry.line] = sum(
+            before < len(entry.phones) for before in accumulate([0, *sizes[:-1]])
+        )
+    if any(columns[entry.line] < len(entry.phones) and table[entry.line][1:] for entry in entries):
+        for line in (line for line, count in columns.items() if count > 1):
             raise AsrError(
-                f"{path}:{number}: over {MAX_PRONUNCIATION} phones for one word; put one entry on "
-                "each line"
+                f"{path}:{line}: a further column after the phones; give each pronunciation its "
+                "own line, or name the columns in a first line, such as word, phones, notes"
             )
-        if len(fields) > 1 and fields[0] in ("[]", f"[{word}]"):  # HTK's output symbol
-            del fields[0]
-        before_delimiter = len(cells[0].split()) - 1 if len(cells) > 1 else 0
-        rows.append(_Row(number, word, list(map(sys.intern, fields)), before_delimiter))
-    return rows
+
+
+def _check_symbols(path: Path, entries: list[Entry], written: dict[int, str]) -> None:
+    phones = {phone for entry in entries for phone in entry.phones}
+    for entry in entries:
+        after = written[entry.line].partition(" # ")[2].split()
+        if (
+            entry.phones
+            and len(after) > 1
+            and 3 * sum(f in phones for f in after) >= 2 * len(after)
+        ):
+            raise AsrError(
+                f"{path}:{entry.line}: phones follow a `#`, which begins a comment; remove the "
+                "mark if it is a boundary, or else the comment"
+            )
+    if marks := sorted(phones & _BOUNDARY_MARKS):
+        log.warning(
+            "%s: %s taken as phones; remove those that mark boundaries or stress",
+            *(path, " ".join(marks)),
+        )
 
 
 def _without_phrases(path: Path, rows: list[_Row], bare_words: bool) -> list[_Row]:
@@ -86,42 +190,6 @@ def _without_phrases(path: Path, rows: list[_Row], bare_words: bool) -> list[_Ro
     if phrases:
         log.warning("%s: left out, as they are several words: %s", path, examples(phrases))
     return kept
-
-
-def _delimiter(lines: list[str], bare_words: bool) -> str:
-    """A spreadsheet's, if it follows the word on most lines; otherwise a tab."""
-    for delimiter in ",;|":
-        after_word = re.compile(rf"[^\s,;|]+ ?[{delimiter}]")
-        found = sum(bool(after_word.match(line)) for line in lines)
-        if (found * 2 > len(lines) and found > 1) or (found and bare_words):
-            return delimiter
-    return "\t"
-
-
-def _cells(text: str, delimiter: str) -> list[str]:
-    """At least one, and none blank. In a file of tabs, `"` may be X-SAMPA's stress mark."""
-    cells = text.split(delimiter)
-    quoted = text.startswith('"') if delimiter == "\t" else '"' in text
-    if quoted and len(cells) > 1 and len(text) < csv.field_size_limit():
-        cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
-    return [cell for cell in cells if cell.strip()] or [text]
-
-
-def _without_heading(path: Path, rows: list[_Row], bare_words: bool) -> list[_Row]:
-    """Drop a row of column names with what stands above it, or a title on its own."""
-    for index, row in enumerate(rows[:5]):
-        if _HEADER.fullmatch(" ".join([row.word, *row.fields])):
-            log.info("%s:%d: taken as the header; the entries start below it", path, row.line)
-            return rows[index + 1 :]
-    if bare_words or len(rows) < 10:
-        return rows
-    # A title's words would be phones that nothing else uses, in a file where no entry is like that.
-    uses = Counter(field for row in rows for field in set(row.fields))
-    strange = [all(uses[field] == 1 for field in row.fields) for row in rows]
-    if strange[0] and len("".join(rows[0].fields)) > 4 and sum(strange) <= 1 + len(rows) // 100:
-        log.warning("%s:%d: taken as a title, as no entry has such phones", path, rows[0].line)
-        return rows[1:]
-    return rows
 
 
 def _take_probabilities(path: Path, rows: list[_Row]) -> list[Entry]:

@@ -4,7 +4,6 @@ A kernel takes the ordinary lines. It stops at any other, which Python then read
 that only one of the two has to explain itself.
 """
 
-import io
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -44,13 +43,10 @@ class Spellings(NamedTuple):
 class Scanner:
     """A place in an ARPA file."""
 
-    def __init__(self, path: Path, stream: IO) -> None:
+    def __init__(self, path: Path, stream: IO[str]) -> None:
         self.path = path
         self.line_number = 0
-        is_text = isinstance(stream, io.TextIOBase)
-        self._stream = (
-            stream if is_text else io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape")
-        )
+        self._stream = stream
         self._block = b""  # whole lines, each with its newline
         self._offset = 0
 

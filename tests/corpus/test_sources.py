@@ -75,14 +75,63 @@ def test_folder_keeps_what_lacks_its_partner(tmp_path, write_audio):
     assert found == [("a.1", "a.1", "one"), ("b", "b", None), ("c", "c", "three")]
     assert len(read_corpus(tmp_path, need_text=False)) == 2
     (tmp_path / "wavs/a.1.lab").write_text("won")
-    with pytest.raises(AsrError, match="another transcript"):
-        read_corpus(tmp_path)
+    assert "another transcript" in read_corpus(tmp_path)[0].fault
 
 
 def test_common_voice_clips_and_stray_quotes(tmp_path, write_audio):
     clip = write_audio(tmp_path / "clips/a.mp3")
     first, second = manifest(tmp_path, 'path\tsentence\na.mp3\t"Open\nb.mp3\tshut"\n')
     assert (first.recording.source, first.text, second.text) == (str(clip), '"Open', 'shut"')
+
+
+@pytest.mark.parametrize("delimiter", "|\t")
+def test_a_quotation_over_several_rows_swallows_none(tmp_path, delimiter):
+    rows = 'path|text\na.wav|"Bring it,\nb.wav|and leave it,\nc.wav|before dark."\n'
+    found = manifest(tmp_path, rows.replace("|", delimiter))
+    assert [u.text for u in found] == ['"Bring it,', "and leave it,", 'before dark."']
+
+
+@pytest.mark.parametrize(
+    ("names", "times"),
+    [
+        ("start_ms,end_ms", "1500,2250"),
+        ("Begin Time - msec,End Time - msec", "1500,2250"),
+        ("offset (ms),duration (ms)", "1500,750"),
+        ("start_sample,start,end", "24000,1.5,2.25"),
+        ("onset,offset", "1.5,2.25"),
+        ("Begin Time - hh:mm:ss.ms,End Time - ss.msec", "00:00:01.500,2.25"),
+    ],
+)
+def test_units_of_time(tmp_path, names, times):
+    (found,) = manifest(tmp_path, f"path,text,{names}\na.wav,x,{times}\n")
+    assert found.span == (1.5, 2.25)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'LJ-1|"It is 1 book|"It is one book\nLJ-2|We like it"|We like it"\n',
+        'LJ-1|"It is one book\nwavs/LJ-2.wav|We like it"\n',
+        'id|text\nLJ-1|"It is one book\nLJ-2|We like it"\n',
+    ],
+)
+def test_ljspeech(tmp_path, write_audio, save, content):
+    paths = [str(write_audio(tmp_path / f"wavs/LJ-{number}.wav", 0.1)) for number in (1, 2)]
+    found = read_corpus(save(tmp_path / "metadata.csv", content))
+    assert [(u.id, u.recording.source, u.text) for u in found] == [
+        ("LJ-1", paths[0], '"It is one book'),
+        ("LJ-2", paths[1], 'We like it"'),
+    ]
+    with pytest.raises(AsrError, match=r"name .*metadata\.csv instead"):
+        read_corpus(tmp_path)
+
+
+def test_text_in_a_file_of_its_own(tmp_path):
+    (tmp_path / "a.txt").write_text("Good\nday\n")
+    rows = [{"audio_filepath": f"{key}.wav", "text_filepath": f"{key}.txt"} for key in "ab"]
+    first, second = manifest(tmp_path, "\n".join(map(json.dumps, rows)))
+    assert first.text == "Good day"
+    assert second.text is None and "b.txt: no such file" in second.fault
 
 
 def test_segments_of_one_file(tmp_path):
@@ -104,10 +153,12 @@ def test_segments_of_one_file(tmp_path):
         ("path,text\na.wav,x\n\na.wav,y\n", "list:4: a is also on line 2"),
         ("path,text\na.wav,x, y\n", "list:2: 3 cells"),
         ('path,text\na.wav,"x\nb.wav,y\n', "list:2: unbalanced"),
-        ("path,text,Text\na.wav,x,y\n", "list:1: two columns"),
+        ("path,text,Text\na.wav,x,y\n", "list: two columns"),
         ("path,text\n,x\n", "list:2: the row names no audio"),
         ("path,text,start\na.wav,x,soon\n", "list:2: 'soon' is not a time"),
-        ('id\tpath\ttext\na\ta.wav\t"x\ny"\n', "list:3: a cell has a line break"),
+        ('path,text\na.wav,"x\nb.wav,y"\n', "list:2: unbalanced.*next row"),
+        ("path,text,start_sample\na.wav,x,800\n", "list:2: '800 sample' is not a time"),
+        ("a|ann|Good day\nb|bob|Good night\n", r"not LJSpeech's.*path\|speaker\|text"),
         ("a.wav,x\n", "no header"),
         ("\n", "is empty"),
         ("path,remark\na.wav,x\n", "no transcripts"),

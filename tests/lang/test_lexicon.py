@@ -48,6 +48,8 @@ FORMS = {
     "quoted": lines('"{}","{}"'),
     "semicolons": "My words;\nWord;Pronunciation\n" + lines("{};{}") + ";\n",
     "title": "Our dictionary, second edition\n" + CLEAN,
+    "a title of two lines": "Lexicon of a small corpus\nChecked in 2019 by Margaret\n" + CLEAN,
+    "named further columns": "id\tphones\tword\tgloss\n" + lines("7\t{1}\t{0}\ta small thing"),
     "special entries": CLEAN
     + "<s> SIL\n</s>\n<sil> SIL\n!SIL SIL\n<eps> X\n<unk> SPN\n[noise] N\n",
     "several words": lines("{}\t{}") + "A CAT\tAH0 k AH0 t\n",
@@ -87,6 +89,17 @@ def test_numbers_and_signs_as_phones(write, content, expected):
     assert plain(read_lexicon(write(content))) == expected
 
 
+def test_doubtful_phones_are_reported(write, logged):
+    read_lexicon(write(CLEAN + "CATFACE k AH0 t . f EY1 s\nSAT s AH0 t irregular\n"))
+    assert "13 (s AH0 t irregular)" in logged[0]
+    assert ". taken as phones" in logged[1]
+
+
+def test_a_title_over_a_short_lexicon(write, logged):
+    assert list(read_lexicon(write("My small lexicon\nyes j e s\nsay s e j\n"))) == ["YES", "SAY"]
+    assert ":1: taken as a title" in logged[0]
+
+
 def test_merges_are_reported(write, caplog):
     lexicon = read_lexicon(write("Polish p o\npolish p a\nA(1) a\nA(2) e\n"))
     assert len(lexicon["POLISH"]) == 2
@@ -101,6 +114,10 @@ def test_merges_are_reported(write, caplog):
         ("A 0.5 a\nB 1.5 b\n", ":2: the probability"),
         ("A -0.7 a\n", ":1: the probability"),
         (lines("{} 0.5 {}") + "A nan AH0\n", ":12: the probability of 'A' is nan"),
+        ("tak\tt a k\nkat\tk a t\tk @ t\n", ":2: a further column"),
+        (lines("{}\t{}\tnoun"), ":1: a further column"),
+        (lines("{},0.5,{},120"), ":1: a further column"),
+        ("tak t a k\ntakat t a # k a t\n", ":2: phones follow a `#`"),
         ("A 0.0 a\n", ":1: the probability"),
         ("A" + " a" * 500, ":1: over 200 phones"),
         ("".join(f"W{i} /w{i}/\n" for i in range(MAX_PHONES + 1)), "put spaces between"),
