@@ -12,8 +12,9 @@ import os
 import shlex
 import shutil
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 from asr.console import log
 from asr.corpus.paths import absolute
@@ -28,7 +29,11 @@ from asr.training.settings import FREE_TO_CHANGE, TrainSettings
 
 _LINKED = (".bin", ".npy", ".safetensors", ".pt")
 _NEED_THE_NETWORK = ("train.json", "model.json", "decode")
-_UNHEARD_BY_THE_NETWORK = {"lm", "lm_text", "rescore_lm", "neural_lm", "subwords", "test", "mirror"}
+# The inputs, and the sections of settings, that have no bearing on the network's weights.
+_AFTER_THE_NETWORK = {
+    *("lm", "lm_text", "rescore_lm", "neural_lm", "subwords", "whole_words", "test", "mirror"),
+    *("search", "tuning", "corpus"),
+}
 
 
 def check_branch(source: Path, root: Path | None) -> Path:
@@ -87,17 +92,22 @@ def share_network(exp: Experiment, settings: TrainSettings) -> None:
     free = {name: getattr(settings, name) for name in FREE_TO_CHANGE - {"epochs", "precision"}}
     theirs = stored_document(source.root / "nnet" / "identity.json").get("data", {})
     ours = {f"augment.{name}": value for name, value in to_mapping(exp.settings.augment).items()}
-    inputs = asdict(source.inputs)
-    changed = {name for name, value in asdict(exp.inputs).items() if value != inputs[name]}
+    changed = {
+        *_changed_fields(source.inputs, exp.inputs),
+        *_changed_fields(source.settings, replace(exp.settings, train=source.settings.train)),
+    }
     if (
         all(exp.is_current(step) and exp.require(step).fingerprint == used[step] for step in used)
         and replace(trained, **free) == settings
-        and source.settings.augment == exp.settings.augment
         and all(str(theirs.get(name, value)) == str(value) for name, value in ours.items())
-        and changed <= _UNHEARD_BY_THE_NETWORK
+        and changed <= _AFTER_THE_NETWORK
     ):
         log.info("the network's data and settings are those of %s, so it is shared", source.root)
         _share(source.root, exp.root, ["nnet"])
+
+
+def _changed_fields(old: Any, new: Any) -> list[str]:
+    return [f.name for f in fields(old) if getattr(old, f.name) != getattr(new, f.name)]
 
 
 def trained_settings(exp: Experiment) -> TrainSettings:

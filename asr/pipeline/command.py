@@ -5,6 +5,7 @@ from pathlib import Path
 
 from asr.console import add_jobs_argument, make_parser
 from asr.pipeline.experiment import Experiment, locked
+from asr.storage.textfile import use_encoding
 
 
 def run_stage(
@@ -23,5 +24,6 @@ def run_stage(
         parser.add_argument("--gpus", metavar="0,1,2", help="GPUs for the BLSTM (default: none)")
     args = parser.parse_args(argv)
     experiment = Experiment(args.exp)
+    use_encoding(experiment.inputs.encoding)
     with locked(args.exp):
         stage(experiment, args.jobs, *([args.gpus] if gpus else []))

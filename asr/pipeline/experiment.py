@@ -35,12 +35,12 @@ _STAGE_OF = {
     **dict.fromkeys(["corpus", "audio", "text"], 1),
     "features": 2,
     **dict.fromkeys(["lexicon", "lm"], 3),
-    **dict.fromkeys(["alignments", "heldout", "copies", "encoded"], 4),
+    **dict.fromkeys(["alignments", "heldout", "copies", "encoder", "encoded"], 4),
     "train": 5,
     **dict.fromkeys(["graph", "model"], 6),
     "decode": 7,
 }
-PREPARED = ("data", "feats", "lang", "lm", "ali", "copies", "encoded", "graph")
+PREPARED = ("data", "feats", "lang", "lm", "ali", "copies", "encoder", "encoded", "graph")
 """The folders that do not depend on the network."""
 OUTPUTS = (*PREPARED, "nnet", "lattices", "model", "decode", "stamps")
 FILES = ("config.json", "dropped.txt", "results.json", "report.html")

@@ -1,6 +1,7 @@
 """The settings that a recipe starts from, in `recipes/*/conf`. An experiment stores its own."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from asr.pipeline.config import Settings, bundled
@@ -8,6 +9,7 @@ from asr.storage.settings import override, read_toml
 
 INHERITED = "--from"
 """The name of a preset that is another experiment's settings."""
+WITH_ENCODER = "-encoder"
 
 # Experiments of format version 1 did not store their preset. They were made with these.
 _LARGE = {"layers": 6, "chunk_frames": 210}
@@ -50,8 +52,23 @@ class Preset:
 
 
 def read_preset(name: str) -> Preset:
-    path = bundled("recipes") / f"{name}.toml"
-    return Preset(name, override(Settings(), read_toml(path), path))
+    """`NAME-encoder` is `NAME` with the changes that suit a pretrained encoder."""
+    plain = name.removesuffix(WITH_ENCODER)
+    settings = _laid_over(Settings(), plain)
+    return Preset(name, settings if name == plain else for_encoder(settings, plain))
+
+
+def for_encoder(settings: Settings, name: str) -> Settings:
+    changes = name + WITH_ENCODER
+    return _laid_over(settings, changes) if _path(changes).exists() else settings
+
+
+def _laid_over(settings: Settings, name: str) -> Settings:
+    return override(settings, read_toml(_path(name)), _path(name))
+
+
+def _path(name: str) -> Path:
+    return bundled("recipes") / f"{name}.toml"
 
 
 def first_release_preset(name: str) -> Preset | None:

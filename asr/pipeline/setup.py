@@ -8,11 +8,13 @@ from typing import Any
 
 from asr.audio.samples import audio_info
 from asr.console import log
+from asr.corpus.options import CorpusOptions
 from asr.corpus.paths import absolute
 from asr.corpus.sources import read_corpus
 from asr.datasets import librispeech
 from asr.errors import AsrError
 from asr.model.location import find_model
+from asr.model.vocabulary import stored_rule
 from asr.pipeline.branching import check_branch, share_stages
 from asr.pipeline.config import NO_LEXICON, Config, Inputs, bundled
 from asr.pipeline.experiment import (
@@ -23,8 +25,17 @@ from asr.pipeline.experiment import (
     recipe_command,
     refuse_foreign_folder,
 )
-from asr.pipeline.presets import INHERITED, Preset, first_release_preset, read_preset
+from asr.pipeline.presets import (
+    INHERITED,
+    WITH_ENCODER,
+    Preset,
+    first_release_preset,
+    for_encoder,
+    read_preset,
+)
 from asr.storage.settings import override, read_toml
+from asr.storage.textfile import use_encoding
+from asr.text.rule import FIRST_RULE, TextRule
 
 DOWNLOADS = Path("downloads")
 _NAME_A_CORPUS = ("corpus", "download", "train")
@@ -50,6 +61,9 @@ def configure(
     Without a corpus or a source, an experiment keeps the inputs and settings that it has.
     """
     given = {name: _stored(value) for name, value in options.items() if value}
+    if len(given.get("lm_text", ())) == 1:  # stored as it was when there could be only one
+        (given["lm_text"],) = given["lm_text"]
+    use_encoding(given.get("encoding"))
     names_corpus = bool(given.keys() & _NAME_A_CORPUS)
     old = Experiment(root) if root and is_experiment(root) else None
     origin: Path | None
@@ -58,7 +72,7 @@ def configure(
         model = old or Experiment(source)
         inputs = _changed(model, recipe, given)
         inputs = _with_default_corpus(inputs) if names_corpus else inputs
-        preset = old.preset if old else Preset(INHERITED, model.settings)
+        preset = old.preset if old else _inherited(model, inputs)
         settings = preset.settings if preset else model.settings
     elif old and not names_corpus:
         root, origin, preset = old.root, old.origin, old.preset
@@ -68,15 +82,26 @@ def configure(
         folder, name = _name_and_preset(inputs)
         root = root or Path("exp", folder)
         old = Experiment(root) if is_experiment(root) else None
-        origin, preset = old.origin if old else None, _preset_for(old, name)
+        origin, preset = (
+            old.origin if old else None,
+            _preset_for(old, name, inputs),
+        )
         settings = preset.settings
+    use_encoding(inputs.encoding)
     _check(inputs)
     _check_files(given)
     if not old:
         refuse_foreign_folder(root)
     _check_inputs_are_outside(root, inputs)
+    if "init" in given:
+        settings = replace(settings, text=stored_rule(find_model(Path(given["init"]))))
     if config:
-        settings = override(settings, read_toml(config), config)
+        before, settings = settings.text, override(settings, read_toml(config), config)
+        if inputs.init and replace(settings.text, language=before.language) != before:
+            raise AsrError(
+                f"{config}: the --init model's words and units follow its own [text] settings; "
+                "set only `language` there, or train without --init"
+            )
     exp = Experiment.create(root, Config(inputs, settings), preset, origin)
     if source and not (root / "stamps").exists():
         share_stages(Experiment(source), exp)
@@ -97,12 +122,25 @@ def _changed(exp: Experiment, recipe: str, given: Mapping[str, Any]) -> Inputs:
         )
     if given.keys() & _NAME_AN_LM:
         given = {name: getattr(Inputs(recipe), name) for name in _NAME_AN_LM} | dict(given)
+    if given.keys() & {"subwords", "whole_words"}:
+        given = {"subwords": None, "whole_words": False} | dict(given)
     return replace(exp.inputs, **given)
 
 
-def _preset_for(old: Experiment | None, name: str) -> Preset:
+def _inherited(source: Experiment, inputs: Inputs) -> Preset:
+    if inputs.encoder and not source.inputs.encoder:
+        use_encoding(inputs.encoding)
+        return Preset(INHERITED, for_encoder(source.settings, _name_and_preset(inputs)[1]))
+    return Preset(INHERITED, source.settings)
+
+
+def _preset_for(old: Experiment | None, name: str, inputs: Inputs) -> Preset:
     """An experiment keeps the values that it was made with, so that no upgrade redoes it."""
-    current = read_preset(name)
+    name += WITH_ENCODER if inputs.encoder else ""
+    rule = TextRule(language="" if inputs.recipe == "custom" else "en")
+    if old:
+        rule = old.preset.settings.text if old.preset else FIRST_RULE
+    current = Preset(name, replace(read_preset(name).settings, text=rule))
     kept = (old.preset or first_release_preset(name)) if old else None
     if kept is None or kept.name not in (name, INHERITED):
         return current
@@ -132,7 +170,10 @@ def _name_and_preset(inputs: Inputs) -> tuple[str, str]:
     if inputs.recipe == "an4":
         return "an4", "an4/conf/an4"
     if inputs.train:
-        path, hours = Path(inputs.train), _estimate_hours(Path(inputs.train), inputs.allow_pipes)
+        path, hours = (
+            Path(inputs.train),
+            _estimate_hours(Path(inputs.train), CorpusOptions.of(inputs)),
+        )
         preset = next(name for limit, name in _CUSTOM_PRESETS.items() if hours <= limit)
         return f"custom-{path.parent.name}-{path.stem}", preset
     if inputs.synthetic:
@@ -141,9 +182,9 @@ def _name_and_preset(inputs: Inputs) -> tuple[str, str]:
     return f"librispeech-{size}", f"librispeech/conf/{size}"
 
 
-def _estimate_hours(corpus: Path, allow_pipes: bool) -> float:
+def _estimate_hours(corpus: Path, options: CorpusOptions) -> float:
     """From the headers of about a hundred utterances. Bad ones are stage 1's to report."""
-    utterances = read_corpus(corpus, allow_pipes=allow_pipes)
+    utterances = read_corpus(corpus, options)
     lengths = []
     for utterance in utterances[:: 1 + len(utterances) // 100]:
         with contextlib.suppress(AsrError):
@@ -157,6 +198,8 @@ def _check(inputs: Inputs) -> None:
     has_lexicon = inputs.lexicon not in (None, NO_LEXICON)
     if inputs.lm and inputs.lm_text:
         raise AsrError("--lm and --lm-text both give the language model; keep one")
+    if inputs.subwords and inputs.whole_words:
+        raise AsrError("--subwords and --whole-words ask for opposite things; keep one")
     if inputs.subwords and (has_lexicon or inputs.lm or inputs.rescore_lm):
         raise AsrError(
             "--subwords spells words by their letters and makes its own language model; leave out "

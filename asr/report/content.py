@@ -1,11 +1,12 @@
 """What a run hands to its report."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from asr.output.transcript import Word
+from asr.report.diagnosis import Diagnosis
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Suspect:
     spectrogram: np.ndarray  # log-mel, [frames, bands], a frame each 10 ms
     words: Sequence[Word]
     frame_scores: np.ndarray | None  # [frames]
+    mp3: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -66,3 +68,5 @@ class Run:
     dropped: Sequence[DroppedRow]
     suspects: Sequence[Suspect]  # worst first
     notes: Sequence[str]
+    diagnosis: Diagnosis = field(default_factory=Diagnosis)
+    older_dev_wers: int = 0  # that were taken out of `epochs`

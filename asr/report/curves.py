@@ -1,66 +1,106 @@
-"""Learning curves: the numbers and axes that the page draws as SVG."""
+"""Learning curves, drawn by matplotlib. The page sets the legends, so that any script shows."""
 
+import base64
+import io
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 Epoch = Mapping[str, float | None]
+COLOURS = ("#2160c4", "#b85a00", "#14765a", "#a3308f", "#6b7280", "#c4262e", "#0e8fa6", "#7a6a00")
 
-# A chart's title, what its values are multiplied by, and the label of each of its keys.
-_CHARTS = [
-    ("Cross-entropy, nats per frame", 1, {"train_loss": "training", "heldout_loss": "held-out"}),
-    ("Frame accuracy, %", 100, {"train_accuracy": "training", "heldout_accuracy": "held-out"}),
-    ("Dev WER, %", 1, {"dev_wer": "dev"}),
-]
+_LOSS, _ACCURACY, _WER = "cross-entropy, nats per frame", "frame accuracy, %", "Dev WER, %"
+_DASHES = ("solid", "dashed", "dotted")
+_FEW_POINTS = 30
 
 
 @dataclass(frozen=True)
-class Axis:
-    low: float
-    high: float
-    ticks: Sequence[float]
-
-    def share(self, value: float) -> float:
-        """0 at the low end and 1 at the high end."""
-        return (value - self.low) / (self.high - self.low)
+class Curve:
+    label: str
+    points: Sequence[tuple[float, float]]  # (epoch, value)
+    colour: str
+    dashes: str = "solid"  # matplotlib and CSS have the same names
 
 
 @dataclass(frozen=True)
 class Chart:
     title: str
-    x: Axis
-    y: Axis
-    curves: Mapping[str, Sequence[tuple[float, float]]]  # (epoch, value) by label
+    curves: Sequence[Curve]
+    last_epoch: int
 
+    @property
+    def svg(self) -> str:
+        """In base64."""
+        from matplotlib import figure, style, ticker
 
-def round_axis(low: float, high: float, smallest_step: float = 0.001) -> Axis:
-    """An axis over `low` to `high`, in at most six steps of 1, 2 or 5 times a power of ten."""
-    rough = max((high - low) / 5, smallest_step, abs(high) / 1000)
-    power = 10.0 ** math.floor(math.log10(rough))
-    step = next(power * multiple for multiple in (1, 2, 5, 10) if power * multiple >= rough)
-    first = math.floor(low / step)
-    last = max(math.ceil(high / step), first + 1)
-    ticks = [index * step for index in range(first, last + 1)]
-    return Axis(ticks[0], ticks[-1], ticks)
+        look = {"svg.fonttype": "none", "svg.hashsalt": "asr", "axes.formatter.useoffset": False}
+        with style.context(["default", look]):
+            picture = figure.Figure(figsize=(4.2, 2.8), layout="constrained")
+            axes = picture.subplots()
+            for curve in self.curves:
+                axes.plot(
+                    *zip(*curve.points, strict=True),
+                    color=curve.colour,
+                    linestyle=curve.dashes,
+                    marker="." if len(curve.points) <= _FEW_POINTS else "",
+                )
+            axes.set(xlabel="epoch", xlim=(0, self.last_epoch * 1.04))
+            axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+            axes.grid(axis="y", color="#e2e6ec")
+            axes.spines[:].set_visible(False)
+            axes.tick_params(length=0, labelcolor="#5b6578")
+            content = io.BytesIO()
+            picture.savefig(content, format="svg", metadata={"Date": None})
+        return base64.b64encode(content.getvalue()).decode()
 
 
 def learning_curves(epochs: Sequence[Epoch]) -> list[Chart]:
-    """The charts that have something to show, over one range of epochs."""
-    charts = []
-    numbers = [number for number, _ in _points(epochs, "epoch", 1)]
-    for title, factor, labels in _CHARTS:
-        curves = {
-            label: points
-            for key, label in labels.items()
-            if (points := _points(epochs, key, factor))
-        }
-        if values := [value for points in curves.values() for _, value in points]:
-            x = round_axis(min(numbers), max(numbers), smallest_step=1)
-            charts.append(Chart(title, x, round_axis(min(values), max(values)), curves))
-    return charts
+    """Of one run: the charts that have something to show."""
+
+    def both(measure: str) -> list[Curve]:
+        return [
+            Curve("training", _points(epochs, f"train_{measure}"), COLOURS[0]),
+            Curve("held-out", _points(epochs, f"heldout_{measure}"), COLOURS[1], "dashed"),
+        ]
+
+    dev = [Curve("dev", _points(epochs, "dev_wer"), COLOURS[2])]
+    titled = {_LOSS.capitalize(): both("loss"), _ACCURACY.capitalize(): both("accuracy"), _WER: dev}
+    return _charts(titled, len(epochs))
 
 
-def _points(epochs: Sequence[Epoch], key: str, factor: float) -> list[tuple[float, float]]:
+def compared_curves(runs: Mapping[str, Sequence[Epoch]]) -> list[Chart]:
+    """A curve for each run, which looks the same in every chart."""
+    titles = {
+        "train_loss": f"Training {_LOSS}",
+        "heldout_loss": f"Held-out {_LOSS}",
+        "heldout_accuracy": f"Held-out {_ACCURACY}",
+        "dev_wer": _WER,
+    }
+    looks = [(colour, dashes) for dashes in _DASHES for colour in COLOURS]
+    titled = {
+        title: [
+            Curve(name, _points(epochs, key), *looks[place % len(looks)])
+            for place, (name, epochs) in enumerate(runs.items())
+        ]
+        for key, title in titles.items()
+    }
+    return _charts(titled, max(map(len, runs.values())))
+
+
+def ticks_up_to(high: float) -> list[float]:
+    """Round numbers from 0 to `high` or just beyond."""
+    from matplotlib.ticker import MaxNLocator
+
+    return list(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]).tick_values(0, max(high, 1)))
+
+
+def _charts(titled: Mapping[str, Sequence[Curve]], last_epoch: int) -> list[Chart]:
+    charts = (Chart(title, [c for c in titled[title] if c.points], last_epoch) for title in titled)
+    return [chart for chart in charts if chart.curves]
+
+
+def _points(epochs: Sequence[Epoch], key: str) -> list[tuple[float, float]]:
+    factor = 100 if key.endswith("accuracy") else 1
     pairs = ((epoch.get("epoch"), epoch.get(key)) for epoch in epochs)
     return [
         (number, value * factor)

@@ -1,7 +1,8 @@
-"""Writes `report.html`: one file, with no script and nothing to fetch."""
+"""Writes a report or a comparison: one file, with no script and nothing to fetch."""
 
+import base64
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import jinja2
@@ -9,12 +10,14 @@ import jinja2
 from asr import __version__
 from asr.report import spectrogram
 from asr.report.accuracy import analyse
+from asr.report.comparison import Entry, Table
 from asr.report.content import DroppedRow, Run
-from asr.report.curves import learning_curves, round_axis
+from asr.report.curves import compared_curves, learning_curves, ticks_up_to
 from asr.scoring.analysis import is_mostly_unspaced
 from asr.storage.atomic import write_text
 
 MAX_DROPPED_ROWS = 10_000
+_COMPARER = "asr.compare"
 
 
 def write_report(path: Path, run: Run) -> None:
@@ -23,7 +26,7 @@ def write_report(path: Path, run: Run) -> None:
     template = _environment().get_template("page.html")
     page = template.render(
         run=run,
-        version=__version__,
+        generator="asr",
         by_characters=by_characters,
         sets=[analyse(scored, by_characters) for scored in run.sets],
         charts=learning_curves(run.epochs),
@@ -33,6 +36,23 @@ def write_report(path: Path, run: Run) -> None:
         full_bar=full_bar,
     )
     write_text(path, page)
+
+
+def write_comparison(
+    path: Path,
+    entries: Sequence[Entry],
+    settings: Mapping[str, Sequence[str]],
+    tables: Sequence[Table],
+) -> None:
+    charts = compared_curves({entry.name: entry.epochs for entry in entries})
+    content = {"entries": entries, "settings": settings, "tables": tables, "charts": charts}
+    template = _environment().get_template("comparison.html")
+    write_text(path, template.render(content, generator=_COMPARER))
+
+
+def is_comparison(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return f'<meta name="generator" content="{_COMPARER} '.encode() in stream.read(1024)
 
 
 def _environment() -> jinja2.Environment:
@@ -46,8 +66,10 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         thousands="{:,}".format, counted=_counted, decimals=_decimals, duration=_duration
     )
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     environment.globals.update(
-        round_axis=round_axis,
+        version=__version__,
+        ticks_up_to=ticks_up_to,
         frames_per_second=spectrogram.FRAMES_PER_SECOND,
         pixels_per_frame=spectrogram.PIXELS_PER_FRAME,
     )

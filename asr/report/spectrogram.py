@@ -5,13 +5,13 @@ it wraps like text on any screen, and the browser sets the words in whatever scr
 """
 
 import base64
+import io
 import math
-import struct
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
 from asr.features.fbank import FRAMES_PER_SECOND
 from asr.output.subtitles import display_width
@@ -99,21 +99,10 @@ def _resample(frames: np.ndarray, count: int) -> np.ndarray:
 
 
 def _png(indices: np.ndarray) -> bytes:
-    """An 8-bit paletted PNG."""
-
-    def chunk(kind: bytes, data: bytes) -> bytes:
-        checksum = zlib.crc32(kind + data)
-        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", checksum)
-
-    height, width = indices.shape
-    rows = np.pad(indices, ((0, 0), (1, 0)))  # each starts with its filter type, here none
-    return (
-        b"\x89PNG\r\n\x1a\n"
-        + chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 3, 0, 0, 0))
-        + chunk(b"PLTE", _PALETTE.tobytes())
-        + chunk(b"IDAT", zlib.compress(rows.tobytes()))
-        + chunk(b"IEND", b"")
-    )
+    picture, content = Image.fromarray(indices), io.BytesIO()
+    picture.putpalette(_PALETTE.tobytes())
+    picture.save(content, "PNG")
+    return content.getvalue()
 
 
 def _tiles(suspect: Suspect) -> Iterator[Tile]:
@@ -122,8 +111,8 @@ def _tiles(suspect: Suspect) -> Iterator[Tile]:
     rows_free_from = [0.0] * LABEL_ROWS
     done = 0
     for word in suspect.words:
-        start = min(max(round(word.start * FRAMES_PER_SECOND), done), num_frames)
-        end = min(max(round(word.end * FRAMES_PER_SECOND), start + 1), num_frames)
+        start = min(max(round((word.start or 0) * FRAMES_PER_SECOND), done), num_frames)
+        end = min(max(round((word.end or 0) * FRAMES_PER_SECOND), start + 1), num_frames)
         row = min(range(LABEL_ROWS), key=lambda row: max(rows_free_from[row], start))
         label_pixels = (display_width(word.text) + 0.5) * _PIXELS_PER_LETTER
         rows_free_from[row] = start + label_pixels / PIXELS_PER_FRAME

@@ -1,15 +1,15 @@
 import base64
 import io
-from itertools import pairwise
 
 import numpy as np
-import pytest
+import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from asr.output.transcript import Word
+from asr.report.clips import as_mp3
 from asr.report.content import Suspect
-from asr.report.curves import round_axis
 from asr.report.spectrogram import draw_suspects
 
 
@@ -19,7 +19,7 @@ def draw(spectrogram, words=(), frame_scores=None):
 
 
 def pixels(figure):
-    image = pytest.importorskip("PIL.Image").open(io.BytesIO(base64.b64decode(figure.png)))
+    image = Image.open(io.BytesIO(base64.b64decode(figure.png)))
     return np.asarray(image.convert("RGB")).astype(int)
 
 
@@ -60,10 +60,9 @@ def test_labels_that_would_collide_step_down():
     assert [tile.row for tile in draw(np.zeros((99, 2)), words).tiles if tile.word] == [0, 1, 2, 0]
 
 
-@given(st.floats(0, 1e6), st.floats(0, 1e6))
-def test_an_axis_covers_its_values_in_a_few_even_steps(low, extent):
-    axis = round_axis(low, low + extent)
-    assert -1e-9 <= axis.share(low) <= axis.share(low + extent) <= 1 + 1e-9
-    assert 2 <= len(axis.ticks) <= 7
-    steps = [after - before for before, after in pairwise(axis.ticks)]
-    assert steps == pytest.approx([steps[0]] * len(steps))
+def test_a_quiet_clip_is_small_loud_and_has_its_pitch():
+    mp3 = as_mp3(0.01 * np.sin(np.arange(32000, dtype=np.float32) * 2 * np.pi * 440 / 16000))
+    samples, rate = soundfile.read(io.BytesIO(mp3))
+    assert len(mp3) < 8000
+    assert samples.max() > 0.5
+    assert abs(np.abs(np.fft.rfft(samples)).argmax() * rate / len(samples) - 440) < 2

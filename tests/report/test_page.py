@@ -9,6 +9,8 @@ import pytest
 from asr.output.transcript import Word
 from asr.report import accuracy, page
 from asr.report.content import DroppedRow, Run, ScoredSet, SetCounts, Suspect
+from asr.report.curves import learning_curves
+from asr.report.diagnosis import Diagnosis, Step
 
 EMPTY = Run("Empty", False, [], "dev", [], {}, {}, [], [], [])
 
@@ -57,8 +59,12 @@ def full_run(word="CAT", name="dev"):
         seconds={name: 59.99, "train": 3700},
         counts={name: SetCounts(11, 10, 0.5)},
         dropped=[DroppedRow(name, "check", f"{name}10", f"{word} is too long")],
-        suspects=[Suspect(name, word, 2.5, spectrogram, [Word(word, 0.1, 0.5)], np.ones(120))],
+        suspects=[
+            Suspect(name, word, 2.5, spectrogram, [Word(word, 0.1, 0.5)], np.ones(120), b"mp3")
+        ],
         notes=[f"A note on {word}."],
+        diagnosis=Diagnosis({"unknown words": word}, [Step("vocabulary", word, f"run {word}")]),
+        older_dev_wers=2,
     )
 
 
@@ -69,6 +75,9 @@ def test_each_section_says_what_happened(show):
     assert "dev tuned on 12.50% WER 95% interval 0.00 to" in text["results"]
     assert "no hypothesis for 1 utterance" in text["results"]
     assert re.search(r"dev-ann 5 20 25\.00 0\.00 to .* dev-bob 5 20 0\.00", text["speakers"])
+    assert "Unknown words CAT" in text["diagnosis"]
+    assert "Vocabulary. CAT run CAT" in text["next"]
+    assert "dev WER of 2 epochs is left out" in text["learning"]
     assert "CAT → BAT 1" in text["confusions"]
     assert re.search("dev1 4 errors .* dev0 1 error in 4 words THE CAT BAT SAT", text["errors"])
     assert "1 3.000 – 25.0 – –" in text["learning"]
@@ -77,9 +86,11 @@ def test_each_section_says_what_happened(show):
     assert "2.50 dev 1.2 s CAT CAT" in text["suspects"]
 
 
-def test_a_loss_that_is_not_finite_is_left_out_of_the_curve(show):
-    curves = [values["points"] for tag, values in show(full_run()).tags if tag == "polyline"]
-    assert [len(points.split()) for points in curves] == [1, 2, 1]
+def test_a_loss_that_is_not_finite_is_left_out_of_the_curve():
+    curves = [
+        curve.points for chart in learning_curves(full_run().epochs) for curve in chart.curves
+    ]
+    assert curves == [[(1, 3)], [(1, 25), (2, 50)], [(2, 30)]]
 
 
 @pytest.mark.parametrize("run", [EMPTY, full_run()], ids=["empty", "full"])
@@ -87,7 +98,8 @@ def test_the_page_needs_nothing_outside_itself(show, run):
     shown = show(run)
     anchors = {f"#{values['id']}" for _, values in shown.tags if "id" in values}
     assert {values["href"] for _, values in shown.tags if "href" in values} <= anchors
-    assert not any(tag == "script" or "src" in values for tag, values in shown.tags)
+    assert not any(tag == "script" for tag, _ in shown.tags)
+    assert all(values.get("src", "data:").startswith("data:") for _, values in shown.tags)
     assert set(re.findall(r"url\((\w*)", shown.source)) <= {"data"}
 
 
