@@ -6,13 +6,14 @@ With --exp and no corpus named, the experiment keeps the inputs and settings tha
 import argparse
 import shlex
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 from asr.augment.sounds import sound_files
 from asr.console import add_jobs_argument, log, make_parser, positive_int, run_command
 from asr.corpus.options import add_corpus_arguments
 from asr.errors import AsrError
+from asr.pipeline import starting
 from asr.pipeline.config import NO_LEXICON, Inputs
 from asr.pipeline.experiment import recipe_command
 from asr.pipeline.setup import configure
@@ -31,15 +32,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     chosen = chooser.parse_args(argv)
     args = _recipe_parser(chosen.recipe).parse_args(chosen.options)
 
-    if args.gpus or args.require_gpus:  # now, and not after hours of alignment
-        from asr.nnet.devices import parse_gpus, training_devices
-
-        parse_gpus(args.gpus or "")
-        if args.require_gpus:
-            training_devices(args.gpus, require_gpus=True)
-    _check_acoustics(args)
+    _check_early(args)
     options = {field.name: getattr(args, field.name, None) for field in fields(Inputs)}
+    trained = options.pop("init") if starting.is_trained_network(args.init) else None
     exp = configure(chosen.recipe, args.exp, options, args.config, args.source)
+    if args.network is not None:
+        exp = starting.with_network(exp, args.network)
+    if trained:
+        model = starting.model_around(trained, exp, args.restart, exp.inputs.allow_code)
+        exp = configure(chosen.recipe, exp.root, {"init": model})
     log.info("experiment: %s%s", exp.root, " (synthetic speech)" if exp.inputs.synthetic else "")
     switches = {"--restart": args.restart, "--require-gpus": args.require_gpus}
     variables = {
@@ -53,10 +54,23 @@ def main(argv: Sequence[str] | None = None) -> None:
     print("\n".join(f"{name}={value}" for name, value in variables.items()))  # for `eval`
 
 
-def _check_acoustics(args: argparse.Namespace) -> None:
-    """Stage 4 would otherwise be the first to find these wanting."""
+def _check_early(args: argparse.Namespace) -> None:
+    """What a late stage would otherwise be the first to find wanting, after hours."""
+    if args.gpus or args.require_gpus:
+        from asr.nnet.devices import parse_gpus, training_devices
+
+        parse_gpus(args.gpus or "")
+        if args.require_gpus:
+            training_devices(args.gpus, require_gpus=True)
+    if args.neural_lm:
+        from asr.model.neural_lm import chosen_neural_lm
+
+        if neural_lm := chosen_neural_lm(None, args.neural_lm):
+            replace(neural_lm, device="cpu").load()
     for folder in filter(None, (args.noise, args.rooms)):
         sound_files(folder)
+    if args.network:
+        starting.check_network(args.network)
     if args.encoder:
         from asr.nnet.encoder_families import check_encoder
 
@@ -87,6 +101,12 @@ def _recipe_parser(recipe: str) -> argparse.ArgumentParser:
         help="files and folders of prose to make it from, beside the transcripts",
     )
     add("--rescore-lm", type=Path, metavar="ARPA", help="a larger one, to rescore lattices with")
+    add(
+        "--neural-lm",
+        type=_name_or_folder,
+        metavar="NAME|DIR",
+        help="a causal LM to rescore with, such as distilbert/distilgpt2, or `none`",
+    )
     add("--subwords", type=positive_int, metavar="N", help="make it over N pieces of words")
     add("--whole-words", action="store_true", help="never over pieces (default: chosen on dev)")
 
@@ -97,6 +117,7 @@ def _recipe_parser(recipe: str) -> argparse.ArgumentParser:
         metavar="NAME|DIR",
         help="a pretrained encoder to take features from, such as openai/whisper-base",
     )
+    add("--network", metavar="MODULE:CLASS", help="your own network, in place of the BLSTM")
     add("--noise", type=Path, metavar="DIR", help="recordings of noise, to mix into training")
     add("--rooms", type=Path, metavar="DIR", help="impulse responses of rooms, likewise")
 
@@ -111,6 +132,7 @@ def _recipe_parser(recipe: str) -> argparse.ArgumentParser:
     )
     add("--config", type=Path, metavar="TOML", help="settings to lay over the recipe's")
     add("--init", type=Path, metavar="MODEL", help="fine-tune this model")
+    add("--allow-code", action="store_true", help="let that model run its own network's code")
     add("--stage", type=int, choices=range(9), default=1, metavar="N", help="the first to run")
     add("--stop-stage", type=int, choices=range(9), default=7, metavar="N", help="the last to run")
     add("--gpus", metavar="0,1,2", help="GPUs to use")

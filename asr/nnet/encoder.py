@@ -10,8 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from asr.features.encoder import STEP_SAMPLES
-from asr.nnet.acoustic import _one_thread
-from asr.nnet.devices import keep_fp32_exact
+from asr.nnet.devices import keep_fp32_exact, one_thread
 from asr.nnet.encoder_families import Layers, open_layers
 from asr.storage.formats import Format
 
@@ -90,7 +89,7 @@ def run_layers(
     keep_fp32_exact(device)
     steps = [len(row) // STEP_SAMPLES for row in rows]
     results = {}
-    with torch.no_grad(), _one_thread():
+    with torch.no_grad(), one_thread():
         for batch in _batches(
             steps, _CPU_BATCH_STEPS if device.type == "cpu" else _GPU_BATCH_STEPS
         ):

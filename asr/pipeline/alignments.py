@@ -98,7 +98,7 @@ def _corpus(exp: Experiment, name: str, folder: str, phones: PhoneSet, jobs: int
 def _align_training_set(exp: Experiment, jobs: int, gpus: str | None) -> dict[str, Any]:
     results: dict[str, Any] = {}
     if exp.inputs.init:
-        decoders = load_decoders(Path(exp.inputs.init), gpus)
+        decoders = load_decoders(Path(exp.inputs.init), gpus, allow_code=exp.inputs.allow_code)
         results["encoder"] = decoders[0].model.front_end.encoder is not None
         system, corpus, failures = _align_with_model(exp, decoders, jobs)
     else:

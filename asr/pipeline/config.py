@@ -44,9 +44,11 @@ class Inputs:
     lm: str | None = None
     lm_text: str | tuple[str, ...] | None = None
     rescore_lm: str | None = None
+    neural_lm: str | None = None  # a folder, a name on the Hugging Face hub, or `none`
     subwords: int | None = None
     whole_words: bool = False
     init: str | None = None
+    allow_code: bool = False  # whether that model may run its own network's code
     synthetic: bool = False
     encoder: str | None = None  # a folder, or a name on the Hugging Face hub
     noise: str | None = None

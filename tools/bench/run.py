@@ -46,7 +46,7 @@ def loop(exp: Experiment, scratch: Path, args: argparse.Namespace) -> Iterator[R
 
     from asr.pipeline.network import make_job
 
-    yield training.loop_overhead(make_job(exp.root, {}, None, 1))
+    yield training.loop_overhead(make_job(exp.root, {}, 1))
 
 
 def search(exp: Experiment, scratch: Path, args: argparse.Namespace) -> Iterator[Row]:
