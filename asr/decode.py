@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from asr.audio.samples import spooled_stdin
 from asr.console import add_jobs_argument, log, make_parser, positive_int, progress, run_command
@@ -18,10 +19,12 @@ from asr.corpus.options import CorpusOptions, add_corpus_arguments
 from asr.corpus.sources import read_corpus, utterances_from_paths
 from asr.corpus.utterance import Utterance
 from asr.decoding.decoder import Decoder
+from asr.decoding.live_command import LIVE_FORMATS, decode_live
 from asr.decoding.loading import add_model_arguments, load_decoders
 from asr.decoding.transcription import sources_of, transcribe_all
 from asr.errors import AsrError
 from asr.model.location import find_model
+from asr.model.neural_lm import add_neural_lm_arguments
 from asr.output.transcript import Transcript
 from asr.output.writer import TranscriptWriter, add_output_arguments
 from asr.pipeline.experiment import default_model
@@ -34,15 +37,28 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(argv)
     use_encoding(args.encoding)
     model = find_model(args.model or default_model())
+    if args.live:
+        with threadpool_limits(1, user_api="blas"):
+            decode_live(_load(model, args)[0], args)
+        return 0
     with ExitStack() as stack:
         utterances = _utterances(args, model, stack)
-        ids = [utterance.id for utterance in utterances]
-        writer = stack.enter_context(TranscriptWriter(args.format, args.out, ids))
-        search = {name: getattr(args, name) for name in ("beam", "lm_weight", "word_penalty")}
-        decoders = load_decoders(
-            model, args.gpus, args.rescore_lm, search, allow_code=args.allow_code
-        )
-        return writer.write_all(_transcribe(decoders, utterances, args))
+        writer = stack.enter_context(TranscriptWriter.of(args, utterances))
+        if args.speakers != "labelled":
+            utterances = [
+                replace(u, speaker=u.id if args.speakers == "separate" else " ") for u in utterances
+            ]
+        return writer.write_all(_transcribe(_load(model, args), utterances, args))
+
+
+def _load(model: Path, args: argparse.Namespace) -> list[Decoder]:
+    search = {name: getattr(args, name) for name in ("beam", "lm_weight", "word_penalty")}
+    return load_decoders(
+        *(model, args.gpus, args.rescore_lm, search),
+        neural_lm=args.neural_lm,
+        neural_lm_weight=args.neural_lm_weight,
+        allow_code=args.allow_code,
+    )
 
 
 def _transcribe(
@@ -80,10 +96,6 @@ def _utterances(args: argparse.Namespace, model: Path, stack: ExitStack) -> list
         utterances = [
             replace(u, recording=replace(u.recording, channel=args.channel)) for u in utterances
         ]
-    if args.speakers != "labelled":
-        utterances = [
-            replace(u, speaker=u.id if args.speakers == "separate" else " ") for u in utterances
-        ]
     return utterances
 
 
@@ -106,8 +118,14 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--nbest", type=positive_int, default=0, metavar="N", help="give N distinct transcripts")
     add_jobs_argument(parser)
 
-    add = parser.add_argument_group("search (default: as stored in the model)").add_argument
+    add = parser.add_argument_group("live audio").add_argument
+    add("--live", action="store_true", help="print words as the audio comes: `--live -`")
+    add("--rate", type=positive_int, metavar="HZ", help="of raw samples (default: the model's)")
+
+    search = parser.add_argument_group("search (default: as stored in the model)")
+    add = search.add_argument
     add("--rescore-lm", type=Path, metavar="ARPA", help="rescore lattices with this LM")
+    add_neural_lm_arguments(search)
     add("--beam", type=float, metavar="X", help="wider is slower, and makes fewer search errors")
     add("--lm-weight", type=float, metavar="X", help="of the LM against the acoustics")
     add("--word-penalty", type=float, metavar="X", help="higher gives fewer words")
@@ -116,6 +134,12 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error("give files or --data, not both")
     if args.nbest and args.format not in ("text", "json"):
         parser.error("--nbest needs --format text or json")
+    if args.live and (len(args.audio) != 1 or args.out or Path(args.audio[0]).is_dir()):
+        parser.error("--live takes `-` for standard input, or one file, and writes to stdout")
+    if args.live and (args.format not in LIVE_FORMATS or (args.nbest and args.format != "json")):
+        parser.error(f"--live writes {', '.join(LIVE_FORMATS)}, and --nbest only in json")
+    if args.rate and not (args.live and args.audio == ["-"]):
+        parser.error("--rate is for raw samples with `--live -`; a file states its own")
     return args
 
 

@@ -11,6 +11,7 @@ from asr.audio.recording import Recording
 from asr.audio.samples import from_array, stream_audio
 from asr.decoding.aligner import align_audio
 from asr.decoding.decoder import Decoder
+from asr.decoding.live_stream import Stream
 from asr.decoding.loading import load_decoders
 from asr.decoding.transcription import Source, transcribe_all
 from asr.errors import AsrError
@@ -42,6 +43,8 @@ class Recognizer:
         *,
         gpu: int | None = None,
         rescore_lm: PathLike | None = None,
+        neural_lm: PathLike | None = None,
+        neural_lm_weight: float | None = None,
         beam: float | None = None,
         lm_weight: float | None = None,
         word_penalty: float | None = None,
@@ -51,7 +54,13 @@ class Recognizer:
         search = {"beam": beam, "lm_weight": lm_weight, "word_penalty": word_penalty}
         gpus = None if gpu is None else str(gpu)
         lm = Path(rescore_lm) if rescore_lm else None
-        return cls(load_decoders(Path(model), gpus, lm, search, allow_code=allow_code)[0])
+        decoders = load_decoders(
+            *(Path(model), gpus, lm, search),
+            neural_lm=None if neural_lm is None else os.fspath(neural_lm),
+            neural_lm_weight=neural_lm_weight,
+            allow_code=allow_code,
+        )
+        return cls(decoders[0])
 
     @property
     def sample_rate(self) -> int:
@@ -71,6 +80,13 @@ class Recognizer:
         if isinstance(result, AsrError):
             raise result
         return result
+
+    def stream(
+        self, sample_rate: int | None = None, *, channel: int | None = None, nbest: int = 0
+    ) -> Stream:
+        """Begin to recognise live audio. A recogniser can have many streams at once."""
+        rate = self.sample_rate if sample_rate is None else sample_rate
+        return Stream(self._decoder, rate, channel, nbest)
 
     def align(
         self,

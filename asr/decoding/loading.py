@@ -10,8 +10,9 @@ from asr.console import log
 from asr.decoding.decoder import Decoder
 from asr.errors import AsrError
 from asr.model.directory import Model
-from asr.model.location import find_model
-from asr.model.network import load_network
+from asr.model.location import find_model, is_exported
+from asr.model.network import load_network, require_torch
+from asr.model.neural_lm import chosen_neural_lm
 from asr.nnet.description import NETWORK
 from asr.storage.settings import override
 
@@ -21,7 +22,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, gpus: bool = True) -
     add("--model", type=Path, metavar="DIR", help="the model (default: the last experiment's)")
     add("--allow-code", action="store_true", help="run the source of a network that is not ours")
     if gpus:
-        add("--gpus", metavar="0,1,2", help="GPUs for the BLSTM (default: none)")
+        add("--gpus", metavar="0,1,2", help="GPUs to use (default: none, but for a neural LM)")
 
 
 def load_decoders(
@@ -30,13 +31,13 @@ def load_decoders(
     rescore_lm: Path | None = None,
     search: Mapping[str, float | None] | None = None,
     *,
+    neural_lm: str | Path | None = None,
+    neural_lm_weight: float | None = None,
     allow_code: bool = False,
 ) -> list[Decoder]:
     """A decoder for each device. They share everything but the network."""
     directory = find_model(directory)
-    from asr.nnet.devices import inference_devices
-
-    first, *others = inference_devices(gpus)
+    first, *others = _devices(directory, gpus)
     model = Model.load(directory, first, allow_code)
     changes = {name: float(value) for name, value in (search or {}).items() if value is not None}
     model = replace(model, search=override(model.search, changes, "the search options"))
@@ -45,8 +46,13 @@ def load_decoders(
             raise AsrError(f"{directory}: its LM is over subwords, so leave out --rescore-lm")
         from asr.lm.arpa import load_lm
 
-        model = replace(model, rescore_lm=load_lm(rescore_lm))
-    _warn_if_outdated(directory)
+        model = replace(model, rescore_lm=load_lm(rescore_lm, model.vocabulary.rule))
+    device = None if gpus is None else first
+    neural = chosen_neural_lm(model.neural_lm, neural_lm, neural_lm_weight)
+    model = replace(model, neural_lm=neural and replace(neural, device=device))
+    if model.neural_lm and neural_lm:  # a stored one waits until it is needed; aligning never does
+        model.neural_lm.load()
+    warn_if_outdated(directory)
     if model.synthetic:
         log.warning(
             "this model was trained on the synthetic sample and will not recognise real speech; "
@@ -58,11 +64,31 @@ def load_decoders(
 def decoders_on(model: Model, network: Path, other_devices: Sequence[str]) -> list[Decoder]:
     """A decoder of `model`, and one more with a copy of its `network` on each other device."""
     # Any code of the network's own has been allowed, since `model` is open.
-    networks = [load_network(network, device, allow_code=True) for device in other_devices]
-    return [Decoder(replace(model, network=network)) for network in (model.network, *networks)]
+    copies = [
+        replace(
+            model,
+            network=load_network(network, device, allow_code=True),
+            front_end=model.front_end.on(device),
+        )
+        for device in other_devices
+    ]
+    return [Decoder(copy) for copy in (model, *copies)]
 
 
-def _warn_if_outdated(directory: Path) -> None:
+def _devices(directory: Path, gpus: str | None) -> list[str]:
+    if gpus is None:
+        return ["cpu"]
+    if is_exported(directory):
+        if any(character.isdigit() for character in gpus):
+            log.warning("%s: an exported model runs on the CPU; GPUs need its original", directory)
+        return ["cpu"]
+    require_torch(directory)
+    from asr.nnet.devices import inference_devices
+
+    return inference_devices(gpus)
+
+
+def warn_if_outdated(directory: Path) -> None:
     """An experiment's model is a copy of its network, which training may since have changed."""
     directory = directory if directory.name == "model" else directory.resolve()
     exp, final = directory.parent, directory.parent / "nnet/final/network.json"

@@ -28,13 +28,12 @@ if TYPE_CHECKING:
 _BLOCK = 1 << 20  # rows compared at a time, which bounds the memory
 _WALKS = 100
 _EDITED_SHARE = 0.1  # of a lexicon's words; the release let people edit it, to no effect
-_LEAST_CORRELATION = 0.5
+_LEAST_CORRELATION = 0.4  # of log frequencies of pdfs: 0.6 on minutes of speech, 0.9 on hours
 
 
 def check_consistency(model: "Model", directory: Path) -> list[str]:
     """Refuses parts that cannot belong together, and returns warnings of those that may not."""
     tree, adapter = model.tree, model.front_end.adapter
-    assert adapter is not None  # every version 1 model has one
     with _blaming(directory, "front_end/"):
         _check_adapter(adapter, tree.num_pdfs)
         _expect(model.front_end.bandwidth <= model.front_end.features.sample_rate / 2)

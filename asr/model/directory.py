@@ -1,6 +1,7 @@
 """The model directory: all that decoding needs, with no path to anything outside it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from asr.console import log
@@ -13,7 +14,12 @@ from asr.model.consistency import check_consistency
 from asr.model.front_end import FrontEnd
 from asr.model.location import MODEL, find_model
 from asr.model.network import Network, load_network
+from asr.model.neural_lm import NeuralLm
 from asr.model.vocabulary import Vocabulary
+from asr.scoring.confidence import ConfidenceWeights
+from asr.search.lattice import Rescorer
+from asr.search.neural import NeuralWeights
+from asr.search.rescoring import NgramRescorer
 from asr.search.settings import SearchSettings
 from asr.storage.atomic import atomic_directory
 from asr.storage.settings import from_mapping, to_mapping
@@ -33,6 +39,18 @@ class Model:
     silence_probability: float  # after a word, in `graph`
     synthetic: bool  # trained on synthetic speech
     rescore_lm: NgramModel | None = None
+    neural_lm: NeuralLm | None = None
+    confidence: ConfidenceWeights = field(default_factory=ConfidenceWeights)
+
+    @cached_property
+    def rescorers(self) -> list[Rescorer]:
+        """What each lattice passes through, in order."""
+        rescorers: list[Rescorer] = []
+        if self.rescore_lm is not None:
+            rescorers.append(NgramRescorer(self.lm, self.rescore_lm))
+        if self.neural_lm is not None:
+            rescorers.append(self.neural_lm.rescorer(self.lm.words, self.vocabulary))
+        return rescorers
 
     def save(self, directory: Path) -> None:
         with atomic_directory(directory) as partial:
@@ -44,12 +62,16 @@ class Model:
             self.graph.save(partial / "graph", self.tree.hash)
             if self.rescore_lm is not None:
                 self.rescore_lm.save(partial / "rescore_lm")
+            if self.neural_lm is not None:
+                self.neural_lm.save(partial / "neural_lm")
             description = _Description(
                 tree=self.tree.hash,
                 search=self.search,
                 silence_probability=self.silence_probability,
                 synthetic=self.synthetic,
                 rescore=self.rescore_lm is not None,
+                neural_lm=self.neural_lm.weights if self.neural_lm else None,
+                confidence=self.confidence,
                 files=checksums_of(partial),
             )
             MODEL.write(partial / "model.json", to_mapping(description))
@@ -86,8 +108,9 @@ class Model:
         network = load_network(directory / "network", device, allow_code)
         if network.num_pdfs != tree.num_pdfs:
             raise AsrError(f"{directory}: network/ and tree/ are from different models; {REMEDY}")
+        weights = stored.neural_lm
         return cls(
-            front_end=FrontEnd.load(directory / stored.front_end),
+            front_end=FrontEnd.load(directory / stored.front_end).on(device),
             network=network,
             tree=tree,
             vocabulary=Vocabulary.load(directory),
@@ -97,6 +120,8 @@ class Model:
             silence_probability=stored.silence_probability,
             synthetic=stored.synthetic,
             rescore_lm=NgramModel.load(directory / "rescore_lm") if stored.rescore else None,
+            neural_lm=NeuralLm(directory / "neural_lm", weights) if weights else None,
+            confidence=stored.confidence,
         )
 
 
@@ -110,4 +135,6 @@ class _Description:
     silence_probability: float
     synthetic: bool
     rescore: bool
+    neural_lm: NeuralWeights | None = None
+    confidence: ConfidenceWeights = field(default_factory=ConfidenceWeights)
     files: dict[str, str] | None  # the checksum of each other file; version 1 has none

@@ -22,6 +22,12 @@ def find_model(path: Path) -> Path:
     return directory
 
 
+def is_exported(model: Path) -> bool:
+    return (model / "network" / "exported.json").is_file()
+
+
 def network_directory(model: Path) -> Path:
     """The acoustic model that a user means: a model directory's, or `model` itself."""
+    if is_exported(model):
+        raise AsrError(f"{model}: is exported, so it has no PyTorch weights; name its original")
     return model / "network" if (model / "network").is_dir() else model

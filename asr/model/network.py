@@ -1,9 +1,13 @@
 """What decoding asks of an acoustic model, whatever runs it."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
+
+from asr.errors import AsrError
+from asr.model.location import is_exported
 
 
 class Network(Protocol):
@@ -22,6 +26,20 @@ class Network(Protocol):
 
 
 def load_network(directory: Path, device: str = "cpu", allow_code: bool = False) -> Network:
-    from asr.nnet.acoustic import AcousticModel  # torch takes a second to import
+    """Only the library that runs it is imported: torch is slow to import, and may be missing."""
+    if is_exported(directory.parent):
+        from asr.nnet.exported import ExportedNetwork
 
-    return AcousticModel.load(directory, device)
+        return ExportedNetwork.load(directory)
+    require_torch(directory.parent)
+    from asr.nnet.acoustic import AcousticModel
+
+    return AcousticModel.load(directory, device, allow_code)
+
+
+def require_torch(model: Path) -> None:
+    if find_spec("torch") is None:
+        raise AsrError(
+            f"{model}: needs PyTorch, which this small install lacks; run `asr export` on it "
+            "where it was trained, or install everything with `pip install .`"
+        )

@@ -1,0 +1,21 @@
+"""A model whose networks ONNX Runtime runs, so that it needs no torch."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from asr.model.directory import Model
+from asr.nnet.acoustic import AcousticModel
+from asr.nnet.encoder import TorchEncoder
+from asr.nnet.tracing import export_encoder, export_network
+
+
+def exported(model: Model, scratch: Path, int8: bool) -> Model:
+    """It has no neural LM. Its ONNX files lie in `scratch` until it is saved."""
+    assert isinstance(model.network, AcousticModel)
+    network = export_network(model.network, scratch / "network.onnx", int8)
+    if encoder := model.front_end.encoder:
+        assert isinstance(encoder.network, TorchEncoder)
+        runner = export_encoder(encoder.network, scratch / "encoder.onnx", int8)
+        encoder = replace(encoder, network=runner)
+    front_end = replace(model.front_end, encoder=encoder)
+    return replace(model, network=network, front_end=front_end, neural_lm=None)

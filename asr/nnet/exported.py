@@ -1,0 +1,83 @@
+"""Networks that ONNX Runtime runs. Nothing here imports torch."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from asr.errors import AsrError
+from asr.nnet.windows import windows
+from asr.storage.formats import Format, load_array
+
+EXPORTED_NETWORK = Format("exported-network", 1)
+
+
+class OnnxFunction:
+    """The function of one array in an ONNX file. A call uses one core, and threads may share it."""
+
+    def __init__(self, path: Path) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.enable_mem_pattern = False  # it would keep a plan for every length of input
+        options.log_severity_level = 4
+        self.path = path
+        try:
+            # As bytes, since it takes only paths that are UTF-8.
+            self._session = onnxruntime.InferenceSession(
+                path.read_bytes(), options, ["CPUExecutionProvider"]
+            )
+        except Exception as error:  # its exceptions share no narrower base
+            raise AsrError(
+                f"{path}: ONNX Runtime cannot open it ({error}); upgrade onnxruntime, or export "
+                "the model again"
+            ) from None
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        return self._session.run(None, {"input": rows})[0]
+
+
+class ExportedNetwork:
+    def __init__(
+        self, function: OnnxFunction, log_priors: np.ndarray, input_dim: int, stack: int
+    ) -> None:
+        self.log_priors, self.input_dim, self.num_pdfs = log_priors, input_dim, len(log_priors)
+        self._function, self._stack = function, stack
+
+    def log_posteriors(self, features: np.ndarray) -> np.ndarray:
+        """`log p(pdf | features)`, float32 `[frames, pdfs]`, of `[frames, input_dim]`."""
+        spans = windows(features, self.input_dim, self._stack)
+        parts = [self._function(rows)[kept] for rows, kept in spans]
+        if len(parts) == 1:
+            return parts[0]
+        return np.concatenate([np.empty((0, self.num_pdfs), np.float32), *parts])
+
+    def save(self, directory: Path) -> None:
+        fields = {"input_dim": self.input_dim, "stack": self._stack}
+        EXPORTED_NETWORK.write(directory / "exported.json", fields)
+        shutil.copyfile(self._function.path, directory / "network.onnx")
+        np.save(directory / "log_priors.npy", self.log_priors)
+
+    @classmethod
+    def load(cls, directory: Path) -> "ExportedNetwork":
+        fields = EXPORTED_NETWORK.read(directory / "exported.json")
+        function = OnnxFunction(directory / "network.onnx")
+        return cls(function, load_array(directory / "log_priors.npy"), **fields)
+
+
+class ExportedEncoder:
+    """An `EncoderNetwork`. It has no other device than the CPU."""
+
+    def __init__(self, function: OnnxFunction) -> None:
+        self._function = function
+
+    def __call__(self, rows: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [self._function(np.ascontiguousarray(row, np.float32)) for row in rows]
+
+    def on(self, device: str) -> "ExportedEncoder":
+        return self
+
+    def save(self, directory: Path) -> None:
+        directory.mkdir(parents=True)
+        shutil.copyfile(self._function.path, directory / "encoder.onnx")

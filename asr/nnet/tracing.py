@@ -1,0 +1,147 @@
+"""Turns torch modules into ONNX files, and checks that those compute the same."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from asr.errors import AsrError
+from asr.features.encoder import STEP_SAMPLES
+from asr.nnet.acoustic import USER_STEP_FRAMES, AcousticModel
+from asr.nnet.blstm import BLSTM, Layer
+from asr.nnet.encoder import TorchEncoder
+from asr.nnet.exported import ExportedEncoder, ExportedNetwork, OnnxFunction
+
+_OPSET = 17
+_TOLERANCE = 1e-3  # of the output's standard deviation, for the root mean square difference
+_INT8_TOLERANCE = 0.25
+
+
+def export_network(model: AcousticModel, path: Path, int8: bool) -> ExportedNetwork:
+    """The network, run from a new ONNX file at `path`."""
+    network, rng = model.network, np.random.default_rng(0)
+    mean, scale = network.input_mean.numpy(), network.input_scale.numpy()
+    examples = [
+        (mean + rng.standard_normal((frames, model.input_dim)) / scale).astype(np.float32)
+        for frames in (100, 1, 251)
+    ]
+    module = _OneRowBlstm(network) if isinstance(network, BLSTM) else _OneRow(network)
+    expected = list(map(model.log_posteriors, examples))
+    function = _to_onnx("the network", module, examples, expected, path, int8)
+    stack = network.architecture.stack if isinstance(network, BLSTM) else USER_STEP_FRAMES
+    return ExportedNetwork(function, model.log_priors, model.input_dim, stack)
+
+
+def export_encoder(encoder: TorchEncoder, path: Path, int8: bool) -> ExportedEncoder:
+    rng = np.random.default_rng(0)
+    examples = [
+        0.1 * rng.standard_normal(steps * STEP_SAMPLES, np.float32) for steps in (50, 10, 121)
+    ]
+    function = _to_onnx("the encoder", encoder.module, examples, encoder(examples), path, int8)
+    return ExportedEncoder(function)
+
+
+def _to_onnx(
+    name: str,
+    module: nn.Module,
+    examples: Sequence[np.ndarray],
+    expected: Sequence[np.ndarray],
+    path: Path,
+    int8: bool,
+) -> OnnxFunction:
+    """Trace `module` on the first example. The others, of other lengths, test the result."""
+    try:
+        with _quiet(), torch.no_grad():
+            torch.onnx.export(
+                module.eval(),
+                (torch.from_numpy(examples[0]),),
+                str(path),
+                input_names=["input"],
+                output_names=["output"],
+                dynamic_axes={"input": {0: "length"}, "output": {0: "frames"}},
+                opset_version=_OPSET,
+                dynamo=False,  # the tracer keeps an LSTM as one operator, for any length
+            )
+        function = _checked(path, examples, expected, _TOLERANCE)
+    except Exception as error:  # from the user's module, the tracer or the runtime
+        reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        raise AsrError(
+            f"{name} cannot be exported ({reason}); it must use operations that ONNX has, and "
+            "not turn the input's length into a Python number. The model still works as it is"
+        ) from None
+    if not int8:
+        return function
+    from onnxruntime.quantization import quantize_dynamic
+
+    with _quiet():
+        # Weights have 7 bits: with 8, the sums overflow on processors that lack VNNI.
+        # Convolutions stay as they are; an encoder's spectrum is one.
+        operators = ["MatMul", "LSTM"]
+        quantize_dynamic(path, path, operators, per_channel=True, reduce_range=True)
+    try:
+        return _checked(path, examples, expected, _INT8_TOLERANCE)
+    except ValueError as error:
+        raise AsrError(f"{name} does not survive int8 ({error}); leave out --int8") from None
+
+
+def _checked(
+    path: Path, examples: Sequence[np.ndarray], expected: Sequence[np.ndarray], tolerance: float
+) -> OnnxFunction:
+    function = OnnxFunction(path)
+    for example, wanted in zip(examples, expected, strict=True):
+        found = function(example)
+        if found.shape != wanted.shape:
+            raise ValueError(f"its output has the shape {found.shape}, not {wanted.shape}")
+        if not (error := np.sqrt(np.mean((found - wanted) ** 2)) / wanted.std()) <= tolerance:
+            raise ValueError(f"its output differs from the original's by {error:.1%}")
+    return function
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Both libraries give advice to their developers. Checking the result answers it."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
+
+
+class _OneRow(nn.Module):
+    """`[frames, dim]` to log-posteriors `[frames, pdfs]`, by any network's `forward`."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, features: Tensor) -> Tensor:
+        length = torch.ones_like(features[:, 0], dtype=torch.long).sum()[None]  # stays traceable
+        return self.network(features[None], length)[0].log_softmax(1)
+
+
+class _OneRowBlstm(nn.Module):
+    """The same for the BLSTM, less its handling of padding, which a tracer cannot follow."""
+
+    def __init__(self, network: BLSTM) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, features: Tensor) -> Tensor:
+        network, frames = self.network, features.shape[0]
+        stack, splice = network.architecture.stack, network.architecture.splice
+        seen = torch.arange(0, frames, stack)[:, None] + torch.arange(-splice, stack + splice)
+        normalised = (features - network.input_mean) * network.input_scale
+        hidden = network.input(normalised[seen.clamp(0, frames - 1)].flatten(1)[:, None])
+        for layer in network.layers:
+            assert isinstance(layer, Layer)
+            hidden = layer._combine(hidden, layer.lstm(hidden)[0])
+        # With a third axis, linear layers become MatMul, which can be quantised, and not Gemm.
+        hidden = network.unstack(hidden).reshape(1, -1, network.output.in_features)[:, :frames]
+        return network.output(hidden)[0].log_softmax(1)

@@ -1,0 +1,1 @@
+"""The server: OpenAI's transcription route, Vosk's WebSocket protocol, and a page."""

@@ -1,0 +1,155 @@
+"""Live recognition over a WebSocket, as vosk-server's `websocket/asr_server.py` speaks it.
+
+The client may send `{"config": {…}}`, which gets no answer. Then each message of audio gets exactly
+one answer, partial or final, and so do `{"reset": 1}` and the closing `{"eof": 1}`.
+"""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated, Any
+
+import msgspec
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from asr.console import log
+from asr.decoding.live_stream import Stream
+from asr.errors import AsrError
+from asr.output.transcript import Transcript, Word, times_of
+from asr.server.service import Refusal, Service
+from asr.text.normalize import join_words
+
+MAX_MESSAGE_BYTES = 1 << 22
+_POLL_SECONDS = 0.5
+_NORMAL, _GOING_AWAY = 1000, 1001
+_CLOSE_CODES = {400: 1003, 401: 1008, 408: 1008, 503: 1013}  # by HTTP status
+
+
+class _Config(msgspec.Struct):
+    sample_rate: Annotated[float, msgspec.Meta(ge=4000, le=192_000)] | None = None
+    words: bool | None = None
+    max_alternatives: Annotated[int, msgspec.Meta(ge=0, le=100)] | None = None
+    phrase_list: list[str] | None = None
+
+
+class _Command(msgspec.Struct):
+    config: _Config | None = None
+    eof: bool = False
+    reset: bool = False
+
+
+async def recognize(socket: WebSocket) -> None:
+    service: Service = socket.app.state.service
+    with suppress(WebSocketDisconnect):
+        await socket.accept()  # even to refuse: a browser cannot read why a handshake failed
+        try:
+            service.check_key(socket)
+            with service.streams.take():
+                code = await _converse(socket, service)
+        except Refusal as refusal:
+            await _send(socket, {"error": str(refusal)})
+            await _close(socket, _CLOSE_CODES[refusal.status], str(refusal))
+        else:
+            await _close(socket, code)
+
+
+async def _converse(socket: WebSocket, service: Service) -> int:
+    """Returns the code to close with."""
+    session, loop = _Session(service), asyncio.get_running_loop()
+    while True:
+        message = await _next_message(socket, service)
+        command = _parse(message) if isinstance(message, str) else _Command(eof=message is None)
+        if command.config is not None:
+            session.configure(command.config)
+            continue
+        audio = message if isinstance(message, bytes) else None
+        await _send(
+            socket, await loop.run_in_executor(service.streams.threads, session.hear, audio)
+        )
+        if command.eof:
+            return _GOING_AWAY if message is None else _NORMAL
+
+
+async def _next_message(socket: WebSocket, service: Service) -> str | bytes | None:
+    """None when the server is stopping."""
+    receiving, waited = asyncio.ensure_future(socket.receive()), 0.0
+    try:
+        while not service.ending_streams:
+            if (await asyncio.wait([receiving], timeout=_POLL_SECONDS))[0]:
+                message = receiving.result()
+                if message["type"] == "websocket.disconnect":
+                    raise WebSocketDisconnect
+                return message["text"] if message.get("bytes") is None else message["bytes"]
+            if (waited := waited + _POLL_SECONDS) >= service.limits.idle_seconds:
+                raise Refusal(408, f"nothing came for {waited:g} s; connect again")
+        return None
+    finally:
+        receiving.cancel()
+
+
+def _parse(text: str) -> _Command:
+    try:
+        command = msgspec.json.decode(text, type=_Command, strict=False)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise Refusal(400, f"not a message of Vosk's protocol ({error})") from None
+    if command == _Command():
+        raise Refusal(400, "send audio as binary messages, and as text only config, reset or eof")
+    return command
+
+
+async def _send(socket: WebSocket, answer: dict[str, Any]) -> None:
+    """A client that reads nothing must not keep its place for ever."""
+    try:
+        async with asyncio.timeout(socket.app.state.service.limits.idle_seconds):
+            await socket.send_json(answer)
+    except (RuntimeError, TimeoutError):  # the former: the connection has closed
+        raise WebSocketDisconnect from None
+
+
+async def _close(socket: WebSocket, code: int, reason: str = "") -> None:
+    with suppress(RuntimeError):
+        await socket.close(code, reason.encode()[:120].decode(errors="ignore"))
+
+
+class _Session:
+    def __init__(self, service: Service) -> None:
+        self._decoder = next(service.decoders)
+        self._rate, self._words, self._nbest = service.sample_rate, True, 0
+        self._stream: Stream | None = None
+
+    def configure(self, config: _Config) -> None:
+        before = self._rate, self._nbest
+        self._rate = round(config.sample_rate or self._rate)
+        self._words = self._words if config.words is None else config.words
+        self._nbest = self._nbest if config.max_alternatives is None else config.max_alternatives
+        if self._stream is not None and before != (self._rate, self._nbest):
+            raise Refusal(400, "sample_rate and max_alternatives must be set before any audio")
+        if config.phrase_list:
+            log.warning("a client's phrase_list is ignored; see `asr customize --phrases`")
+
+    def hear(self, audio: bytes | None) -> dict[str, Any]:
+        """None asks for the final words."""
+        try:
+            if self._stream is None:
+                self._stream = Stream(self._decoder, self._rate, None, self._nbest)
+            finals = self._stream.finish() if audio is None else self._stream.accept(audio)
+        except AsrError as error:
+            raise Refusal(400, str(error)) from None
+        if audio is not None and not finals:
+            return {"partial": self._stream.partial}
+        # A long message can end several utterances, and still has one answer.
+        whole = Transcript(tuple(word for final in finals for word in final.words), 0)
+        words = [_word(*timed) for timed in times_of(whole.words)]
+        result = {"result": words} if self._words and finals else {}
+        if not self._nbest:
+            return {**result, "text": whole.text}
+        earlier = [final.text for final in finals[:-1]]
+        others = [
+            {"confidence": other.score, "text": join_words([*earlier, other.text]).strip()}
+            for other in (finals[-1].alternatives[1:] if finals else ())
+        ]
+        return {"alternatives": [{"confidence": 0.0, **result, "text": whole.text}, *others]}
+
+
+def _word(start: float, end: float, word: Word) -> dict[str, Any]:
+    times = {"start": round(start, 3), "end": round(end, 3)}
+    return {"conf": round(word.confidence or 0, 4), **times, "word": word.text}
