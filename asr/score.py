@@ -5,6 +5,7 @@ counts as deletions.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -65,7 +66,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         heard = _read_hypotheses(path, texts)
         words = {key: split(text) for key, text in heard.items()}
         if not args.strict:
-            _warn_of_the_rule(path, rule, texts, heard, word_error_rate(references, words))
+            wer = word_error_rate(references, words)
+            _warn_of_the_rule(path, rule, texts, heard, wer)
+            _warn_of_turkish(path, rule, texts, heard, wer)
         return words
 
     first = read_system(args.hyp)
@@ -128,6 +131,16 @@ def _warn_of_the_rule(path: Path, rule: TextRule, said: Texts, heard: Texts, wer
             "symbols tell words apart, use --keep-case, --letters or --strict%s",
             *(path, plain, wer, "".join(f"\n  {line}" for line in advice)),
         )
+
+
+def _warn_of_turkish(path: Path, rule: TextRule, said: Texts, heard: Texts, wer: float) -> None:
+    """Only the language can say whether `Işık` is `ışık`."""
+    if rule.language or {"ı", "İ"}.isdisjoint("".join([*said.values(), *heard.values()])):
+        return
+    words = replace(rule, language="tr").words
+    turkish = word_error_rate(*({k: words(t) for k, t in side.items()} for side in (said, heard)))
+    if turkish != wer:
+        log.warning("%s: the text has ı or İ; with --language tr the WER is %.2f", path, turkish)
 
 
 def _examples(ids: Collection[str]) -> str:

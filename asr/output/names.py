@@ -44,8 +44,7 @@ def recording_names(utterances: Sequence[Utterance]) -> dict[str, str]:
         for file in files
     }
     return {
-        u.id: getattr(u, "recording_id", None)
-        or "_".join(names.get(u.recording.source, u.id).split())
+        u.id: u.recording_id or "_".join(names.get(u.recording.source, u.id).split())
         for u in utterances
     }
 

@@ -16,7 +16,7 @@ _WARNING_SHARE = 0.005  # of the tokens; fewer are likely to be slips of the pen
 
 # What ends or surrounds a sentence in some script, and is a letter in hardly any.
 _PUNCTUATION = r"[[\p{Terminal_Punctuation}\p{Pi}\p{Pf}\"()¿¡…—–「」『』《》]--[:‘’]]"
-_EDGES = regex.compile(rf"(?V1)^{_PUNCTUATION}+|{_PUNCTUATION}+$")
+_EDGES = regex.compile(rf"(?V1)^{_PUNCTUATION}+|(?<!{_PUNCTUATION}){_PUNCTUATION}++$")
 _ANY_PUNCTUATION = regex.compile(rf"(?V1){_PUNCTUATION}")
 # Punctuation between two letters, or a symbol beside one. Hyphens and brackets are at home there.
 _LIKE_A_LETTER = regex.compile(
@@ -26,7 +26,7 @@ _LIKE_A_LETTER = regex.compile(
 )
 _INNER_CAPITAL = regex.compile(r"\p{Ll}\p{M}*\p{Lu}")
 _BRACKETS = regex.compile(r"[<>\[\]{}]")
-_WORD_IN_ANGLES = regex.compile(r"<.*>")
+_WORD_IN_ANGLES = regex.compile(r"<[^<]*>")
 
 
 @dataclass
@@ -153,10 +153,12 @@ def _advice(
     elif numbers:
         advice = f"numbers are not spelled out, {_such_as(numbers)}"
         yield f'{advice}; set the language, as in language = "en"', numbers.total()
-    yield from _silent_letters(rule, spelled)
+    yield from _silent_letters(rule, spelled, odd)
 
 
-def _silent_letters(rule: TextRule, words: Mapping[str, int]) -> Iterable[tuple[str, int]]:
+def _silent_letters(
+    rule: TextRule, words: Mapping[str, int], suggested: Iterable[str]
+) -> Iterable[tuple[str, int]]:
     """Words that the rule keeps apart, but whose letters sound the same: HA'E and HAE."""
     spell = rule.alphabet.spell
     by_sound = defaultdict(list)
@@ -168,8 +170,8 @@ def _silent_letters(rule: TextRule, words: Mapping[str, int]) -> Iterable[tuple[
     if silent := {c for word in marked for c in word if not spell(c) and c.isprintable()}:
         pairs = ", ".join(" and ".join(group) for group in alike[:3])
         yield (
-            f"with no lexicon, {' '.join(sorted(silent))} has no sound, so these sound alike: "
-            f"{pairs}; if it is a letter, set {_letters(rule, silent)}",
+            f"with no lexicon, {' '.join(sorted(silent))} is silent, and these sound alike: "
+            f"{pairs}; to tell them apart, set {_letters(rule, {*silent, *suggested})}",
             sum(words[word] for word in marked if not silent.isdisjoint(word)),
         )
 

@@ -1,10 +1,9 @@
 """What holds for words under every rule: the unknown word, and scripts without spaces."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 import regex
 
-RULE_VERSION = 1
 UNKNOWN_WORD = "<UNK>"
 SENTENCE_MARKS = ("<s>", "</s>")
 
@@ -18,18 +17,6 @@ SPOKEN_SYMBOLS = r"\u02c2-\u02ff\ua700-\ua721\ua789\ua78a\uab5b\u06fd\u06fe\u104
 UNSPACED_CHARACTER = rf"(?:[[\p{{L}}\p{{N}}{SPOKEN_SYMBOLS}]&&{UNSPACED_SCRIPTS}]\p{{M}}*)"
 
 _UNSPACED_RUN = regex.compile(rf"(?V1){UNSPACED_CHARACTER}+")
-
-
-def normalize_words(text: str, vocabulary: Container[str] | None = None) -> list[str]:
-    from asr.text.rule import FIRST_RULE
-
-    return FIRST_RULE.tokenizer(vocabulary).words(text)
-
-
-def normalize_word(word: str) -> str:
-    from asr.text.rule import FIRST_RULE
-
-    return FIRST_RULE.entry(word)
 
 
 def is_unspaced(word: str) -> bool:

@@ -37,8 +37,14 @@ _CHUNK = regex.compile(
     rf"(?:\S|(?<=\d)\s(?={_SIGN}(?!\d))|(?<=(?<!\S|\d\s){_SIGN})\s(?=\d)"
     rf"|(?<={_SIGN}[\d.,]+)\s(?={_SCALE})|(?<=\d)[\xa0\u202f\u2009](?=\d{{3}}(?!\d)))+"
 )
-# Languages for which CLDR gives only the sign.
-_PERCENT = {"zh": "百分之{}", "yue": "百分之{}", "ko": "{} 퍼센트", "ar": "{} بالمئة"}
+# Large languages for which CLDR gives only the sign.
+_PERCENT = {
+    "zh": "百分之{}",
+    "yue": "百分之{}",
+    "ko": "{} 퍼센트",
+    "ar": "{} بالمئة",
+    "vi": "{} phần trăm",
+}
 
 
 @cache

@@ -18,7 +18,7 @@ Value = TypeVar("Value")
 # Their apostrophe stands for missing letters, so it never opens a quotation.
 _ELISIONS = {"'CAUSE", "'EM", "'N", "'N'", "'S", "'T", "'TIL", "'TIS", "'TWAS", "'TWERE", "'TWILL"}
 _LONGEST_UNSPACED_WORD = 16
-_MOST_REMEMBERED = 500_000
+_MOST_REMEMBERED_BYTES = 4_000_000  # of text; some 400,000 different English tokens
 
 _DIGIT = regex.compile(r"\d")
 _OPENING = r"[\p{Ps}\p{Pi}¿¡]"
@@ -222,10 +222,12 @@ class _Memo(dict[str, Value]):
     """A function's results. A hit costs one look-up, where `lru_cache` also keeps an order."""
 
     def __init__(self, function: Callable[[str], Value]) -> None:
-        self._function = function
+        self._function, self._size = function, 0
 
     def __missing__(self, key: str) -> Value:
-        if len(self) >= _MOST_REMEMBERED:
+        self._size += len(key.encode(errors="replace"))
+        if self._size > _MOST_REMEMBERED_BYTES:
             self.clear()
+            self._size = 0
         value = self[key] = self._function(key)
         return value

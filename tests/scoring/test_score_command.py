@@ -123,3 +123,37 @@ def test_unspaced_text_is_scored_by_character_however_it_is_spaced(run):
     lines = run("u1 今天天气很好。\n", "u1 今天 天汽 很好\n", "u1 今天天气很好\n")
     assert lines[2] == "%CER 16.67 [ 1 / 6 ]"
     assert lines[-1].startswith("CER of new less that of old: -16.67")
+
+
+def scored(tmp_path, capsys, reference, hypothesis, *flags):
+    for name, text in {"ref": reference, "hyp": hypothesis}.items():
+        (tmp_path / name).write_text(f"u1 {text}\n", "utf-8")
+    main([str(tmp_path / "ref"), str(tmp_path / "hyp"), *map(str, flags)])
+    return float(capsys.readouterr().out.split()[1])
+
+
+@pytest.mark.parametrize(
+    ("reference", "hypothesis", "flags", "wer", "warning"),
+    [
+        ("pa˥ pa˧˥", "pa˩ pa˥˩", [], 100, None),
+        ("Hello, world! and(2) {BREATH}", "HELLO WORLD AND", [], 0, None),
+        ("Drb $ms", "drb ms", [], 0, "from 100.00 as written to 0.00"),
+        ("Drb $ms", "drb ms", ["--as-written"], 100, None),
+        ("Drb $ms", "drb ms", ["--keep-case", "--letters", "$"], 100, None),
+        ("Irmak", "ırmak", [], 100, "with --language tr the WER is 0.00"),
+        ("sır", "sir", [], 100, None),
+        ("Irmak", "IRMAK", ["--language", "tr"], 0, None),
+    ],
+)
+def test_spelling(tmp_path, capsys, caplog, reference, hypothesis, flags, wer, warning):
+    assert scored(tmp_path, capsys, reference, hypothesis, *flags) == wer
+    assert warning in caplog.text if warning else not caplog.text
+
+
+def test_text_settings_come_from_a_file_or_a_model(tmp_path, capsys):
+    (tmp_path / "text.toml").write_text('[train]\nepochs = 1\n[text]\nlanguage = "en"\n')
+    assert scored(tmp_path, capsys, "5%", "FIVE PERCENT", "--config", tmp_path / "text.toml") == 0
+    released = Path(__file__).parents[1] / "released" / "v1" / "model"
+    assert scored(tmp_path, capsys, "pa˥", "pa˩", "--model", released) == 0
+    with pytest.raises(AsrError, match="a code such as tr"):
+        scored(tmp_path, capsys, "a", "a", "--language", "Turkish")

@@ -1,0 +1,53 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from asr.text.numbers import MAX_READINGS
+from asr.text.rule import TextRule
+
+
+@pytest.mark.parametrize(
+    ("language", "written", "first", "another"),
+    [
+        ("en", "1984,", "nineteen eighty four", "one thousand nine hundred and eighty four"),
+        ("en", "105", "one hundred five", "a hundred and five"),
+        ("en", "1,200", "one thousand two hundred", "a thousand two hundred"),
+        ("en", "5", "five", "fifth"),
+        ("en", "007", "zero zero seven", "oh oh seven"),
+        ("en", "$3.50", "three dollars and fifty cents", "three fifty"),
+        ("en", "$5 million", "five million dollars", None),
+        ("en", "£1", "one pound", None),
+        ("en", "0.5 %", "zero point five percent", "point five percent"),
+        ("en", "21st-century", "twenty first century", None),
+        ("en", "1980s", "nineteen eighties", None),
+        ("en", "-3", "minus three", None),
+        ("en-IN", "1,00,000", "one lakh", None),
+        ("de", "1.200,5", "eintausendzweihundert komma fünf", None),
+        ("de", "1 €", "eins euro", "ein euro"),
+        ("fr", "10\u202f000", "dix mille", None),
+        ("fr", "1re", "première", None),
+        ("ru", "2", "два", "две"),
+        ("tr", "%5", "yüzde beş", None),
+        ("zh", "50%", "百分之五十", None),
+        ("hi", "१२", "बारह", None),
+    ],
+)
+def test_readings(language, written, first, another):
+    rule = TextRule(language=language)
+    (token,) = rule.tokenizer().tokens(written)
+    assert token.written == written
+    assert token.readings[0] == tuple(rule.words(first))
+    assert another is None or tuple(rule.words(another)) in token.readings
+
+
+def test_what_is_left_in_digits():
+    assert TextRule(language="en").words("ma55 MP3 3D") == ["MA55", "MP3", "3D"]
+    assert TextRule().words("12") == TextRule(language="mdw").words("12") == ["12"]
+    assert TextRule(language="en").tokenizer({"747"}).words("747 7") == ["747", "SEVEN"]
+
+
+@given(st.sampled_from(["en", "fr", "ru"]), st.text("0019.,:-$%€ sth٣²", max_size=30))
+def test_any_digits_are_read_in_a_few_ways(language, text):
+    for token in TextRule(language=language).tokenizer().tokens(text):
+        assert 1 <= len(token.readings) <= MAX_READINGS + 1
+        assert all(token.readings)
