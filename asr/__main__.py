@@ -11,6 +11,7 @@ COMMANDS = {
     "decode": "transcribe audio",
     "align": "find word and phone times for known text",
     "score": "compare transcripts with a reference",
+    "compare": "compare experiments in one page",
     "customize": "give a model new words, text or phrases",
     "check": "report the problems in a corpus",
     "train": "train the BLSTM (stage 5)",
