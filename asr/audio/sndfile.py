@@ -49,14 +49,10 @@ class ByteRange(io.RawIOBase):
     def peek(self, at: int, count: int) -> bytes:
         return os.pread(self.descriptor, max(0, min(count, self.size - at)), self.start + at)
 
-    def read(self, count: int = -1) -> bytes:
-        content = self.peek(self._at, count)
-        self._at += len(content)
-        return content
-
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        content = self.read(len(buffer))
+        content = self.peek(self._at, len(buffer))
         buffer[: len(content)] = content
+        self._at += len(content)
         return len(content)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:

@@ -120,6 +120,8 @@ def _choose(path: Path, tiers: list[_Tier], wanted: Sequence[str]) -> list[Inter
     if wanted:
         chosen = [tier for tier in tiers if any(_matches(tier, pattern) for pattern in wanted)]
     elif not (chosen := [tier for tier in written if _OUR_TIER.fullmatch(tier.name)]):
+        said = set().union(*(_words(tier) for tier in written if not tier.is_dependent))
+        written = [tier for tier in written if not _only_splits(tier, said)]
         chosen = written or [tier for tier in tiers if not tier.is_dependent]
         participants = {tier.participant for tier in written if not tier.is_dependent} - {""}
         if len(written) > max(1, len(participants)):
@@ -140,6 +142,16 @@ def _choose(path: Path, tiers: list[_Tier], wanted: Sequence[str]) -> list[Inter
         speaker = tier.participant or (ours[1] or "" if ours else name)
         intervals += [interval._replace(speaker=speaker) for interval in tier.intervals]
     return intervals
+
+
+def _words(tier: _Tier) -> set[str]:
+    return set(re.findall(r"\w+", " ".join(interval.text for interval in tier.intervals).lower()))
+
+
+def _only_splits(tier: _Tier, said: set[str]) -> bool:
+    """Whether it repeats the phrases above it, word by word."""
+    words = _words(tier)
+    return tier.is_dependent and len(words & said) >= 0.8 * len(words)
 
 
 def _matches(tier: _Tier, pattern: str) -> bool:

@@ -152,6 +152,13 @@ def test_elan_tiers_are_chosen_and_never_guessed(talk):
     assert "no tier is words" in read(talk.parent, tiers=["words"])[0].fault
 
 
+def test_an_elan_tier_of_the_same_words_needs_no_choice(talk):
+    path = write_eaf(talk.with_suffix(".eaf"), translated=True)
+    text = path.read_text("utf-8").replace("gloss", "room 12", 1)
+    path.write_text(text.replace("gloss", "café unk door"), "utf-8")
+    assert spoken(read(path)) == SPOKEN
+
+
 def test_elan_names_its_audio_and_an_offset(talk):
     path = write_eaf(talk.with_name("session 1.eaf"), origin=250)
     for found in (read(path), read(talk.parent)):
