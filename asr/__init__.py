@@ -4,14 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from asr.decoding.live_stream import Stream
     from asr.errors import AsrError
     from asr.output.transcript import Alternative, Phone, Transcript, Word
     from asr.recognizer import Recognizer
 
 __version__ = "0.1.0"
-__all__ = ["Alternative", "AsrError", "Phone", "Recognizer", "Transcript", "Word"]
+__all__ = ["Alternative", "AsrError", "Phone", "Recognizer", "Stream", "Transcript", "Word"]
 
-_MODULES = {"AsrError": "asr.errors", "Recognizer": "asr.recognizer"}
+_MODULES = {"AsrError": "asr.errors", "Recognizer": "asr.recognizer", "Stream": "asr.recognizer"}
 
 
 def __getattr__(name: str) -> object:

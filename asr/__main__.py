@@ -13,6 +13,8 @@ COMMANDS = {
     "score": "compare transcripts with a reference",
     "compare": "compare experiments in one page",
     "customize": "give a model new words, text or phrases",
+    "export": "write a model that runs without PyTorch",
+    "serve": "transcribe for clients, over HTTP and WebSocket",
     "check": "report the problems in a corpus",
     "train": "train the BLSTM (stage 5)",
     "posteriors": "write a model's scores for Kaldi's decoders",

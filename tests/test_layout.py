@@ -16,7 +16,7 @@ storage text audio corpus datasets features augment
 lang lm g2p hmm graph search gmm kaldi nnet
 scoring output report model decoding
 training.settings training.data training
-pipeline recognizer
+pipeline recognizer server
 """.split()  # noqa: SIM905
 
 

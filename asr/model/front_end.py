@@ -82,6 +82,11 @@ class FrontEnd:
 
 
 def load_encoder(directory: Path) -> Encoder:
+    fields = ENCODER.read(directory / "encoder.json")
+    if (exported := directory / "network" / "encoder.onnx").exists():
+        from asr.nnet.exported import ExportedEncoder, OnnxFunction
+
+        return Encoder(ExportedEncoder(OnnxFunction(exported)), **fields)
     from asr.nnet.encoder import TorchEncoder
 
-    return Encoder(TorchEncoder(directory / "network"), **ENCODER.read(directory / "encoder.json"))
+    return Encoder(TorchEncoder(directory / "network"), **fields)
