@@ -32,7 +32,7 @@ _NEED_THE_NETWORK = ("train.json", "model.json", "decode")
 # The inputs, and the sections of settings, that have no bearing on the network's weights.
 _AFTER_THE_NETWORK = {
     *("lm", "lm_text", "rescore_lm", "neural_lm", "subwords", "whole_words", "test", "mirror"),
-    *("search", "tuning", "corpus"),
+    *("allow_code", "search", "tuning", "corpus"),
 }
 
 

@@ -3,7 +3,6 @@
 import shlex
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
 
 from asr.features.fbank import FRAMES_PER_SECOND
 from asr.lm.ngram import NgramModel
@@ -72,7 +71,7 @@ def _perplexity(exp: Experiment) -> float | None:
 
 
 def _describe_system(exp: Experiment, vocabulary: Vocabulary, lm: NgramModel) -> dict[str, str]:
-    inputs, store, tree = asdict(exp.inputs), features_of(exp, TRAIN), tree_of(exp)
+    store, tree = features_of(exp, TRAIN), tree_of(exp)
     minutes = int(store.fbank.lengths.sum()) / FRAMES_PER_SECOND / 60
     length = f"{minutes / 60:.1f} hours" if minutes >= 90 else f"{minutes:.1f} minutes"
     encoder = pretrained_encoder(exp)
@@ -81,7 +80,7 @@ def _describe_system(exp: Experiment, vocabulary: Vocabulary, lm: NgramModel) ->
     units = "letters" if vocabulary.graphemic else "phones from a lexicon"
     tokens = "whole words" if vocabulary.subwords is None else "subwords, which spell any word"
     rescorers = ["a larger n-gram"] * (exp.root / "model" / "rescore_lm").is_dir()
-    rescorers += filter(None, [inputs.get("neural_lm")])
+    rescorers += filter(None, [_neural_lm(exp)])
     return {
         "speech": f"{length} for training, "
         + (who if speakers < len(store.fbank) else "no speakers"),
@@ -92,6 +91,10 @@ def _describe_system(exp: Experiment, vocabulary: Vocabulary, lm: NgramModel) ->
         "network": describe(exp.root / "model" / "network"),
         "encoder": f"{encoder}, pretrained on other speech" if encoder else _NO_ENCODER,
     }
+
+
+def _neural_lm(exp: Experiment) -> str | None:
+    return None if exp.inputs.neural_lm == "none" else exp.inputs.neural_lm
 
 
 def _lm_source(exp: Experiment) -> str:
@@ -141,7 +144,7 @@ def _other_commands(exp: Experiment, vocabulary: Vocabulary) -> dict[Remedy, str
             commands["letters"] = branch("subwords", "--lexicon", "none", *pieces)
     if not inputs.encoder and not inputs.init:
         commands["encoder"] = branch("encoder", "--encoder", ENCODER)
-    if not asdict(inputs).get("neural_lm") and inputs.recipe == "librispeech":
+    if not _neural_lm(exp) and inputs.recipe == "librispeech":
         commands["neural lm"] = branch("neural-lm", "--neural-lm", ENGLISH_LM)
     return commands
 

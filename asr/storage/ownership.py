@@ -6,13 +6,13 @@ A folder that is written whole lists its files in `.written`. Anything else in i
 import contextlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from asr.storage.fingerprint import file_fingerprint
 
 LISTING = ".written"
-_EDITABLE = (".txt", ".json")
+_EDITABLE = (".txt", ".json", ".scp", "")  # Kaldi's tables have no suffix
 
 # The first release kept no list. These are all the folders and files that it wrote.
 _UNLISTED_FOLDERS = "front_end front_end/adapter network tree lm rescore_lm graph hclg ngrams"
@@ -22,11 +22,13 @@ _UNLISTED_FILES = re.compile(
 )
 
 
-def list_files(directory: Path) -> None:
-    """Record all that is in `directory` as ours, with a hash of each file that people can edit."""
+def list_files(directory: Path, names: Iterable[str] | None = None) -> None:
+    """Record `names`, or all in `directory`, as ours, with a hash of each that people can edit."""
     files = {
         path.relative_to(directory).as_posix(): path.suffix in _EDITABLE and file_fingerprint(path)
-        for path in sorted(directory.rglob("*"))
+        for path in sorted(
+            directory.rglob("*") if names is None else map(directory.joinpath, names)
+        )
         if path.is_file() and path != directory / LISTING
     }
     document = {"format": "written-files", "version": 1, "files": files}

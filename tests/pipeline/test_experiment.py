@@ -8,6 +8,7 @@ import pytest
 
 from asr.errors import AsrError
 from asr.pipeline import setup
+from asr.pipeline.corpus import prepare_corpus
 from asr.pipeline.experiment import Experiment, Stamp, last_prepared
 from asr.pipeline.presets import read_preset
 from asr.pipeline.setup import configure
@@ -118,3 +119,13 @@ def test_the_last_experiment_is_remembered_but_not_over_a_users_file(released, m
     write_text(Path("exp/last"), "my notes\n")
     released.remember()
     assert Path("exp/last").read_text() == "my notes\n"
+
+
+def test_stage_1_keeps_a_table_that_the_user_corrected_in_the_experiment(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exp = configure("librispeech", None, {})
+    prepare_corpus(exp, 1)
+    (exp.root / "data/dev-sample/.written").unlink()  # as the first release left it
+    (exp.root / "data/train/text").write_text("corrected")
+    prepare_corpus(exp, 1)
+    assert [p.read_text() for p in exp.root.glob("data/*/*.edited*")] == ["corrected"]
