@@ -80,12 +80,12 @@ def _find_columns(header: tuple[str, ...]) -> list[tuple[str, list[int], str]]:
 
 def _name_ljspeech_columns(path: Path, rows: list[Row]) -> list[Row]:
     """`id|text`, or `id|text|the text as spoken`. Other toolkits put a speaker in three columns."""
-    triples = [row.cells for row in rows if len(row.cells) == 3 and row.cells[2]]
+    triples = [row.cells for row in rows if any(row.cells[2:3])]
     words = (
-        [set(re.findall(r"\w+", str(cell).lower())) for cell in cells[1:]] for cells in triples
+        [set(re.findall(r"\w+", str(cell).lower())) for cell in cells[1:3]] for cells in triples
     )
     alike = sum(3 * len(written & spoken) > len(written | spoken) for written, spoken in words)
-    if 2 * alike < len(triples) or any(len(row.cells) > 3 for row in rows):
+    if 2 * alike < len(triples) or any(any(row.cells[3:]) for row in rows):
         raise AsrError(
             f"{path}: no header, and its columns are not LJSpeech's; start with a line of column "
             "names, such as path|speaker|text"

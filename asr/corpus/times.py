@@ -15,6 +15,8 @@ def parse_seconds(text: str, place: str) -> float:
     written = text.strip().replace(",", ".").replace("−", "-")
     if clock := _CLOCK.fullmatch(written):
         return 3600 * int(clock[1]) + 60 * int(clock[2]) + float(clock[3])
+    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3} ?ms", written):
+        raise AsrError(f"{place}: {text!r} may be in thousands; write whole ms, with no separator")
     try:
         seconds = float(written.removesuffix("ms")) / (1000 if written.endswith("ms") else 1)
     except ValueError:

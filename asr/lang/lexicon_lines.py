@@ -93,6 +93,9 @@ def _under_header(path: Path, table: dict[int, list[str]]) -> dict[int, list[str
             table = {line: row for line, row in table.items() if line > number}
             if (order := list(chain(*places))) != list(range(len(names))):
                 table = {n: [row[at] for at in order if at < len(row)] for n, row in table.items()}
+            for line, row in table.items():
+                if row and not row[0].strip() and "".join(row).strip():
+                    raise AsrError(f"{path}:{line}: phones without a word; add it")
             break
     return {n: filled for n, row in table.items() if (filled := list(filter(str.strip, row)))}
 

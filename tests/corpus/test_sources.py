@@ -112,6 +112,7 @@ def test_units_of_time(tmp_path, names, times):
     [
         'LJ-1|"It is 1 book|"It is one book\nLJ-2|We like it"|We like it"\n',
         'LJ-1|"It is one book\nwavs/LJ-2.wav|We like it"\n',
+        'LJ-1|"It is 1 book|"It is one book|\nLJ-2|We like it"||\n',
         'id|text\nLJ-1|"It is one book\nLJ-2|We like it"\n',
     ],
 )
@@ -158,6 +159,7 @@ def test_segments_of_one_file(tmp_path):
         ("path,text,start\na.wav,x,soon\n", "list:2: 'soon' is not a time"),
         ('path,text\na.wav,"x\nb.wav,y"\n', "list:2: unbalanced.*next row"),
         ("path,text,start_sample\na.wav,x,800\n", "list:2: '800 sample' is not a time"),
+        ('path,text,start_ms\na.wav,x,"1,500"\n', "list:2: .* may be in thousands"),
         ("a|ann|Good day\nb|bob|Good night\n", r"not LJSpeech's.*path\|speaker\|text"),
         ("a.wav,x\n", "no header"),
         ("\n", "is empty"),

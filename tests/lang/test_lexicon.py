@@ -118,6 +118,7 @@ def test_merges_are_reported(write, caplog):
         (lines("{}\t{}\tnoun"), ":1: a further column"),
         (lines("{},0.5,{},120"), ":1: a further column"),
         ("tak t a k\ntakat t a # k a t\n", ":2: phones follow a `#`"),
+        ("word\tphones\n\tk a t\n", ":2: phones without a word"),
         ("A 0.0 a\n", ":1: the probability"),
         ("A" + " a" * 500, ":1: over 200 phones"),
         ("".join(f"W{i} /w{i}/\n" for i in range(MAX_PHONES + 1)), "put spaces between"),
