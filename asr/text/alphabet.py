@@ -81,7 +81,8 @@ class Alphabet:
             text = _COMPATIBILITY.sub(lambda forms: unicodedata.normalize("NFKC", forms[0]), text)
             text = unicodedata.normalize("NFC", text)
         text = text if self.keep_case else self._upper(text)
-        text = text.translate(self._replacements)
+        if "`" in text or not text.isascii():
+            text = text.translate(self._replacements)
         return text if text.isascii() else unicodedata.normalize("NFC", self._removed.sub("", text))
 
     def spell(self, word: str) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ _UNKNOWN_NAMES = {"UNK", "INAUDIBLE", "UNINTELLIGIBLE"}
 _ROUND = "INAUDIBLE|UNINTELLIGIBLE|LAUGHTER|LAUGHS|APPLAUSE|MUSIC|NOISE|COUGHS?|SIGHS|SILENCE"
 # Linguists bracket phonetic transcriptions, and speech that they have corrected.
 _PHONETIC = regex.compile(r"[\u0250-\u02ff\ua700-\ua721]")
+_OPENS_A_TAG = regex.compile(r"[<\[{(+!]")
 
 
 class Markup:
@@ -41,7 +42,7 @@ class Markup:
 
     def remove(self, text: str) -> str:
         """Each tag becomes a space or the unknown word. Line ends inside it are kept."""
-        return self._tag.sub(self._replacement, text)
+        return self._tag.sub(self._replacement, text) if _OPENS_A_TAG.search(text) else text
 
     def is_unknown(self, tag: str) -> bool:
         tag = tag.upper()

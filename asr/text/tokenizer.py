@@ -57,6 +57,7 @@ class Tokenizer:
         self._alphabet, self._vocabulary = alphabet, vocabulary
         self._language = "" if alphabet.as_written else language
         self._markup = Markup(alphabet)
+        self._drops_punctuation = not (alphabet.as_written or alphabet.extra_letters)
         letter = alphabet.spaced_letter
         opening = rf"'(?<!{letter}')(?P<opens>(?=[\p{{L}}\p{{N}}]))"
         self._quote = regex.compile(rf"(?V1){opening}|'(?!{letter})")
@@ -121,6 +122,9 @@ class Tokenizer:
         return number_reader(self._language) if self._language and _DIGIT.search(text) else None
 
     def _words_alone(self, chunk: str) -> Reading | None:
+        bare = chunk.lstrip('"“').rstrip(',.;!?"”')
+        if bare.isascii() and bare.isalpha() and self._drops_punctuation:  # most chunks
+            return (self._alphabet.fold(bare),)
         folded = self._folded[chunk]
         return None if self._needs_line.search(folded) else self._readings[folded][0]
 
