@@ -59,13 +59,23 @@ def _train_experiment(
     args: argparse.Namespace, overrides: Mapping[str, Any], ranks: "Ranks", held: ExitStack
 ) -> None:
     from asr.pipeline.branching import branch_command
-    from asr.pipeline.network import branch_experiment, choose_experiment, make_job, record_training
+    from asr.pipeline.network import (
+        branch_experiment,
+        choose_experiment,
+        make_job,
+        prepare_from,
+        record_training,
+    )
+    from asr.training.ranks import relaunched
 
     if args.source:
         ranks.on_writer(lambda: branch_experiment(args.source, args.exp, args.config, args.jobs))
     exp = ranks.on_writer(lambda: choose_experiment(args.exp, args.jobs))
     ranks.on_writer(lambda: held.enter_context(exclusive(exp)))
-    job = ranks.writer_first(lambda: make_job(exp, overrides, args.init, args.jobs))
+    if args.init:
+        options = args.init, args.restart and not relaunched(), args.allow_code, args.jobs
+        ranks.on_writer(lambda: prepare_from(exp, *options))
+    job = ranks.writer_first(lambda: make_job(exp, overrides, args.jobs))
     elsewhere = f"keep both by running `{branch_command(exp, args.typed)}`"
     _train(replace(job, elsewhere=elsewhere), args)
     ranks.on_writer(lambda: record_training(exp))

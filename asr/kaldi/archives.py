@@ -140,6 +140,11 @@ def write_matrix(stream: IO[bytes], key: str, matrix: np.ndarray) -> None:
     stream.write(matrix.astype("<f4", copy=False).tobytes())
 
 
+def write_labels(stream: IO[bytes], key: str, labels: np.ndarray) -> None:
+    """Add an integer vector to a text archive, which people can read too."""
+    stream.write(os.fsencode(" ".join([key, *map(str, labels.tolist())])) + b" \n")
+
+
 @contextmanager
 def _as_file(target: str, allow_pipes: bool) -> Iterator[Path]:
     """`target` if it is a file. What can be read only once is copied to one."""

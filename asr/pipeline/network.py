@@ -13,7 +13,7 @@ from asr.pipeline.alignments import HELDOUT, has_encoder, tree_of
 from asr.pipeline.branching import check_branch, keep_train_settings, share_network
 from asr.pipeline.config import Settings
 from asr.pipeline.corpus import TRAIN, prepare_corpus
-from asr.pipeline.dev import DevSet, scored_words
+from asr.pipeline.dev import DevSet
 from asr.pipeline.examples import (
     example_sources,
     heldout_examples,
@@ -25,8 +25,8 @@ from asr.pipeline.features import make_features
 from asr.pipeline.graph import assemble_model, make_graph
 from asr.pipeline.language import make_language
 from asr.pipeline.setup import configure
+from asr.pipeline.starting import is_trained_network, model_around
 from asr.scoring.wer import error_rate
-from asr.search.lattice import best_path
 from asr.storage.ownership import stored_document
 from asr.storage.settings import override, to_mapping
 from asr.training.history import finished_model, read_history
@@ -68,8 +68,20 @@ def _prepare(exp: Experiment, jobs: int) -> None:
             stage(exp, jobs)
 
 
-def make_job(root: Path, overrides: Mapping[str, Any], init: Path | None, jobs: int) -> Job:
-    exp = _prepare_from(Experiment(root), init, jobs) if init else Experiment(root)
+def prepare_from(root: Path, init: Path, restart: bool, allow_code: bool, jobs: int) -> None:
+    """`--init`: align the experiment's data with that model, unless it already is."""
+    exp = Experiment(root)
+    if is_trained_network(init):
+        init = model_around(init, exp, restart, allow_code or exp.inputs.allow_code)
+    options = {"init": find_model(init).resolve(), "allow_code": allow_code}
+    exp = configure(exp.inputs.recipe, root, options)
+    with locked(root):
+        for stage in (make_features, make_language, make_examples):
+            stage(exp, jobs)
+
+
+def make_job(root: Path, overrides: Mapping[str, Any], jobs: int) -> Job:
+    exp = Experiment(root)
     exp.require(HELDOUT)
     if not exp.is_current("graph"):
         make_graph(exp)  # for the dev WER
@@ -85,6 +97,7 @@ def make_job(root: Path, overrides: Mapping[str, Any], init: Path | None, jobs: 
         identity=_identity(exp),
         init=network_directory(find_model(Path(exp.inputs.init))) if exp.inputs.init else None,
         evaluate=partial(_dev_wer, exp, jobs),
+        allow_code=exp.inputs.allow_code,
         identity_defaults=_spelled_out(to_mapping(Settings())),
     )
 
@@ -99,17 +112,6 @@ def record_training(root: Path) -> None:
     keep_train_settings(exp)
     if not exp.is_current("model"):
         log.info("next, to make and score %s: %s", root / "model", exp.command(6))
-
-
-def _prepare_from(exp: Experiment, init: Path, jobs: int) -> Experiment:
-    """Align the experiment's data with the model `init`, unless it already is."""
-    model = find_model(init).resolve()
-    if exp.inputs.init == str(model) and exp.is_current(HELDOUT):
-        return exp
-    exp = configure(exp.inputs.recipe, exp.root, {"init": model})
-    for stage in (make_features, make_language, make_examples):
-        stage(exp, jobs)
-    return exp
 
 
 def _same_source(origin: Path, network: str) -> bool:
@@ -142,10 +144,7 @@ def _spelled_out(sections: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
 
 def _dev_wer(exp: Experiment, jobs: int, network: "AcousticModel") -> DevResult:
     decoder, dev = Decoder(assemble_model(exp, network)), DevSet(exp, _DEV_MINUTES)
-    hypotheses = {
-        key: scored_words(decoder.text(lattice.word[best_path(lattice, decoder.model.search)]))
-        for key, lattice in dev.map_scores([decoder], decoder.lattice, jobs)
-    }
+    hypotheses = dev.hypotheses(decoder, jobs)
     shown = [(" ".join(dev.references[key]), " ".join(hypotheses[key])) for key in hypotheses]
     return DevResult(
         error_rate(dev.references, hypotheses)[0], shown[:5], exp.require("graph").fingerprint

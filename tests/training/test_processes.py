@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 import sys
 
@@ -14,6 +13,7 @@ from asr.errors import AsrError
 from asr.train import main
 from asr.training import ranks
 from asr.training.history import finished_model
+from tests.fixtures.training import torchrun_command
 
 SELF_SIGNALLING = """
 import os
@@ -50,11 +50,7 @@ def python(*arguments):
 
 
 def torchrun(*arguments):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    return python("-m", "torch.distributed.run", *launch, "--local-addr=127.0.0.1", *arguments)
+    return python(*torchrun_command(), *arguments)
 
 
 @pytest.fixture
