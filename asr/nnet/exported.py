@@ -1,11 +1,11 @@
 """Networks that ONNX Runtime runs. Nothing here imports torch."""
 
+import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 
 from asr.errors import AsrError
 from asr.nnet.windows import windows
@@ -13,11 +13,16 @@ from asr.storage.formats import Format, load_array
 
 EXPORTED_NETWORK = Format("exported-network", 1)
 
+# Unless this is set before it is imported, ONNX Runtime reports its use to Microsoft.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 
 class OnnxFunction:
     """The function of one array in an ONNX file. A call uses one core, and threads may share it."""
 
     def __init__(self, path: Path) -> None:
+        import onnxruntime
+
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.enable_mem_pattern = False  # it would keep a plan for every length of input
