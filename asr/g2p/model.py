@@ -6,36 +6,46 @@ Words are read from their last letter to their first, which is slightly the bett
 import math
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
+from itertools import chain
+from pathlib import Path
 
 import numpy as np
 
 from asr.g2p.alignment import Spelling, align
+from asr.g2p.search import Graphones, search_words
 from asr.lang.graphemes import is_sounded, split_syllables
 from asr.lang.lexicon import Lexicon, Pronunciation
-from asr.lm.kneser_ney import BOS_ID, EOS_ID, estimate_trie
-from asr.lm.ngram import Trie, advance_all
+from asr.lm.kneser_ney import estimate_trie
+from asr.lm.ngram import Trie
+from asr.lm.text import BOS_ID, EOS_ID
+from asr.parallel import thread_map
+from asr.storage.formats import Format
 
 ORDER = 7
 DISCOUNT_SCALE = 1.1
-BEAM = 10.0  # in natural log
-MAX_HYPOTHESES = 40
+G2P_MODEL = Format("g2p", 1)
 
 _FIRST_GRAPHONE = 2  # its id in the n-gram, after `<s>` and `</s>`
+_BATCH = 2000  # words
 _LIGATURE = re.compile(r"LATIN CAPITAL (?:LETTER|LIGATURE) (AE|OE)")
+
+Guesses = dict[tuple[str, ...], float]  # phones, and their log-probability
 
 
 class G2P:
     """Guesses pronunciations in the phones of the lexicon that it learnt from."""
 
     def __init__(self, graphones: Sequence[Spelling], trie: Trie | None) -> None:
-        self._trie = trie
-        self._phones = {i: phones for i, (_, phones) in enumerate(graphones, _FIRST_GRAPHONE)}
-        readings = defaultdict(list)
+        """`graphones` are sorted by their letters."""
+        self._graphones, self._trie = graphones, trie
+        self._phones = [()] * _FIRST_GRAPHONE + [phones for _, phones in graphones]
+        first: dict[str, int] = {}
         for index, (letter, _) in enumerate(graphones, _FIRST_GRAPHONE):
-            readings[letter].append(index)
-        self._readings = {letter: np.array(ids, np.int32) for letter, ids in readings.items()}
+            first.setdefault(letter, index)
+        self._letters = {letter: number for number, letter in enumerate(first)}
+        self._table = Graphones.of([*first.values(), len(self._phones)], self._phones)
 
     @classmethod
     def train(cls, lexicon: Lexicon) -> "G2P":
@@ -61,48 +71,66 @@ class G2P:
 
         There are none if the word has a letter or digit that the lexicon says nothing about.
         """
-        guesses: dict[tuple[str, ...], float] = {(): 0.0}
-        for part in filter(None, split_syllables(word).split("-")):
-            letters = self._known_letters(part)
-            found = self._search(letters, max(MAX_HYPOTHESES, 4 * variants)) if letters else {}
-            joined = {a + b: x + y for a, x in guesses.items() for b, y in found.items()}
-            guesses = dict(sorted(joined.items(), key=lambda guess: -guess[1])[:variants])
-        best = max(guesses.values(), default=0.0)
-        return tuple(
-            Pronunciation(phones, math.exp(score - best))
-            for phones, score in guesses.items()
-            if phones
-        )
+        return self.pronounce_all([word], variants)[0]
+
+    def pronounce_all(
+        self, words: Sequence[str], variants: int = 1, jobs: int = 1
+    ) -> list[tuple[Pronunciation, ...]]:
+        """`pronounce` for each word, and several times as fast."""
+        parts = [
+            [self._known_letters(part)[::-1] for part in split_syllables(word).split("-") if part]
+            for word in words
+        ]
+        distinct = sorted({part for own in parts for part in own if part})
+        batches = [distinct[start : start + _BATCH] for start in range(0, len(distinct), _BATCH)]
+        found: dict[str, Guesses] = {"": {}}
+        search = partial(self._search, variants=variants)
+        for guesses in thread_map(search, batches, jobs) if batches[1:] else map(search, batches):
+            found.update(guesses)
+        return [_joined([found[part] for part in own], variants) for own in parts]
+
+    def save(self, directory: Path) -> None:
+        arrays = self._trie._asdict() if self._trie else {}
+        G2P_MODEL.write_arrays(directory, arrays, graphones=self._graphones)
+
+    @classmethod
+    def load(cls, directory: Path) -> "G2P":
+        arrays, fields = G2P_MODEL.read_arrays(directory)
+        graphones = [(letter, tuple(phones)) for letter, phones in fields["graphones"]]
+        return cls(graphones, Trie(**arrays) if arrays else None)
 
     def _known_letters(self, word: str) -> str:
         """`word` in the lexicon's letters, less the marks that it lacks; "" if that cannot be."""
         if word.startswith("<"):  # a tag, such as the unknown word
             return ""
-        letters = "".join(c if c in self._readings else _base_letters(c) for c in word)
-        needed = [c for c in letters if c in self._readings or not _is_optional(c)]
-        return "".join(needed) if all(c in self._readings for c in needed) else ""
+        if self._letters.keys() >= set(word):
+            return word
+        letters = "".join(c if c in self._letters else _base_letters(c) for c in word)
+        needed = [c for c in letters if c in self._letters or not _is_optional(c)]
+        return "".join(needed) if all(c in self._letters for c in needed) else ""
 
-    def _search(self, letters: str, width: int) -> dict[tuple[str, ...], float]:
-        """Each pronunciation in the beam, with its log-probability summed over alignments."""
+    def _search(self, words: Sequence[str], variants: int) -> dict[str, Guesses]:
+        """For sorted words, spelt backwards."""
         assert self._trie is not None  # as some letter has a reading
-        states, scores = np.array([1 + BOS_ID], np.int32), np.zeros(1)
-        paths = np.zeros((1, 0), np.int32)
-        for letter in reversed(letters):
-            readings = self._readings[letter]
-            source = np.repeat(np.arange(len(states)), len(readings))
-            graphones = np.tile(readings, len(states))
-            gains, states = advance_all(self._trie, states[source], graphones)
-            scores = scores[source] + gains
-            close = np.flatnonzero(scores > scores.max() - BEAM)
-            kept = close[np.argsort(-scores[close], kind="stable")[:width]]
-            states, scores = states[kept], scores[kept]
-            paths = np.column_stack([graphones[kept], paths[source[kept]]])
-        scores += advance_all(self._trie, states, np.full(len(states), EOS_ID, np.int32))[0]
-        found: dict[tuple[str, ...], float] = {}
-        for path, score in zip(paths.tolist(), scores.tolist(), strict=True):
-            if phones := tuple(phone for graphone in path for phone in self._phones[graphone]):
-                found[phones] = float(np.logaddexp(found.get(phones, -np.inf), score))
-        return found
+        numbered = [[self._letters[letter] for letter in word] for word in words]
+        found = search_words(self._trie, self._table, numbered, variants)
+        return {
+            word: {
+                tuple(chain.from_iterable(map(self._phones.__getitem__, reversed(path)))): score
+                for path, score in guesses
+            }
+            for word, guesses in zip(words, found, strict=True)
+        }
+
+
+def _joined(parts: Sequence[Guesses], variants: int) -> tuple[Pronunciation, ...]:
+    """The best guesses for a word with hyphens between its parts."""
+    guesses = parts[0] if parts else {}
+    for found in parts[1:]:
+        joined = {a + b: x + y for a, x in guesses.items() for b, y in found.items()}
+        guesses = dict(sorted(joined.items(), key=lambda guess: -guess[1])[:variants])
+    best = max(guesses.values(), default=0.0)
+    return tuple(Pronunciation(phones, math.exp(score - best)) for phones, score in guesses.items())
 
 
 def _is_optional(character: str) -> bool:

@@ -1,20 +1,22 @@
 """Growing a trie one order at a time, and what every way of making a model needs for that."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import numpy as np
-from numba import njit
 
-from asr.lm.ngram import Trie, advance, advance_all, find_child
+from asr.lm.ngram import Trie, advance_all, find_child, kernel, score_word
+from asr.parallel import thread_map
 
 # Probabilities are float32, so a sum of them that comes this close to one may well be one.
 NO_MASS = 1e-6
+_NODES_IN_A_BLOCK = 1 << 18
 
 
 class TrieBuilder:
     """Arrays with room for `sizes[k - 1]` n-grams of order k. Untouched room takes no memory."""
 
-    def __init__(self, sizes: Sequence[int]) -> None:
+    def __init__(self, sizes: Sequence[int], jobs: int = 1) -> None:
         nodes, states = 1 + sum(sizes), 1 + sum(sizes[:-1])
         self.word = np.empty(nodes, np.int32)
         self.log_prob = np.empty(nodes, np.float32)
@@ -23,7 +25,7 @@ class TrieBuilder:
         self.suffix = np.zeros(states, np.int32)
         self.word[0], self.log_prob[0] = -1, 0.0
         self.order_start = [0, 1]
-        self._order = len(sizes)
+        self._order, self._jobs = len(sizes), jobs
 
     @property
     def trie(self) -> Trie:
@@ -42,50 +44,54 @@ class TrieBuilder:
         """Add the next order, sorted by (parent node, word), and return its nodes."""
         above, start = self.order_start[-2:]
         level = slice(start, start + len(words))
-        self.order_start.append(level.stop)
         self.word[level], self.log_prob[level] = words, log_probs
         self.first_child[above] = start
         _count_children(parents.astype(np.int32, copy=False), self.first_child, above, start)
-        order = len(self.order_start) - 2
-        if order < self._order:
+        if len(self.order_start) - 1 < self._order:
             self.backoff[level] = backoffs
-        if order > 2:  # the order above has just become states
-            _link_suffixes(self.trie, self.suffix, self.order_start[-4], above)
+        self.close_level()
         return level
+
+    def close_level(self) -> None:
+        """Take in the next order, once its words and its parents' `first_child` are written."""
+        self.order_start.append(int(self.first_child[self.order_start[-1]]))
+        order, trie = len(self.order_start) - 2, self.trie
+        if order > 2:  # the order above has just become states
+            in_blocks(_link_suffixes, trie, order - 2, self._jobs, self.suffix)
 
     def lower_log_probs(self, parents: np.ndarray, words: np.ndarray) -> np.ndarray:
         """log p(word | the parent's history less its oldest word), for the last order added."""
         return advance_all(self.trie, self.suffix[parents], words.astype(np.int32))[0]
 
-    def renormalise(self, leftover: np.ndarray | None = None) -> None:
+    def renormalise(self, least_leftover: float = 0.0) -> None:
         """Set the back-off weights of the states whose children were added last.
 
-        bo(h) = leftover(h) / (1 - sum of p(w | h') over the children w of h), where `leftover`
-        [those states] is by default what the children leave of one. Where they leave nothing, as
-        in a file that was never normalised, the weight stays as it is. Where they are all the
-        words that there are, they are scaled to sum to one.
+        bo(h) = leftover(h) / (1 - sum of p(w | h') over the children w of h), where the leftover is
+        what the children leave of one; they are scaled down if that is under `least_leftover`.
+        Where they leave nothing, as in a file that was never normalised, the weight stays as it
+        is. Where they are all the words that there are, they are scaled to sum to one.
         """
-        first, stop = self.order_start[-3:-1]
-        if first == 0:
-            return
-        own, lower = child_mass(self.trie, first, stop)
-        settable = lower < 1 - NO_MASS
-        for state in first + np.flatnonzero(~settable & (own > 0)):
-            children = slice(*self.first_child[state : state + 2])
-            self.log_prob[children] -= np.log(own[state - first])
-        if leftover is None:
-            leftover = np.subtract(1, own, out=own)
-            settable &= leftover > NO_MASS
-        with np.errstate(divide="ignore"):
-            weights = np.log(leftover[settable] / (1 - lower[settable]))
-        self.backoff[first:stop][settable] = weights
+        if (order := len(self.order_start) - 3) > 0:
+            arguments = self.log_prob, self.backoff, least_leftover
+            in_blocks(_renormalise, self.trie, order, self._jobs, *arguments)
 
 
-def leftover_mass(trie: Trie, order: int) -> np.ndarray:
-    """[states of that order]: the probability that each gives to words by backing off."""
+def in_blocks(
+    work: Callable[..., None], trie: Trie, order: int, jobs: int, *arguments: object
+) -> None:
+    """Call `work(trie, first, stop, *arguments)` on blocks of the states of one order.
+
+    The blocks have about equally many children.
+    """
     states = trie.level(order)
-    _, lower = child_mass(trie, states.start, states.stop)
-    return np.exp(trie.backoff[states].astype(np.float64)) * np.maximum(1 - lower, 0)
+    first_child = trie.first_child[states.start : states.stop + 1]
+    marks = np.arange(first_child[0], first_child[-1], _NODES_IN_A_BLOCK, dtype=np.int32)[1:]
+    edges = [states.start, *(states.start + first_child.searchsorted(marks)).tolist(), states.stop]
+    blocks = list(pairwise(edges))
+    if len(blocks) == 1:
+        work(trie, *blocks[0], *arguments)
+    else:
+        list(thread_map(lambda block: work(trie, *block, *arguments), blocks, jobs))
 
 
 def pack(parents: np.ndarray, words: np.ndarray) -> np.ndarray:
@@ -142,21 +148,33 @@ def insert_ngrams(trie: Trie, extra: Sequence[tuple[np.ndarray, np.ndarray, np.n
     return builder.trie
 
 
-@njit(cache=True, nogil=True)
-def child_mass(trie: Trie, first: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-    """For states `first:stop`, the sums over their children w of p(w | h) and of p(w | h')."""
-    own, lower = np.empty(stop - first, np.float64), np.empty(stop - first, np.float64)
-    for state in range(first, stop):
-        own_sum = lower_sum = 0.0
-        for node in range(trie.first_child[state], trie.first_child[state + 1]):
-            score, _ = advance(trie, np.int64(trie.suffix[state]), np.int64(trie.word[node]))
-            own_sum += np.exp(np.float64(trie.log_prob[node]))
-            lower_sum += np.exp(score)
-        own[state - first], lower[state - first] = own_sum, lower_sum
+@kernel
+def child_mass(trie: Trie, state: int) -> tuple[float, float]:
+    """The sums over the children w of state h of p(w | h) and of p(w | h')."""
+    own = lower = 0.0
+    for node in range(trie.first_child[state], trie.first_child[state + 1]):
+        own += np.exp(np.float64(trie.log_prob[node]))
+        lower += np.exp(score_word(trie, np.int64(trie.suffix[state]), np.int64(trie.word[node])))
     return own, lower
 
 
-@njit(cache=True, nogil=True)
+@kernel
+def _renormalise(
+    trie: Trie, first: int, stop: int, log_prob: np.ndarray, backoff: np.ndarray, least: float
+) -> None:
+    for state in range(first, stop):
+        own, lower = child_mass(trie, state)
+        kept = min(own, 1 - least) if least else own
+        if lower >= 1 - NO_MASS:
+            kept = 1.0
+        elif 1 - kept > NO_MASS:
+            backoff[state] = np.log((1 - kept) / (1 - lower))
+        if kept != own and own > 0:
+            for node in range(trie.first_child[state], trie.first_child[state + 1]):
+                log_prob[node] += np.log(kept / own)
+
+
+@kernel
 def _count_children(parents: np.ndarray, first_child: np.ndarray, first: int, stop: int) -> None:
     """Fill `first_child[first + 1 : stop + 1]`, which is zero, from the children's parents."""
     for parent in parents:
@@ -165,8 +183,8 @@ def _count_children(parents: np.ndarray, first_child: np.ndarray, first: int, st
         first_child[state + 1] += first_child[state]
 
 
-@njit(cache=True, nogil=True)
-def _link_suffixes(trie: Trie, suffix: np.ndarray, first: int, stop: int) -> None:
+@kernel
+def _link_suffixes(trie: Trie, first: int, stop: int, suffix: np.ndarray) -> None:
     """Fill `suffix` for the children of states `first:stop`, whose own suffixes are known."""
     for parent in range(first, stop):
         for node in range(trie.first_child[parent], trie.first_child[parent + 1]):

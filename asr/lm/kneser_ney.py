@@ -7,62 +7,57 @@ Below the highest order, c(hw) is the number of distinct words seen before hw. T
 interpolated with the uniform distribution.
 """
 
-from array import array
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from asr.errors import AsrError
-from asr.lm.builder import TrieBuilder, pack, unpack
-from asr.lm.ngram import BOS, EOS, MAX_ORDER, NgramModel, Trie
+from asr.lm.builder import in_blocks
+from asr.lm.counting import count_ngrams
+from asr.lm.ngram import BOS, EOS, MAX_ORDER, NgramModel, Trie, kernel
+from asr.lm.text import BOS_ID, Text, tally
 from asr.text.normalize import UNKNOWN_WORD
 
-BOS_ID, EOS_ID = 0, 1
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
-
-
-class _Counts(NamedTuple):
-    """The distinct n-grams of one order, sorted. `parent` and `suffix` index the order below."""
-
-    parent: np.ndarray
-    word: np.ndarray
-    suffix: np.ndarray
-    seen: np.ndarray
 
 
 def estimate(
     sentences: Iterable[Sequence[str]], order: int = 3, vocabulary: Iterable[str] | None = None
 ) -> NgramModel:
     """With a `vocabulary`, other words count as `<UNK>`, and its unseen words get unigram mass."""
+    text = Text.of_sentences(sentences)
+    known = set(text.words) if vocabulary is None else {*vocabulary, UNKNOWN_WORD}
+    return estimate_text(text.over([BOS, EOS, *sorted(known - {BOS, EOS})]), order)
+
+
+def estimate_text(text: Text, order: int, jobs: int = 1) -> NgramModel:
     if not 1 <= order <= MAX_ORDER:
         raise AsrError(f"the language model's order is {order}; choose one from 1 to {MAX_ORDER}")
-    words, tokens = _number_words(sentences, vocabulary)
-    if not len(tokens):
+    if not len(text.tokens):
         raise AsrError("no words to estimate a language model from; give some text")
-    return NgramModel(words, estimate_trie(tokens, len(words), order))
+    return NgramModel(text.words, estimate_trie(text.tokens, len(text.words), order, jobs=jobs))
 
 
 def estimate_trie(
-    tokens: np.ndarray, num_words: int, order: int, discount_scale: float = 1.0
+    tokens: np.ndarray, num_words: int, order: int, discount_scale: float = 1.0, jobs: int = 1
 ) -> Trie:
     """`tokens` is int32: sentences end to end, each between `BOS_ID` and `EOS_ID`."""
-    levels = _count(tokens, num_words, order)
-    builder = TrieBuilder([len(level.word) for level in levels])
-    lower = np.array([1 / (num_words - 1)])
-    for level in levels:
-        above = slice(*builder.order_start[-2:])
-        taken = discounts(level.seen, discount_scale)[np.minimum(level.seen, 3)]
-        totals = np.bincount(level.parent, level.seen, len(lower))
-        gamma = np.ones(len(lower))
-        np.divide(np.bincount(level.parent, taken, len(lower)), totals, gamma, where=totals > 0)
-        own = (level.seen - taken) / totals[level.parent]
-        lower = own + gamma[level.parent] * lower[level.suffix]
-        builder.backoff[above] = np.log(gamma)
-        builder.add_level(above.start + level.parent, level.word, np.log(lower))
-    builder.backoff[0] = 0.0
-    builder.log_prob[1 + BOS_ID] = -np.inf
-    return builder.trie
+    word, seen, suffix, first_child, order_start = count_ngrams(tokens, num_words, order)
+    states = len(first_child) - 1
+    # Both hold probabilities, and not their logarithms, until the end.
+    log_prob, backoff = np.empty(len(word), np.float32), np.empty(states, np.float32)
+    trie = Trie(word, log_prob, backoff, first_child, suffix, order_start)
+    log_prob[0] = 1 / (num_words - 1)
+    for above in range(order):
+        taken = discounts(seen[trie.level(above + 1)], discount_scale)
+        in_blocks(_interpolate, trie, above, jobs, seen, taken)
+    with np.errstate(divide="ignore"):
+        np.log(log_prob, out=log_prob)
+        np.log(backoff, out=backoff)
+    log_prob[0] = backoff[0] = 0.0
+    log_prob[1 + BOS_ID] = -np.inf
+    del seen
+    return trie._replace(suffix=suffix[:states].copy()).read_only()
 
 
 def discounts(counts: np.ndarray, scale: float = 1.0) -> np.ndarray:
@@ -71,7 +66,7 @@ def discounts(counts: np.ndarray, scale: float = 1.0) -> np.ndarray:
     n[k] n-grams were seen k times. Small or repetitive texts give values out of range, and then
     fixed ones are used. `scale` smooths more, or less, than the formula does.
     """
-    n = np.bincount(np.minimum(counts, 5), minlength=6)
+    n = tally(counts, 5)
     k = np.arange(1, 4)
     values = np.array(FALLBACK_DISCOUNTS)
     if n[1:5].all():
@@ -81,43 +76,17 @@ def discounts(counts: np.ndarray, scale: float = 1.0) -> np.ndarray:
     return np.concatenate([[0.0], np.minimum(values * scale, k)])
 
 
-def _number_words(
-    sentences: Iterable[Sequence[str]], vocabulary: Iterable[str] | None
-) -> tuple[list[str], np.ndarray]:
-    """The sorted vocabulary after `<s>` and `</s>`, and the text in its ids."""
-    seen = {BOS: BOS_ID, EOS: EOS_ID}
-    stream = array("i")
-    for sentence in sentences:
-        ids = [seen.setdefault(word, len(seen)) for word in sentence if word not in (BOS, EOS)]
-        if ids:
-            stream.extend((BOS_ID, *ids, EOS_ID))
-    known = set(seen) if vocabulary is None else {*vocabulary, UNKNOWN_WORD}
-    words = [BOS, EOS, *sorted(known - {BOS, EOS})]
-    final = {word: index for index, word in enumerate(words)}
-    renumber = np.array([final.get(word, final.get(UNKNOWN_WORD)) for word in seen], np.int32)
-    return words, renumber[np.frombuffer(stream, np.int32)]
-
-
-def _count(tokens: np.ndarray, num_words: int, order: int) -> list[_Counts]:
-    """Every order's n-grams, with the counts that Kneser-Ney gives them."""
-    root = np.zeros(num_words, np.int32)
-    words = np.arange(num_words, dtype=np.int32)
-    levels = [_Counts(root, words, root, np.bincount(tokens, minlength=num_words))]
-    at_start = words == BOS_ID
-    ending = tokens  # [tokens]: the n-gram of the last order that ends here, or -1
-    for _ in range(1, order):
-        places = 1 + np.flatnonzero((ending[:-1] >= 0) & (tokens[1:] != BOS_ID))
-        keys, index, count = np.unique(
-            pack(ending[places - 1], tokens[places]), return_inverse=True, return_counts=True
-        )
-        suffix = np.empty(len(keys), np.int32)
-        suffix[index] = ending[places]
-        # Nothing can come before <s>, so n-grams that start with it keep their plain counts.
-        below = levels[-1].seen
-        below[~at_start] = np.bincount(suffix, minlength=len(below))[~at_start]
-        levels.append(_Counts(*unpack(keys), suffix, count))
-        at_start = at_start[levels[-1].parent]
-        ending = np.full(len(tokens), -1, np.int32)
-        ending[places] = index
-    levels[0].seen[BOS_ID] = 0
-    return levels
+@kernel
+def _interpolate(trie: Trie, first: int, stop: int, seen: np.ndarray, taken: np.ndarray) -> None:
+    """The equation above, for the children of states `first:stop`. Every node has a suffix."""
+    for state in range(first, stop):
+        children = range(trie.first_child[state], trie.first_child[state + 1])
+        total = freed = 0.0
+        for node in children:
+            total += seen[node]
+            freed += taken[min(seen[node], 3)]
+        gamma = freed / total if total else 1.0
+        trie.backoff[state] = gamma
+        for node in children:
+            own = (seen[node] - taken[min(seen[node], 3)]) / total
+            trie.log_prob[node] = own + gamma * trie.log_prob[trie.suffix[node]]

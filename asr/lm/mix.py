@@ -1,119 +1,142 @@
-"""Adapting a model: mixing in another, or adding words."""
+"""Mixing models into one."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from asr.errors import AsrError
-from asr.lm.builder import TrieBuilder, distinct, leftover_mass, pack, unpack
-from asr.lm.ngram import BOS, EOS, NgramModel, advance_all
-
-# A new word is reached only by backing off, which costs it about a factor of three.
-NEW_WORD_PROBABILITY = 2e-4
-MAX_NEW_WORDS_MASS = 0.2
-_LEAST_LEFTOVER = 1e-3  # the share of that mass which every history sets aside for backing off
+from asr.lm.builder import TrieBuilder, in_blocks, pack
+from asr.lm.ngram import NgramModel, Trie, advance, kernel, score_word
 
 
-class _Component:
+class _Part(NamedTuple):
     """One model of a mixture, followed down the mixture's trie an order at a time."""
 
-    def __init__(self, model: NgramModel, weight: float, word_ids: dict[str, int]) -> None:
-        self._trie, self._order = model.trie, model.order
-        self._log_weight = np.log(weight) if weight else -np.inf
-        self._mixed_id = np.array([word_ids[word] for word in model.words], np.int32)
-        self._own_id = np.array([model.word_ids.get(word, -1) for word in word_ids], np.int32)
-        # For the last order: where its nodes are in the mixture's, and its state at each of those.
-        self._places = np.zeros(1, np.int64)
-        self._states = np.zeros(1, np.int32)
-
-    def keys(self, order: int) -> np.ndarray:
-        """Its n-grams of the next order, as (place of the history, word) in the mixture."""
-        if order > self._order:
-            return np.zeros(0, np.int64)
-        parents = self._trie.parents(order) - self._trie.order_start[order - 1]
-        return pack(self._places[parents], self._mixed_id[self._trie.word[self._trie.level(order)]])
-
-    def descend(self, order: int, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Its weighted log-probabilities and back-offs for the mixture's n-grams of that order."""
-        parents, words = unpack(keys)
-        self._places = np.searchsorted(keys, self.keys(order))
-        scores, self._states = advance_all(self._trie, self._states[parents], self._own_id[words])
-        return self._log_weight + scores, self._log_weight + self._trie.backoff[self._states]
+    trie: Trie
+    log_weight: float
+    own_id: np.ndarray  # int32 [the mixture's words]; -1 for those that it lacks
+    states: np.ndarray  # int32 [the mixture's states]: its own state at each
 
 
-def interpolate(first: NgramModel, second: NgramModel, second_weight: float) -> NgramModel:
+def mix(models: Sequence[NgramModel], weights: Sequence[float], jobs: int = 1) -> NgramModel:
+    """`interpolate` in turn, the smallest first, so that the largest is gone through only once."""
+    parts = sorted(zip(models, weights, strict=True), key=lambda part: sum(part[0].counts))
+    mixed, total = parts[0]
+    for model, weight in parts[1:]:
+        mixed, total = interpolate(model, mixed, total / (total + weight), jobs), total + weight
+    return mixed
+
+
+def interpolate(
+    first: NgramModel, second: NgramModel, second_weight: float, jobs: int = 1
+) -> NgramModel:
     """One back-off model for (1 - weight) first + weight second, over the words of both.
 
     The mixture is exact on every n-gram that either lists; the others back off. A word that a
-    model lacks gets nothing from it.
+    model lacks gets nothing from it. Only `second` is sorted anew, so it had best be the smaller.
     """
     if not 0 <= second_weight <= 1:
         raise AsrError(f"the interpolation weight is {second_weight}; choose one from 0 to 1")
-    words = list(dict.fromkeys([*first.words, *second.words]))
-    ids = {word: index for index, word in enumerate(words)}
-    parts = [_Component(first, 1 - second_weight, ids), _Component(second, second_weight, ids)]
+    ids = {word: n for n, word in enumerate(dict.fromkeys([*first.words, *second.words]))}
     orders = range(1, max(first.order, second.order) + 1)
-    builder = TrieBuilder([sum(first.counts[k - 1 : k] + second.counts[k - 1 : k]) for k in orders])
-    for order in orders:
-        keys = distinct([part.keys(order) for part in parts])
-        log_probs, backoffs = np.logaddexp(*(np.array(part.descend(order, keys)) for part in parts))
-        parents, last_words = unpack(keys)
-        builder.add_level(builder.order_start[-2] + parents, last_words, log_probs, backoffs)
-        builder.renormalise()
-    return NgramModel(words, builder.trie)
-
-
-def add_words(
-    model: NgramModel, words: Iterable[str], *, probability: float | None = None
-) -> NgramModel:
-    """Give each of `words` at least `probability` as a unigram, at the other words' expense.
-
-    By default that is `NEW_WORD_PROBABILITY`, or the median word's if a small vocabulary makes
-    that more. A long list shares `MAX_NEW_WORDS_MASS`.
-    """
-    trie = model.trie
-    wanted = sorted(set(words) - {BOS, EOS})
-    if not wanted:
-        return model
-    if np.isneginf(trie.backoff[model.start_state]):
-        raise AsrError(
-            "the language model accepts only a closed list of phrases, so new words could never "
-            "be said; add them to the phrases"
+    sizes = [sum(first.counts[k - 1 : k] + second.counts[k - 1 : k]) for k in orders]
+    builder = TrieBuilder(sizes, jobs)
+    one, other = (
+        _Part(
+            model.trie,
+            float(np.log(weight)) if weight else -np.inf,
+            np.array([model.word_ids.get(word, -1) for word in ids], np.int32),
+            np.zeros(len(builder.backoff), np.int32),
         )
-    vocabulary = [*model.words, *(word for word in wanted if word not in model.word_ids)]
-    unigrams = np.zeros(len(vocabulary))
-    unigrams[: len(model.words)] = np.exp(trie.log_prob[trie.level(1)], dtype=float)
-    if probability is None:
-        probability = max(NEW_WORD_PROBABILITY, float(np.median(unigrams[unigrams > 0])))
-    elif not probability > 0:
-        raise AsrError(f"the probability of a new word is {probability}; choose one above 0")
-    probability = min(probability, MAX_NEW_WORDS_MASS / len(wanted))
-    chosen = set(wanted)
-    raised = np.array([word in chosen for word in vocabulary]) & (unigrams < probability)
-    mass = probability * raised.sum()
-    unigrams = np.where(raised, probability, unigrams * (1 - mass) / unigrams[~raised].sum())
-    return _with_unigrams(model, vocabulary, unigrams, _LEAST_LEFTOVER * mass)
+        for model, weight in ((first, 1 - second_weight), (second, second_weight))
+    )
+    mixed_id = np.array([ids[word] for word in second.words], np.int32)
+    places = np.zeros(1, np.int32)  # where the nodes of `second`'s last order are in the mixture
+    for order in orders:
+        keys = np.zeros(0, np.int64)
+        if order <= second.order:
+            parents = second.trie.parents(order) - second.trie.order_start[order - 1]
+            keys = pack(places[parents], mixed_id[second.trie.word[second.trie.level(order)]])
+        ranked, places = np.argsort(keys, kind="stable"), np.empty(len(keys), np.int32)
+        states = tuple(builder.order_start[-2:])
+        _unite(one, order, keys, ranked, states, builder.word, builder.first_child, places)
+        builder.close_level()
+        outputs = builder.log_prob, builder.backoff, order < orders[-1]
+        in_blocks(_mix_children, builder.trie, order - 1, jobs, one, other, *outputs)
+        builder.renormalise()
+    return NgramModel(list(ids), builder.trie)
 
 
-def _with_unigrams(
-    model: NgramModel, words: list[str], unigrams: np.ndarray, least_leftover: float
-) -> NgramModel:
-    """Replace the unigrams by `unigrams` [words], where `words` extends the model's vocabulary."""
-    trie, added = model.trie, len(words) - len(model.words)
-    builder = TrieBuilder([len(words), *model.counts[1:]])
-    with np.errstate(divide="ignore"):
-        builder.add_level(np.zeros(len(words)), np.arange(len(words)), np.log(unigrams))
-    for order in range(2, model.order + 1):
-        level, parents = trie.level(order), trie.parents(order)
-        leftover = leftover_mass(trie, order - 1)
-        # In a tiny vocabulary a history may list every word, and have nothing left for new ones.
-        given_up = np.maximum(least_leftover - leftover, 0)
-        shrink = np.log1p(-given_up)[parents - trie.order_start[order - 1]]
-        leftover += given_up * (1 - leftover)
-        if order == 2:
-            leftover = np.concatenate([leftover, np.ones(added)])
-        else:
-            parents += added
-        builder.add_level(parents, trie.word[level], trie.log_prob[level] + shrink)
-        builder.renormalise(leftover)
-    return NgramModel(words, builder.trie)
+@kernel
+def _unite(
+    part: _Part,
+    order: int,
+    keys: np.ndarray,
+    ranked: np.ndarray,
+    states: tuple[int, int],
+    word: np.ndarray,
+    first_child: np.ndarray,
+    places: np.ndarray,
+) -> None:
+    """Merge `part`'s n-grams of that order with `keys`, as the children of `states`.
+
+    `keys[ranked]` is sorted, and `places` gets the node of each key.
+    """
+    node, taken, end_of_list = states[1], 0, np.int64(1) << 31
+    for state in range(states[0], states[1]):
+        first_child[state] = node
+        own, child, stop = part.states[state], 0, 0
+        if order < len(part.trie.order_start) - 1 and own >= part.trie.order_start[order - 1]:
+            child, stop = part.trie.first_child[own], part.trie.first_child[own + 1]
+        while True:
+            listed = np.int64(part.trie.word[child]) if child < stop else end_of_list
+            keyed = end_of_list
+            if taken < len(keys) and keys[ranked[taken]] >> 32 == state:
+                keyed = keys[ranked[taken]] & 0xFFFFFFFF
+            if listed == end_of_list and keyed == end_of_list:
+                break
+            word[node] = min(listed, keyed)
+            child += listed <= keyed
+            if keyed <= listed:
+                places[ranked[taken]] = node
+                taken += 1
+            node += 1
+    first_child[states[1]] = node
+
+
+@kernel
+def _mix_children(
+    trie: Trie,
+    first: int,
+    stop: int,
+    one: _Part,
+    other: _Part,
+    log_prob: np.ndarray,
+    backoff: np.ndarray,
+    are_states: bool,
+) -> None:
+    for state in range(first, stop):
+        for node in range(trie.first_child[state], trie.first_child[state + 1]):
+            word = np.int64(trie.word[node])
+            log_prob[node] = np.logaddexp(
+                _follow(one, state, word, node if are_states else -1),
+                _follow(other, state, word, node if are_states else -1),
+            )
+            if are_states:  # it stands only where there is nothing left to renormalise
+                backoff[node] = max(
+                    one.log_weight + one.trie.backoff[one.states[node]],
+                    other.log_weight + other.trie.backoff[other.states[node]],
+                )
+
+
+@kernel
+def _follow(part: _Part, state: int, word: int, node: int) -> float:
+    """The weighted log-probability of `word` after the mixture's `state`, which leads to `node`."""
+    own_state, own_word = np.int64(part.states[state]), np.int64(part.own_id[word])
+    if own_word < 0:
+        return -np.inf
+    if node < 0:
+        return part.log_weight + score_word(part.trie, own_state, own_word)
+    score, part.states[node] = advance(part.trie, own_state, own_word)
+    return part.log_weight + score

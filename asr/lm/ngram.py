@@ -27,6 +27,10 @@ Integer = int | np.integer
 
 NGRAM_MODEL = Format("ngram-model", 1)
 
+# For kernels that allocate nothing. Without numba's runtime they also count no references, which
+# would otherwise take most of the time of a call that is passed a trie.
+kernel = njit(cache=True, nogil=True, _nrt=False)  # type: ignore[call-overload]
+
 
 class Trie(NamedTuple):
     """What kernels take. No n-gram holds `<s>` but at its start, or `</s>` but at its end."""
@@ -79,7 +83,7 @@ class Trie(NamedTuple):
         return Trie(*views)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def find_child(trie: Trie, state: Integer, word: Integer) -> int:
     """The node of `state`'s n-gram followed by `word`, or -1."""
     if state == 0:
@@ -95,9 +99,22 @@ def find_child(trie: Trie, state: Integer, word: Integer) -> int:
     return int(low) if low < end and trie.word[low] == word else -1
 
 
-@njit(cache=True, nogil=True)
+@kernel
+def score_word(trie: Trie, state: Integer, word: Integer) -> float:
+    """log p(word | state), backing off as needed."""
+    history, label = np.int64(state), np.int64(word)
+    score = 0.0
+    node = find_child(trie, history, label)
+    while node < 0:
+        score += trie.backoff[history]
+        history = np.int64(trie.suffix[history])
+        node = find_child(trie, history, label)
+    return score + trie.log_prob[node]
+
+
+@kernel
 def advance(trie: Trie, state: Integer, word: Integer) -> tuple[float, int]:
-    """log p(word | state), backing off as needed, and the state after the word."""
+    """`score_word`, and the state after the word."""
     history, label = np.int64(state), np.int64(word)
     score = 0.0
     node = find_child(trie, history, label)
@@ -114,16 +131,22 @@ def advance(trie: Trie, state: Integer, word: Integer) -> tuple[float, int]:
     return score, node
 
 
-@njit(cache=True, nogil=True)
 def advance_all(trie: Trie, states: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`advance` on int32 arrays. A negative word is one that the model lacks: it scores -inf."""
     scores, following = np.empty(len(words), np.float64), np.empty(len(words), np.int32)
+    _advance_each(trie, states, words, scores, following)
+    return scores, following
+
+
+@kernel
+def _advance_each(
+    trie: Trie, states: np.ndarray, words: np.ndarray, scores: np.ndarray, following: np.ndarray
+) -> None:
     for i in range(len(words)):
         if words[i] < 0:
             scores[i], following[i] = -np.inf, 0
         else:
             scores[i], following[i] = advance(trie, np.int64(states[i]), np.int64(words[i]))
-    return scores, following
 
 
 class NgramModel:

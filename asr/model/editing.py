@@ -10,9 +10,10 @@ from asr.hmm.phones import NUM_SPECIAL_UNITS
 from asr.lang.lexicon import Lexicon, read_word_list
 from asr.lm.arpa import load_lm
 from asr.lm.kneser_ney import estimate
-from asr.lm.mix import add_words, interpolate
+from asr.lm.mix import interpolate
 from asr.lm.ngram import NgramModel
 from asr.lm.phrases import phrase_model
+from asr.lm.words import add_words
 from asr.model.building import graph_for
 from asr.model.directory import Model
 from asr.model.vocabulary import Vocabulary, read_sentences

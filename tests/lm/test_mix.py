@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 
 from asr.errors import AsrError
 from asr.lm.kneser_ney import estimate
-from asr.lm.mix import MAX_NEW_WORDS_MASS, NEW_WORD_PROBABILITY, add_words, interpolate
+from asr.lm.mix import interpolate
 from asr.lm.phrases import phrase_model
 from asr.lm.prune import prune
+from asr.lm.words import MAX_NEW_WORDS_MASS, NEW_WORD_PROBABILITY, add_words
 
 orders = st.integers(1, 4)
 

@@ -1,0 +1,69 @@
+"""Where the lines of a text file break its sentences, and where they are only wrapped."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import regex
+
+from asr.errors import AsrError
+from asr.storage.textfile import not_decodable, open_text
+
+BREAK = "\0"  # a token that ends any sentence; no text holds it
+CLOSERS = "\"'”’“‘»«›‹)]}」』）*_"
+
+_BLOCK_CHARACTERS = 1 << 21
+_STOP = regex.compile(r"[\p{Sentence_Terminal}…]")
+_CHARACTERS_FOR_A_STOP = 600  # a text with fewer stops than that is not punctuated
+_FULL_LINE, _SHORT_LINE = 0.75, 0.6  # as shares of the width that a text is wrapped at
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+
+
+def unwrapped_blocks(path: Path) -> Iterator[str]:
+    """The file's text, a few megabytes at a time, with `BREAK` at each line end that is meant."""
+    with open_text(path) as stream:
+        done = 0
+        while lines := stream.readlines(_BLOCK_CHARACTERS):
+            _check(path, lines, done)
+            done += len(lines)
+            yield "".join(_unwrap([line.strip() for line in lines]))
+    yield BREAK
+
+
+def ends_with_stop(text: str) -> bool:
+    return _STOP.match(text.rstrip(CLOSERS)[-1:]) is not None
+
+
+def _unwrap(lines: Sequence[str]) -> Iterator[str]:
+    """In wrapped text, only a blank line or a short one, such as a heading, ends a sentence."""
+    width = _wrapping_width(lines)
+    for line, following in zip(lines, [*lines[1:], ""], strict=True):
+        goes_on = following[:1].islower()
+        if not width or not line or (len(line) < _SHORT_LINE * width and not goes_on):
+            yield f"{line} {BREAK} "
+        elif goes_on and line.endswith(("-", "\xad")) and line[-2:-1].isalpha():
+            yield line[:-1]
+        else:
+            yield f"{line} "
+
+
+def _wrapping_width(lines: Sequence[str]) -> float:
+    """0 unless the text is punctuated, and most lines that end in mid-sentence are nearly full."""
+    sample = " ".join(lines[:: 1 + len(lines) // 1000])[:100_000]
+    if len(_STOP.findall(sample)) * _CHARACTERS_FOR_A_STOP < len(sample):
+        return 0.0
+    pairs = pairwise(lines)
+    lengths = [len(line) for line, after in pairs if line and after and not ends_with_stop(line)]
+    if not lengths:
+        return 0.0
+    middle, width = np.percentile(lengths, [50, 90])
+    return float(width) if middle >= _FULL_LINE * width else 0.0
+
+
+def _check(path: Path, lines: Sequence[str], done: int) -> None:
+    if fault := _NOT_TEXT.search(text := "".join(lines)):
+        binary = "binary data, not text; save the file as plain text, or leave it out"
+        number = done + 1 + text.count("\n", 0, fault.start())
+        raise AsrError(f"{path}:{number}: {binary if BREAK in text else not_decodable()}")
