@@ -5,9 +5,9 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from asr.errors import AsrError
+from asr.g2p.model import G2P
 from asr.hmm.phones import PhoneSet
 from asr.lang.lexicon import Lexicon, Pronunciation
 from asr.lang.subwords import WORD_START, Subwords, join_pieces, spell_piece
@@ -20,9 +20,6 @@ from asr.text.normalize import UNKNOWN_WORD, is_unspaced
 from asr.text.rule import FIRST_RULE, TextRule
 from asr.text.tokenizer import Token, Tokenizer
 from asr.text.written import WrittenForms
-
-if TYPE_CHECKING:
-    from asr.g2p.model import G2P
 
 VOCABULARY = Format("vocabulary", 1)
 NOT_WORDS = {BOS, EOS, UNKNOWN_WORD}
@@ -37,6 +34,8 @@ class Vocabulary:
     subwords: Subwords | None = None
     rule: TextRule = FIRST_RULE
     written: WrittenForms = field(default_factory=WrittenForms)
+    g2p: G2P | None = field(default=None, compare=False)
+    """Kept where the lexicon holds many guesses, which it should not learn from."""
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False, compare=False)
 
     def words(self, text: str) -> list[str]:
@@ -83,7 +82,7 @@ class Vocabulary:
         spans = map(slice, starts, [*starts[1:], len(tokens)])
         return [("".join(join_pieces(tokens[span])), span) for span in spans]
 
-    def guess(self, words: Iterable[str], variants: int = 1) -> Lexicon:
+    def guess(self, words: Iterable[str], variants: int = 1, jobs: int = 1) -> Lexicon:
         """Pronunciations for those of `words` that the lexicon lacks, where any can be made."""
         missing = sorted({word for word in words if word not in self.lexicon} - NOT_WORDS)
         if self.graphemic:
@@ -94,8 +93,12 @@ class Vocabulary:
         if not missing:
             return Lexicon({})
         with self._lock:
-            guesses = {word: self._g2p.pronounce(word, variants) for word in missing}
-        return Lexicon({word: found for word, found in guesses.items() if found})
+            guesses = self._g2p.pronounce_all(missing, variants, jobs)
+        return Lexicon({word: found for word, found in zip(missing, guesses, strict=True) if found})
+
+    def with_g2p(self) -> "Vocabulary":
+        """With what the lexicon teaches now kept for all later guesses, and saved with it."""
+        return self if self.graphemic else replace(self, g2p=self._g2p)
 
     def pronounce(self, words: Sequence[str], phone_set: PhoneSet) -> Lexicon:
         """A lexicon for `words` alone, without what the acoustic model has no phones for."""
@@ -125,18 +128,19 @@ class Vocabulary:
         return lru_cache(1 << 18)(partial(self.subwords.cut, alphabet=self.rule.alphabet))
 
     @cached_property
-    def _g2p(self) -> "G2P":
-        from asr.g2p.model import G2P
-
-        return G2P.train(self.lexicon)
+    def _g2p(self) -> G2P:
+        return self.g2p or G2P.train(self.lexicon)
 
     def save(self, directory: Path) -> None:
         self.lexicon.write(directory / "lexicon.txt")
         if self.subwords is not None:
             self.subwords.save(directory / "subwords.model")
         self.written.save(directory)
+        if self.g2p is not None:
+            self.g2p.save(directory / "g2p")
         text = to_mapping(self.rule)
         fields = {"graphemic": self.graphemic, "subwords": self.subwords is not None}
+        fields["g2p"] = self.g2p is not None
         VOCABULARY.write(
             directory / "vocabulary.json",
             {"normalization": text.pop("version"), "text": text, **fields},
@@ -148,7 +152,8 @@ class Vocabulary:
         subwords = Subwords.load(directory / "subwords.model") if fields["subwords"] else None
         lexicon = Lexicon.load(directory / "lexicon.txt")
         rule, written = stored_rule(directory), WrittenForms.load(directory)
-        return cls(lexicon, fields["graphemic"], subwords, rule, written)
+        g2p = G2P.load(directory / "g2p") if fields.get("g2p") else None
+        return cls(lexicon, fields["graphemic"], subwords, rule, written, g2p)
 
 
 def stored_rule(directory: Path) -> TextRule:

@@ -27,6 +27,7 @@ class Markup:
         }
         if self._version > 1:
             kinds["<>"] += r"|<\w{1,10}\s[\w-]{1,20}=[^<>]{1,80}>"  # <font color="red">
+            kinds[""] += r"|\x1b\[[\d;]{0,20}[Mm]"  # a terminal's colours
             kinds["{}"] = r"\{[^{}/]{1,40}\}"
             kinds["()"] = rf"(?<=\p{{L}}\p{{M}}*'?)\(\d\d?\)|\(\(\s?\)\)|(?i:\((?:{_ROUND})\))"
         else:

@@ -55,6 +55,7 @@ def test_what_both_versions_do(rule, text, words):
         ("Ինչո՞ւ", "ԻՆՉՈ Ւ", "ԻՆՉՈՒ"),
         ('צה"ל ג׳ון', "צה ל ג׳ון", "צה״ל ג'ון"),
         ("İki dış diş", "İKI DIŞ DIŞ", "IKI DıŞ DIŞ"),
+        ("\x1b[1;31mred\x1b[0m", "1 31MRED 0M", "RED"),
         ("Maße Masse", "MASSE MASSE", "MAẞE MASSE"),
         ("χώρᾳ χώραι", "ΧΏΡΑΙ ΧΏΡΑΙ", "ΧΏΡᾼ ΧΏΡΑΙ"),
         ("oʻz o‘z oꞌz", "OʻZ O'Z OꞋZ", "O'Z O'Z O'Z"),
