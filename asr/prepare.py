@@ -1,14 +1,17 @@
-"""Stage 1: download or list the corpus, check it, and write Kaldi data directories."""
+"""Stage 1: download or list the corpus, check it, and write Kaldi data directories.
+
+Training recordings that are too long are cut into utterances first.
+"""
 
 from collections.abc import Sequence
 
 from asr.console import run_command
 from asr.pipeline.command import run_stage
-from asr.pipeline.corpus import prepare_corpus
+from asr.pipeline.segments import prepare_and_cut
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    run_stage("prepare", __doc__, prepare_corpus, argv)
+    run_stage("prepare", __doc__, prepare_and_cut, argv, gpus=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-"""The ways that a known transcript can be spoken: pronunciation variants and optional silence."""
+"""The ways that a known transcript can be spoken: readings, pronunciations and optional silence."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -12,6 +13,11 @@ from asr.hmm.tree import Tree
 from asr.lang.lexicon import Pronunciation
 
 Pronunciations = Mapping[str, Sequence[Pronunciation]]
+Readings = Sequence[Sequence[str]]
+Item = str | Readings
+"""A word, or the ways to read something: 1905 is NINETEEN OH FIVE or NINETEEN HUNDRED FIVE."""
+
+NO_PAUSE = -1
 _UNKNOWN = (Pronunciation((UNKNOWN_UNIT,)),)
 
 
@@ -20,7 +26,8 @@ class TranscriptGraph(NamedTuple):
 
     pdfs: np.ndarray  # int32 [hmms, states]
     phone: np.ndarray
-    word: np.ndarray  # its place in the transcript, or NO_WORD
+    word: np.ndarray  # its place in `every_word` of the transcript, or NO_WORD
+    pause: np.ndarray  # for the silence between items, how many precede it; else NO_PAUSE
     cost: np.ndarray  # of entering: -log of the pronunciation's probability
     predecessors: np.ndarray  # [hmms, (first, stop)]; empty where the utterance can begin
     reach: np.ndarray  # one past the last successor
@@ -32,11 +39,28 @@ def variants(word: str, lexicon: Pronunciations) -> Sequence[Pronunciation]:
     return lexicon.get(word) or _UNKNOWN
 
 
-def fewest_phones(words: Sequence[str], lexicon: Pronunciations) -> int:
-    return max(1, sum(min(len(v.phones) for v in variants(word, lexicon)) for word in words))
+def readings(item: Item) -> Readings:
+    return [[item]] if isinstance(item, str) else item
 
 
-def transcript_graph(words: Sequence[str], lexicon: Pronunciations, tree: Tree) -> TranscriptGraph:
+def every_word(items: Sequence[Item]) -> list[tuple[int, str]]:
+    """The words of all readings, each with the place of its item."""
+    return [
+        (place, word)
+        for place, item in enumerate(items)
+        for reading in readings(item)
+        for word in reading
+    ]
+
+
+def fewest_phones(items: Sequence[Item], lexicon: Pronunciations) -> int:
+    def length(reading: Sequence[str]) -> int:
+        return sum(min(len(v.phones) for v in variants(word, lexicon)) for word in reading)
+
+    return max(1, sum(min(map(length, readings(item))) for item in items))
+
+
+def transcript_graph(items: Sequence[Item], lexicon: Pronunciations, tree: Tree) -> TranscriptGraph:
     """A triphone is a pair of consecutive edges in the graph of phones.
 
     The word A, of the one phone `a`, has the nodes start, sil, a, sil' and end. The edges into `a`
@@ -45,7 +69,7 @@ def transcript_graph(words: Sequence[str], lexicon: Pronunciations, tree: Tree) 
     leave by, so the predecessors of a-sil'+end, which leave by the edge (a, sil'), are the first
     two of those: one run.
     """
-    phone, word, cost, edges = _phone_graph(words, lexicon, tree.phone_set)
+    phone, word, pause, cost, edges = _phone_graph(items, lexicon, tree.phone_set)
     source, target = edges[np.argsort(edges[:, 0], kind="stable")].T
     incoming = np.argsort(target, kind="stable")
     first_incoming = np.searchsorted(target[incoming], source)
@@ -61,6 +85,7 @@ def transcript_graph(words: Sequence[str], lexicon: Pronunciations, tree: Tree) 
         pdfs=tree.pdfs(triphones),
         phone=phone[node],
         word=word[node],
+        pause=pause[node],
         cost=cost[node],
         predecessors=np.column_stack([stop - counts, stop])[entering],
         reach=stop[last_leaving][leaving],
@@ -69,9 +94,9 @@ def transcript_graph(words: Sequence[str], lexicon: Pronunciations, tree: Tree) 
 
 
 def _phone_graph(
-    words: Sequence[str], lexicon: Pronunciations, phone_set: PhoneSet
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The phone, word and cost of each node, and the edges. The first and last nodes are empty."""
+    items: Sequence[Item], lexicon: Pronunciations, phone_set: PhoneSet
+) -> tuple[np.ndarray, ...]:
+    """Each node's phone, word, pause and cost, and the edges. The two end nodes are empty."""
     phones, places, costs = [SILENCE], [NO_WORD], [0.0]
     edges: list[tuple[int, int]] = []
 
@@ -84,13 +109,26 @@ def _phone_graph(
         costs.extend([cost] + [0.0] * (len(sequence) - 1))
         return last
 
-    silence = chain([0], [SILENCE], NO_WORD)
-    ends = [0, silence] if words else [silence]
-    for place, word in enumerate(words):
-        ends = [
-            chain(ends, phone_set.encode(variant.phones), place, -math.log(variant.probability))
-            for variant in variants(word, lexicon)
-        ]
-        ends.append(chain(ends, [SILENCE], NO_WORD))
+    word_places = itertools.count()
+
+    def say(after: list[int], reading: Sequence[str]) -> list[int]:
+        for number, word in enumerate(reading):
+            if number:
+                after = [*after, chain(after, [SILENCE], NO_WORD)]
+            place = next(word_places)
+            after = [
+                chain(after, phone_set.encode(units), place, -math.log(probability))
+                for units, probability in variants(word, lexicon)
+            ]
+        return after
+
+    pauses = [chain([0], [SILENCE], NO_WORD)]
+    ends = [0, *pauses] if items else [*pauses]
+    for item in items:
+        ends = [end for reading in readings(item) for end in say(ends, reading)]
+        pauses.append(chain(ends, [SILENCE], NO_WORD))
+        ends.append(pauses[-1])
     chain(ends, [SILENCE], NO_WORD)
-    return np.array(phones), np.array(places), np.array(costs), np.array(edges)
+    pause = np.full(len(phones), NO_PAUSE)
+    pause[pauses] = np.arange(len(pauses))
+    return np.array(phones), np.array(places), pause, np.array(costs), np.array(edges)

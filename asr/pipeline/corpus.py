@@ -2,7 +2,7 @@
 
 import contextlib
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from asr.audio.recording import Recording
 from asr.console import log
 from asr.corpus.datadir import read_data_dir, write_data_dir
+from asr.corpus.options import CorpusOptions
 from asr.corpus.sources import read_corpus
 from asr.corpus.split import hold_out_speakers
 from asr.corpus.utterance import Utterance
@@ -21,15 +22,21 @@ from asr.lang.lexicon import read_lexicon
 from asr.parallel import thread_map
 from asr.pipeline.config import NO_LEXICON
 from asr.pipeline.experiment import Experiment, Stamp
-from asr.storage.atomic import write_text
+from asr.storage.atomic import atomic_directory, write_text
 from asr.storage.fingerprint import file_fingerprint, fingerprint
 from asr.storage.formats import Format
+from asr.storage.ownership import list_files, written_files
+from asr.text.rule import FIRST_RULE, TextRule
 
 CORPUS = Format("corpus", 1)
 HASHES = Format("audio-hashes", 1)
 TRAIN = "train"
+_TABLES = ("text", "wav.scp", "segments", "utt2spk", "spk2utt")
 
 Sets = Mapping[str, Sequence[Utterance]]
+Hashes = Mapping[Recording, str]
+Cutter = Callable[[Sequence[Utterance], Hashes], Sequence[Utterance]]
+"""Gives a training set with pieces in place of its long recordings."""
 
 
 @dataclass(frozen=True)
@@ -66,35 +73,39 @@ def lexicon_path(exp: Experiment, catalog: Catalog) -> Path | None:
     return None if path is None or path == NO_LEXICON else Path(path)
 
 
-def prepare_corpus(exp: Experiment, jobs: int) -> None:
+def prepare_corpus(
+    exp: Experiment, jobs: int, *, cut: Cutter | None = None, remember: bool = True
+) -> None:
     """The corpus is listed on every run, since it may have changed or moved."""
-    sets, resources = _find(exp)
-    if not any(name.startswith("dev") for name in sets):
-        train, dev = hold_out_speakers(sets[TRAIN], exp.settings.corpus.dev_share)
-        sets = {TRAIN: train, "dev": dev} | {n: sets[n] for n in sets if n != TRAIN}
+    given, resources = _find(exp)
+    hashes = _audio_hashes(exp, given, jobs)
+    if cut and not _was_prepared_uncut(exp, given, hashes):
+        given = {**given, TRAIN: cut(given[TRAIN], hashes)}
+    sets = _with_dev(exp, given)
     paths = resources.lexicon, resources.lm, resources.rescore_lm
     catalog = Catalog(list(sets), *(str(path) if path else None for path in paths))
-    hashes = _audio_hashes(exp, sets, jobs)
-
-    def audio(utterances: Sequence[Utterance]) -> str:
-        return fingerprint(
-            [(u.id, u.speaker, u.start, u.end, hashes[u.recording]) for u in utterances]
-        )
-
-    def text(utterances: Sequence[Utterance]) -> str:
-        return fingerprint([(u.id, u.text) for u in utterances])
-
-    listed = {name: {"audio": audio(sets[name]), "text": text(sets[name])} for name in sets}
-    exp.run("corpus", lambda: _check(exp, sets, lexicon_path(exp, catalog), jobs), inputs=listed)
+    lexicon = lexicon_path(exp, catalog)
+    exp.run("corpus", lambda: _check(exp, sets, lexicon, jobs), inputs=_listing(exp, sets, hashes))
     CORPUS.write(exp.root / "data" / "corpus.json", asdict(catalog))
     for name, utterances in sets.items():
         dropped = dict(exp.require("corpus").results["dropped"][name])
         usable = [utterance for utterance in utterances if utterance.id not in dropped]
-        write_data_dir(exp.root / "data" / name, usable)
-        exp.record(f"audio/{name}", Stamp({"content": audio(usable)}, {}))
-        exp.record(f"text/{name}", Stamp({"content": text(usable)}, {}))
+        _write_set(exp, name, usable)
+        exp.record(f"audio/{name}", Stamp({"content": audio_fingerprint(usable, hashes)}, {}))
+        text = text_fingerprint(usable, exp.settings.text)
+        exp.record(f"text/{name}", Stamp({"content": text}, {}))
     check_dropped(exp)
-    exp.remember()
+    if remember:
+        exp.remember()
+
+
+def audio_fingerprint(utterances: Sequence[Utterance], hashes: Hashes) -> str:
+    return fingerprint([(u.id, u.speaker, u.start, u.end, hashes[u.recording]) for u in utterances])
+
+
+def text_fingerprint(utterances: Sequence[Utterance], rule: TextRule) -> str:
+    """The first release had one rule, and left it out."""
+    return fingerprint([(u.id, u.text) for u in utterances], *([rule] * (rule != FIRST_RULE)))
 
 
 def dropped_utterances(exp: Experiment, name: str, through: str = "alignments") -> list[list[str]]:
@@ -128,8 +139,8 @@ def _find(exp: Experiment) -> tuple[Sets, Resources]:
     root = Path(inputs.corpus or "")
     if inputs.recipe == "custom":
         paths = {TRAIN: inputs.train, "dev": inputs.dev, "test": inputs.test}
-        pipes = inputs.allow_pipes
-        sets = {name: read_corpus(Path(p), allow_pipes=pipes) for name, p in paths.items() if p}
+        options = CorpusOptions.of(inputs)
+        sets = {name: read_corpus(Path(path), options) for name, path in paths.items() if path}
         return sets, Resources(root)
     if inputs.recipe == "an4":
         return an4.find_sets(root), an4.find_resources(root)
@@ -145,8 +156,44 @@ def _find(exp: Experiment) -> tuple[Sets, Resources]:
     return librispeech.find_sets(root, size), librispeech.find_resources(root, size)
 
 
+def _write_set(exp: Experiment, name: str, utterances: Sequence[Utterance]) -> None:
+    """A table that the user corrected here, and not in the corpus, is kept beside the new one."""
+    directory = exp.root / "data" / name
+    if exp.stamp(f"audio/{name}") and directory.is_dir() and not written_files(directory):
+        list_files(directory, _TABLES)  # the first release kept no list
+    with atomic_directory(directory) as partial:
+        write_data_dir(partial, utterances)
+
+
+def _with_dev(exp: Experiment, sets: Sets) -> Sets:
+    if any(name.startswith("dev") for name in sets):
+        return sets
+    train, dev = hold_out_speakers(sets[TRAIN], exp.settings.corpus.dev_share)
+    return {TRAIN: train, "dev": dev} | {name: sets[name] for name in sets if name != TRAIN}
+
+
+def _listing(exp: Experiment, sets: Sets, hashes: Hashes) -> dict[str, dict[str, str]]:
+    return {
+        name: {
+            "audio": audio_fingerprint(utterances, hashes),
+            "text": text_fingerprint(utterances, exp.settings.text),
+        }
+        for name, utterances in sets.items()
+    }
+
+
+def _was_prepared_uncut(exp: Experiment, sets: Sets, hashes: Hashes) -> bool:
+    """The first release dropped long recordings. An experiment that it began goes on without."""
+    stamp = exp.stamp("corpus")
+    if not stamp or stamp.results.get("cuts_long") or not exp.stamp(f"features/{TRAIN}"):
+        return False
+    return stamp.inputs == _listing(exp, _with_dev(exp, sets), hashes)
+
+
 def _check(exp: Experiment, sets: Sets, lexicon: Path | None, jobs: int) -> dict[str, Any]:
-    findings = check_sets(sets, vocabulary=read_lexicon(lexicon) if lexicon else None, jobs=jobs)
+    rule = exp.settings.text
+    vocabulary = read_lexicon(lexicon, rule) if lexicon else None
+    findings = check_sets(sets, vocabulary=vocabulary, rule=rule, jobs=jobs)
     log.info("%s", findings.summary(limit=5))
     rates = [info.sample_rate for info in findings.info[TRAIN].values()]
     return {
@@ -154,6 +201,7 @@ def _check(exp: Experiment, sets: Sets, lexicon: Path | None, jobs: int) -> dict
         "dropped": {name: [(d.id, d.reason) for d in findings.dropped[name]] for name in sets},
         "warnings": findings.warnings,
         "sample_rate": statistics.median_low(rates or [0]),
+        "cuts_long": True,
     }
 
 

@@ -4,13 +4,20 @@ Each frame is `propagate`, then `emit`. Between the two the live pdfs are known,
 scores are costly (the GMM) can compute just those.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numba
 import numpy as np
 
-from asr.graph.transcript import Pronunciations, TranscriptGraph, fewest_phones, transcript_graph
+from asr.graph.transcript import (
+    Item,
+    Pronunciations,
+    TranscriptGraph,
+    fewest_phones,
+    transcript_graph,
+)
 from asr.hmm.alignment import Alignment
 from asr.hmm.phones import STATES_PER_PHONE
 from asr.hmm.tree import Tree
@@ -36,28 +43,14 @@ Sweep = Callable[[TranscriptGraph, Trellis, float], bool]
 
 
 def align(
-    words: Sequence[str], lexicon: Pronunciations, tree: Tree, scores: np.ndarray
+    words: Sequence[Item], lexicon: Pronunciations, tree: Tree, scores: np.ndarray
 ) -> Alignment:
     """Align to float32 `[frames, pdfs]` log-likelihoods."""
-    return align_with(words, lexicon, tree, len(scores), sweep_over(lambda: [scores]))
-
-
-def sweep_over(blocks: Callable[[], Iterable[np.ndarray]]) -> Sweep:
-    """A sweep over consecutive blocks of scores, so that a long recording's need not all exist."""
-
-    def sweep(graph: TranscriptGraph, trellis: Trellis, beam: float) -> bool:
-        start = 0
-        for scores in blocks():
-            if not _sweep(graph, trellis, beam, scores, start):
-                return False
-            start += len(scores)
-        return True
-
-    return sweep
+    return align_with(words, lexicon, tree, len(scores), partial(_sweep, scores))
 
 
 def align_with(
-    words: Sequence[str], lexicon: Pronunciations, tree: Tree, num_frames: int, sweep: Sweep
+    words: Sequence[Item], lexicon: Pronunciations, tree: Tree, num_frames: int, sweep: Sweep
 ) -> Alignment:
     needed = STATES_PER_PHONE * fewest_phones(words, lexicon)
     if num_frames < needed:
@@ -137,11 +130,9 @@ def emit(graph: TranscriptGraph, trellis: Trellis, scores: np.ndarray, beam: flo
 
 
 @numba.njit(cache=True, nogil=True)
-def _sweep(
-    graph: TranscriptGraph, trellis: Trellis, beam: float, scores: np.ndarray, start: int
-) -> bool:
+def _sweep(scores: np.ndarray, graph: TranscriptGraph, trellis: Trellis, beam: float) -> bool:
     for frame in range(len(scores)):
-        if not propagate(graph, trellis, start + frame):
+        if not propagate(graph, trellis, frame):
             return False
         emit(graph, trellis, scores[frame], beam)
     return True

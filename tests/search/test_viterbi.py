@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from asr.hmm.phones import UNKNOWN_UNIT
 from asr.search import viterbi
-from asr.search.viterbi import AlignmentFailure, align, align_with, sweep_over
+from asr.search.viterbi import AlignmentFailure, align
 
 
 def spoken(world, words, frames_per_state=2):
@@ -30,13 +30,6 @@ def test_alignment_is_the_best_of_all_paths(world, words, num_frames, seed):
     best = min(cost + world.acoustic_cost(phones, scores) for phones, cost in ways.items())
     assert found == pytest.approx(best, abs=1e-3)
     assert len(alignment.word_rows()) == len(words)
-
-
-def test_blocks_give_the_same_alignment(world):
-    words, scores = ["AB", "C"] * 4, world.scores(100, 0)
-    sweep = sweep_over(lambda: np.array_split(scores, 7))
-    found = align_with(words, world.lexicon, world.tree, 100, sweep)
-    np.testing.assert_array_equal(found.rows, align(words, world.lexicon, world.tree, scores).rows)
 
 
 def test_a_wide_band_of_live_states_gets_more_room(world):

@@ -1,0 +1,171 @@
+"""Matches one window's scores with a long text: which items are said in it, and when."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from asr.decoding.decoder import timed_words
+from asr.gmm.adaptation import is_speech
+from asr.graph.transcript import (
+    Item,
+    Pronunciations,
+    every_word,
+    readings,
+    transcript_graph,
+    variants,
+)
+from asr.hmm.alignment import Alignment
+from asr.hmm.phones import STATES_PER_PHONE, UNKNOWN_UNIT
+from asr.model.directory import Model
+from asr.output.transcript import Word
+from asr.search.locating import PhoneIndex
+from asr.search.spotting import Gap, Run, spot
+from asr.search.viterbi import AlignmentFailure, align
+
+_REACH = 1200  # phones of the text that a window is matched with, about thrice what it can say
+_LEAD = 150  # phones before a located place at which the reach begins
+_FIRM = 30  # phones; a shorter run may be there by chance
+_LOST = 200  # frames of speech without a firm run, after which the whole text is searched
+_FREE = 150  # frames at the end of a window in which a run may stop at no cost
+
+
+class Tolerance(NamedTuple):
+    """When text and audio are taken to part."""
+
+    filler: float
+    """Speech with no text scores this share of each frame's best log-likelihood ratio."""
+    gaps: tuple[Gap, ...]
+
+
+class Found(NamedTuple):
+    """An item that was said."""
+
+    place: int  # among the items
+    words: list[Word]
+    start: int  # frames of the recording
+    end: int
+    firm: bool  # whether its run is too long to be there by chance
+
+
+class Match(NamedTuple):
+    """Frames count from the window's start, except in `found`."""
+
+    found: list[Found]
+    runs: list[tuple[Run, Alignment]]
+    speech: np.ndarray  # for each frame, whether a word is said there or seems to be
+    shortfall: np.ndarray  # nats by which each frame's pdf, or a gap's silence, is below the best
+    lost_from: int | None  # the start of much speech, up to the window's end, with no firm run
+
+
+class Matcher:
+    def __init__(
+        self, model: Model, items: Sequence[Item], lexicon: Pronunciations, tolerance: Tolerance
+    ) -> None:
+        self._model, self._items, self._lexicon = model, items, lexicon
+        self._tolerance = tolerance
+        self._offsets = np.cumsum([0, *(len(self._units(item)) for item in items)])
+        unknown = model.tree.phone_set.encode([UNKNOWN_UNIT])
+        self._unknown_pdfs = model.tree.pdfs(np.array([[0, *unknown, 0]]))[0]
+
+    def match(
+        self, scores: np.ndarray, lively: np.ndarray, start: int, cursor: int, is_last: bool
+    ) -> Match:
+        """`scores`, which it changes, begin at frame `start`, where item `cursor` is expected."""
+        log_priors = self._model.network.log_priors
+        # log p(frame | pdf) / p(frame): near 0 where the network is unsure, whatever the model.
+        ratios = scores + np.float32(self._model.search.prior_scale - 1) * log_priors
+        best = ratios.argmax(axis=1)
+        silence = ratios[:, :STATES_PER_PHONE]
+        filler = np.maximum(self._tolerance.filler * ratios.max(axis=1), silence.max(axis=1))
+        speech = lively & (np.exp(silence + log_priors[:STATES_PER_PHONE]).sum(axis=1) < 0.5)
+        # A word with no pronunciation may sound like anything but a pause.
+        unknown = np.where(speech, filler, filler - 2)[:, None]
+        scores[:, self._unknown_pdfs] = unknown + (scores.max(axis=1) - ratios.max(axis=1))[:, None]
+        ratios[:, self._unknown_pdfs] = unknown
+
+        def spot_from(item: int, frame: int) -> list[Run]:
+            runs = self._spot(item, ratios[frame:], filler[frame:], is_last)
+            return [r._replace(start=r.start + frame, end=r.end + frame) for r in runs]
+
+        def last_firm_end(runs: list[Run]) -> int:
+            return max((run.end for run in runs if self._is_firm(run)), default=0)
+
+        runs = spot_from(cursor, 0)
+        tail = last_firm_end(runs)
+        if speech[tail:].sum() >= _LOST and (item := self._locate(best[tail:], cursor)) is not None:
+            kept, others = [run for run in runs if run.end <= tail], spot_from(item, tail)
+            if last_firm_end(others):
+                runs, tail = kept + others, last_firm_end(others)
+        lost_from = tail if speech[tail:].sum() >= _LOST else None
+        return self._aligned(runs, scores, speech, start)._replace(lost_from=lost_from)
+
+    def _spot(self, first: int, ratios: np.ndarray, filler: np.ndarray, is_last: bool) -> list[Run]:
+        stop = max(first + 1, self._item_at(self._offsets[first] + _REACH))
+        if not (items := self._items[first:stop]):
+            return []
+        runs = spot(
+            transcript_graph(items, self._lexicon, self._model.tree),
+            ratios,
+            filler,
+            self._tolerance.gaps,
+            free_after=None if is_last else len(ratios) - _FREE,
+            text_goes_on=stop < len(self._items),
+        )
+        return [run._replace(first=run.first + first, stop=run.stop + first) for run in runs]
+
+    def _locate(self, best_pdfs: np.ndarray, cursor: int) -> int | None:
+        """The item to try from, unless the speech seems to be where it was looked for."""
+        expected = int(self._offsets[cursor])
+        phone = self._index.locate(best_pdfs, expected)
+        if phone is None or expected <= phone < expected + _REACH // 2:
+            return None
+        return self._item_at(max(0, phone - _LEAD))
+
+    def _aligned(
+        self, runs: list[Run], scores: np.ndarray, speech: np.ndarray, start: int
+    ) -> Match:
+        tree, found, aligned = self._model.tree, [], []
+        best = scores.max(axis=1)
+        shortfall = np.where(speech, best - scores[:, :STATES_PER_PHONE].max(axis=1), 0)
+        for run in runs:
+            items, frames = self._items[run.first : run.stop], slice(run.start, run.end)
+            try:
+                alignment = align(items, self._lexicon, tree, scores[frames])
+            except AlignmentFailure:  # it fits so badly that the beam lost it
+                continue
+            aligned.append((run, alignment))
+            labels = tree.labels(alignment)
+            gap = best[frames] - scores[frames][np.arange(len(labels)), labels]
+            counts = (speech[frames] | is_speech(labels)) & ~np.isin(labels, self._unknown_pdfs)
+            shortfall[frames], speech[frames] = gap * counts, is_speech(labels)
+            found += self._found(run, alignment, start + run.start)
+        return Match(found, aligned, speech, shortfall, None)
+
+    def _found(self, run: Run, alignment: Alignment, start: int) -> list[Found]:
+        every, rows = every_word(self._items[run.first : run.stop]), alignment.word_rows()
+        places, texts = zip(*(every[alignment.words[r[0]]] for r in rows), strict=True)
+        words = timed_words(texts, alignment, self._model.tree.phone_set, start)
+        edges, firm = (start + alignment.boundaries()).tolist(), self._is_firm(run)
+        bounds = np.searchsorted(places, np.arange(run.stop - run.first + 1)).tolist()
+        return [
+            Found(place, words[a:b], edges[rows[a][0]], edges[rows[b - 1][-1] + 1], firm)
+            for place, a, b in zip(range(run.first, run.stop), bounds, bounds[1:], strict=False)
+        ]
+
+    @cached_property
+    def _index(self) -> PhoneIndex:
+        ids = self._model.tree.phone_set.unit_ids
+        units = [ids[unit] for item in self._items for unit in self._units(item)]
+        return PhoneIndex(np.array(units), self._model.tree)
+
+    def _units(self, item: Item) -> list[str]:
+        """Those of its first reading and pronunciations."""
+        return [u for word in readings(item)[0] for u in variants(word, self._lexicon)[0].phones]
+
+    def _item_at(self, phone: int) -> int:
+        return int(np.searchsorted(self._offsets, phone, "right")) - 1
+
+    def _is_firm(self, run: Run) -> bool:
+        return bool(self._offsets[run.stop] - self._offsets[run.first] >= _FIRM)

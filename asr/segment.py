@@ -1,0 +1,99 @@
+"""Cut long recordings with loose text into a data directory of utterances whose text is verified.
+
+The text may lack some of what was said and hold more. The audio is not copied.
+"""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from asr.console import add_jobs_argument, log, make_parser, positive_int, progress, run_command
+from asr.corpus.options import CorpusOptions, add_corpus_arguments
+from asr.corpus.sources import read_corpus
+from asr.corpus.utterance import Utterance
+from asr.corpus.validation import MAX_TRAINING_SECONDS
+from asr.decoding.aligner import add_language_argument, in_language
+from asr.decoding.cutting import MAX_SECONDS, Cut, cut_recording, describe_yield, write_cuts
+from asr.decoding.decoder import Decoder
+from asr.decoding.loading import add_model_arguments, load_decoders
+from asr.errors import AsrError
+from asr.parallel import round_robin_map
+from asr.pipeline.experiment import default_model
+from asr.storage.atomic import sole_writer
+from asr.storage.ownership import foreign_files, written_files
+from asr.storage.textfile import add_encoding_argument, use_encoding
+
+_FILES = {"wav.scp", "segments", "text", "utt2spk", "spk2utt", "yield.tsv", "left_out.tsv"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parse(argv)
+    use_encoding(args.encoding)
+    recordings = read_corpus(args.data, CorpusOptions.of(args))
+    _check_out(args.out, args.data)
+
+    def cut(decoder: Decoder, whole: Utterance) -> Cut | None:
+        try:
+            return cut_recording(decoder, whole, args.max_seconds)
+        except AsrError as error:
+            log.error("%s", error)
+            return None
+
+    with sole_writer(args.out):
+        model = args.model or default_model()
+        decoders = load_decoders(model, args.gpus, allow_code=args.allow_code)
+        results = round_robin_map(cut, in_language(decoders, args.language), recordings, args.jobs)
+        bar = progress(results, "cutting", total=len(recordings))
+        cuts = [(whole, result) for whole, result in zip(recordings, bar, strict=True) if result]
+        if not any(result.pieces for _, result in cuts):
+            raise AsrError(
+                f"{args.data}: none of its text was found in its audio; check that they belong "
+                "together, and that the model is for this language"
+            )
+        write_cuts(args.out, cuts)
+    for whole, result in cuts:
+        if not result.pieces:
+            log.warning("%s: nothing was kept; check that its text is the right one", whole.id)
+    print(describe_yield([result for _, result in cuts]))
+    log.info("%s lists the audio and text that did not fit", args.out / "left_out.tsv")
+    return int(len(cuts) < len(recordings))
+
+
+def _check_out(out: Path, data: Path) -> None:
+    """Before the work. Only an earlier result of this command is replaced."""
+    if out.is_file():
+        raise AsrError(f"--out {out}: is a file; name a folder")
+    if out.resolve() in (data.resolve(), data.resolve().parent if data.is_file() else None):
+        raise AsrError(f"--out {out}: holds the corpus itself; name a new folder")
+    ours = written_files(out)
+    if (ours and "yield.tsv" not in ours) or _FILES & set(map(str, foreign_files(out))):
+        raise AsrError(f"--out {out}: holds files that would be replaced; name a new folder")
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = make_parser("segment", __doc__)
+    add = parser.add_argument
+    add_model_arguments(parser)
+    add(
+        "--data", type=Path, required=True, metavar="X", help="a data directory, manifest or folder"
+    )
+    add("--out", type=Path, required=True, metavar="DIR", help="the data directory to write")
+    add(
+        "--max-seconds",
+        type=positive_int,
+        default=MAX_SECONDS,
+        metavar="N",
+        help="the longest utterance (default: %(default)g)",
+    )
+    add_corpus_arguments(parser)
+    add_encoding_argument(parser)
+    add_language_argument(parser)
+    add_jobs_argument(parser)
+    args = parser.parse_args(argv)
+    if not 2 <= args.max_seconds <= MAX_TRAINING_SECONDS:
+        parser.error(f"--max-seconds is from 2 to {MAX_TRAINING_SECONDS}, the limit in training")
+    return args
+
+
+if __name__ == "__main__":
+    run_command(main)
