@@ -10,6 +10,7 @@ COMMANDS = {
     "recipe": "run a whole recipe: librispeech, an4 or custom",
     "decode": "transcribe audio",
     "align": "find word and phone times for known text",
+    "segment": "cut long recordings with loose text into utterances",
     "score": "compare transcripts with a reference",
     "compare": "compare experiments in one page",
     "customize": "give a model new words, text or phrases",

@@ -3,7 +3,7 @@
 set +u # old versions of bash take an empty array for an unset variable
 common=(--exp "$exp" --jobs "$jobs")
 
-stage 1 "corpus"            python -m asr.prepare    "${common[@]}"
+stage 1 "corpus"            python -m asr.prepare    "${common[@]}" "${gpus[@]}"
 stage 2 "features"          python -m asr.extract    "${common[@]}"
 stage 3 "lexicon and LM"    python -m asr.make_lang  "${common[@]}"
 stage 4 "alignments"        python -m asr.bootstrap  "${common[@]}" "${gpus[@]}"
