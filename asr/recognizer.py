@@ -95,9 +95,15 @@ class Recognizer:
         sample_rate: int | None = None,
         *,
         channel: int | None = None,
+        partial: bool = False,
     ) -> Transcript:
-        """The times of the words of `text`, and of their phones."""
-        return align_audio(self._decoder, *self._read(audio, sample_rate, channel), text)
+        """The times of the words of `text`, and of their phones.
+
+        Text that is not in the audio raises `AsrError`. With `partial` its words have None for
+        times instead. `Transcript.untranscribed` lists the speech that is not in the text.
+        """
+        name, samples = self._read(audio, sample_rate, channel)
+        return align_audio(self._decoder, name, samples, text, partial=partial)
 
     def _read(
         self, audio: PathLike | ArrayLike, sample_rate: int | None, channel: int | None
