@@ -1,7 +1,8 @@
 """Report every problem in a corpus, in one pass.
 
-X is a Kaldi data directory, a CSV, TSV or JSON Lines manifest, or a folder of audio with a .txt
-or .lab beside each file. The exit status is 1 if any utterance cannot be used.
+X is a Kaldi data directory, a CSV, TSV or JSON Lines manifest, or a folder of audio with a
+transcript for each file: plain text, ELAN, TextGrid, subtitles or STM. The exit status is 1 if
+any utterance cannot be used.
 """
 
 from collections.abc import Sequence
@@ -39,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int | None:
             sets[name] = read_corpus(path, CorpusOptions.of(args))
         except AsrError as error:  # the other sets are still worth checking
             log.error("%s", error)
-    findings = check_sets(sets, vocabulary=lexicon, rule=rule, jobs=args.jobs)
+    findings = check_sets(sets, vocabulary=lexicon, rule=rule, keep_long=True, jobs=args.jobs)
     if sets:
         print(findings.summary(limit=None))
     return int(len(sets) < len(paths) or any(findings.dropped.values()))

@@ -20,7 +20,6 @@ def read_corpus(
     path: Path,
     options: CorpusOptions = DEFAULT_OPTIONS,
     *,
-    allow_pipes: bool = False,
     need_text: bool = True,
 ) -> list[Utterance]:
     """A data directory, manifest, folder or timed transcript, sorted by id; text is as written.
@@ -32,9 +31,7 @@ def read_corpus(
     if path.name == "wav.scp":
         path = path.parent
     if (path / "wav.scp").exists():
-        utterances = read_data_dir(
-            path, allow_pipes=allow_pipes or options.allow_pipes, need_text=need_text
-        )
+        utterances = read_data_dir(path, allow_pipes=options.allow_pipes, need_text=need_text)
     elif path.is_dir():
         utterances = read_folder(path, options, need_text=need_text)
     elif path.suffix.lower() in TIMED:

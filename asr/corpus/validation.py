@@ -27,6 +27,10 @@ MAX_CLIPPED_SHARE = 0.01
 
 _FULL_SCALE_MARGIN = 0.02  # mu-law stops this far below 1, and floats may pass it unclipped
 _EXAMPLES = 5
+_TO_BE_CUT = (
+    f"over {MAX_TRAINING_SECONDS} s of audio, which the custom recipe cuts up, given --init or "
+    "enough short utterances to train on"
+)
 _MOST_LOSSES = 100
 
 
@@ -71,9 +75,13 @@ def check_sets(
     *,
     vocabulary: Container[str] | None = None,
     rule: TextRule = FIRST_RULE,
+    keep_long: bool = False,
     jobs: int = 1,
 ) -> Findings:
-    """Read all the audio and text. Only the set named `train` is held to training's limits."""
+    """Read all the audio and text. Only the set named `train` is held to training's limits.
+
+    `keep_long` is for a corpus whose long recordings are yet to be cut.
+    """
     texts = [utterance.text for listed in sets.values() for utterance in listed if utterance.text]
     rule = rule.for_texts(texts)
     losses = find_losses(rule, texts, graphemic=vocabulary is None)
@@ -82,7 +90,7 @@ def check_sets(
         rule.tokenizer(vocabulary),
     )
     digests = {
-        name: _check_set(name, utterances, vocabulary, tokenizer, jobs, findings)
+        name: _check_set(name, utterances, vocabulary, tokenizer, keep_long, jobs, findings)
         for name, utterances in sets.items()
     }
     if "train" in sets:
@@ -101,6 +109,7 @@ def _check_set(
     utterances: Sequence[Utterance],
     vocabulary: Container[str] | None,
     tokenizer: Tokenizer,
+    keep_long: bool,
     jobs: int,
     findings: Findings,
 ) -> dict[str, bytes]:
@@ -110,7 +119,7 @@ def _check_set(
     dropped = findings.dropped[name] = []
     digests: dict[str, bytes] = {}
     doubts: dict[str, list[str]] = {}
-    results = thread_map(partial(_measure, training=training), utterances, jobs)
+    results = thread_map(partial(_measure, limited=training and not keep_long), utterances, jobs)
     bar = progress(results, f"checking {name}", total=len(utterances), unit=" utterances")
     for utterance, audio in zip(utterances, bar, strict=True):
         words = tokenizer.words(utterance.text or "")
@@ -123,7 +132,7 @@ def _check_set(
             dropped.append(Dropped(utterance.id, "; also, ".join(faults)))
             continue
         usable[utterance.id], digests[utterance.id] = audio.info, audio.digest
-        for doubt in _doubts(words, audio):
+        for doubt in _doubts(words, audio, training):
             doubts.setdefault(doubt, []).append(utterance.id)
     copies = Counter(digests.values())
     doubts["the same audio as another"] = [key for key in digests if copies[digests[key]] > 1]
@@ -132,7 +141,7 @@ def _check_set(
     return digests
 
 
-def _measure(utterance: Utterance, training: bool) -> _Audio | str:
+def _measure(utterance: Utterance, limited: bool) -> _Audio | str:
     """What the samples show, or why they cannot be used."""
     digest = hashlib.sha256()
     count = clipped = 0
@@ -148,10 +157,10 @@ def _measure(utterance: Utterance, training: bool) -> _Audio | str:
             count += len(block)
             clipped += int(np.count_nonzero(np.abs(np.abs(block) - 1) <= _FULL_SCALE_MARGIN))
             low, high = min(low, block.min()), max(high, block.max())
-            if training and count > MAX_TRAINING_SECONDS * rate:
+            if limited and count > MAX_TRAINING_SECONDS * rate:
                 return (
-                    f"longer than {MAX_TRAINING_SECONDS} s, the limit in training; cut it up, "
-                    "or give start and end times"
+                    f"longer than {MAX_TRAINING_SECONDS} s, the limit in training; cut it with "
+                    "`asr segment`, or give start and end times"
                 )
     except AsrError as error:
         return str(error)
@@ -181,9 +190,10 @@ def _faults(
     return faults
 
 
-def _doubts(words: list[str], audio: _Audio) -> list[str]:
+def _doubts(words: list[str], audio: _Audio, training: bool) -> list[str]:
     conditions = {
         f"clipped audio (over {MAX_CLIPPED_SHARE:.0%} of samples at full scale)": audio.clipped,
+        _TO_BE_CUT: training and audio.info.seconds > MAX_TRAINING_SECONDS,
         "digital silence": audio.silent,
         "an empty transcript": not words,
         "digits, which are not spelled out for you": any(map(str.isdecimal, "".join(words))),

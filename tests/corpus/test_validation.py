@@ -98,7 +98,8 @@ def test_command(messy, capsys, logged):
     (messy / "lexicon").write_text("yes Y EH S\n")
     assert main([str(messy), "--lexicon", str(messy / "lexicon")]) == 1
     printed = capsys.readouterr().out
-    assert all(f"  {key}: " in printed for key in REASONS)
+    assert all(f"  {key}: " in printed for key in REASONS.keys() - {"long"})
+    assert "the custom recipe cuts up" in printed and "1 (long)" in printed
     assert "2 ZEBRA" in printed
     (messy / "good.csv").write_text("path,text\ngood.wav,yes\n")
     assert main([str(messy / "good.csv")]) == 0
