@@ -15,13 +15,13 @@ import numpy as np
 
 from asr.g2p.alignment import Spelling, align
 from asr.g2p.search import Graphones, search_words
-from asr.lang.graphemes import is_sounded, split_syllables
 from asr.lang.lexicon import Lexicon, Pronunciation
 from asr.lm.kneser_ney import estimate_trie
 from asr.lm.ngram import Trie
 from asr.lm.text import BOS_ID, EOS_ID
 from asr.parallel import thread_map
 from asr.storage.formats import Format
+from asr.text.alphabet import split_syllables
 
 ORDER = 7
 DISCOUNT_SCALE = 1.1
@@ -134,7 +134,7 @@ def _joined(parts: Sequence[Guesses], variants: int) -> tuple[Pronunciation, ...
 
 
 def _is_optional(character: str) -> bool:
-    return unicodedata.combining(character) > 0 or not is_sounded(character)
+    return unicodedata.combining(character) > 0 or unicodedata.category(character)[0] not in "LMN"
 
 
 def _base_letters(character: str) -> str:

@@ -17,15 +17,16 @@ from asr.model.directory import Model
 from asr.model.vocabulary import Vocabulary
 from asr.pipeline.alignments import aligned_training_set, front_end_of, tree_of
 from asr.pipeline.experiment import Experiment
-from asr.pipeline.language import lm_of, vocabulary_of
+from asr.pipeline.language import lm_of, vocabulary_of, whole_lm_of
 from asr.storage.atomic import atomic_directory
 
 if TYPE_CHECKING:
     from asr.nnet.acoustic import AcousticModel
 
 
-def make_graph(exp: Experiment) -> None:
-    exp.run("graph", lambda: _build(exp), inputs={}, after=["alignments", "lm"], outputs=["graph"])
+def make_graph(exp: Experiment, jobs: int = 1) -> None:
+    after = ["alignments", "lm"]
+    exp.run("graph", lambda: _build(exp, jobs), inputs={}, after=after, outputs=["graph"])
 
 
 def assemble_model(exp: Experiment, network: "AcousticModel") -> Model:
@@ -41,10 +42,11 @@ def assemble_model(exp: Experiment, network: "AcousticModel") -> Model:
         search=exp.settings.search,
         silence_probability=exp.require("graph").results["silence_probability"],
         synthetic=exp.inputs.synthetic,
+        rescore_lm=whole_lm_of(exp),
     )
 
 
-def _build(exp: Experiment) -> dict[str, Any]:
+def _build(exp: Experiment, jobs: int) -> dict[str, Any]:
     tree, vocabulary, corpus = tree_of(exp), vocabulary_of(exp), aligned_training_set(exp)
     spoken, silence = _count_usage(corpus.alignments, corpus.transcripts, tree.phone_set)
     vocabulary = replace(vocabulary, lexicon=_with_probabilities(vocabulary.lexicon, spoken))

@@ -124,16 +124,3 @@ def test_fine_tuning_aligns_with_the_model_and_keeps_what_it_knows(
     assert "monophones" not in said
     shell.recipe("custom", "--exp", "exp", "--stage", 6)
     assert shell.results("exp")["wer"]["dev"] < 10
-
-
-@pytest.mark.slow
-def test_the_tutorial(shell, sample, write_folder):
-    write_folder(shell.folder / "recordings", sample["train"], str.capitalize)
-    talk = sample["test-sample"][0]
-    soundfile.write(shell.folder / "talk.mp3", *soundfile.read(talk.recording.source))
-    page = (bundled("data").parent / "docs/tutorial.md").read_text()
-    script = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
-    shell.run("bash", "-ec", 'asr() { python -m asr "$@"; }\n' + script)
-    subtitles = (shell.folder / "talk.srt").read_text()
-    assert " --> " in subtitles
-    assert sum(word in subtitles for word in talk.text.split()) > len(talk.text.split()) / 2

@@ -1,0 +1,105 @@
+"""From people's texts to language models in a model's vocabulary, for recipes and `customize`."""
+
+from collections import Counter
+from collections.abc import Collection, Container, Sequence
+from dataclasses import replace
+
+from asr.console import log
+from asr.errors import AsrError
+from asr.lang.lexicon import Lexicon
+from asr.lm.kneser_ney import estimate_text
+from asr.lm.ngram import BOS, EOS, NgramModel
+from asr.lm.prose import ProseReader
+from asr.lm.sources import Source
+from asr.lm.text import Text
+from asr.model.vocabulary import NOT_WORDS, Vocabulary
+from asr.text.normalize import UNKNOWN_WORD
+
+GUESSED_VARIANTS = 3
+_LEAST_VARIANT = 0.3  # beside the best guess's 1; a text has too many words to keep weaker ones
+_LONGEST_WORD = 50  # characters; what is longer is an address or a code
+_MOST_UNSPEAKABLE = 0.5
+
+
+def read_sources(
+    sources: Sequence[Source], vocabulary: Vocabulary, spoken: Container[str]
+) -> tuple[list[Text], Vocabulary]:
+    """The texts, and the vocabulary with their ways of writing. Transcripts use `spoken`."""
+    reader = ProseReader(vocabulary.rule, vocabulary.words, spoken, vocabulary.lexicon)
+    texts, written = [], []
+    for source in sources:
+        prose = reader.read(source.files)
+        if not len(prose.text.tokens):
+            raise AsrError(f"{source.name}: no words; check that this is the right text")
+        texts.append(prose.text)
+        written.append(prose.written)
+    return texts, vocabulary.with_written(*written)
+
+
+def choose_words(
+    texts: Sequence[Text], vocabulary: Vocabulary, units: Collection[str], most: int, jobs: int
+) -> tuple[set[str], Lexicon]:
+    """Up to `most` of the texts' words that can be said in `units`, and the guesses among them.
+
+    Words rank by their share of a text, so a small text on a subject keeps even its rarest ones.
+    """
+    shares: dict[str, float] = {}
+    for text in texts:
+        for word, count in text.counts().items():
+            if word != UNKNOWN_WORD and len(word) <= _LONGEST_WORD:
+                shares[word] = shares.get(word, 0.0) + count / len(text.tokens)
+    ranked = sorted(shares.values(), reverse=True)
+    least = ranked[most] if len(ranked) > most else 0.0
+    if ranked and least == ranked[0]:  # all are equally rare
+        wanted = list(shares)[:most]
+    else:
+        wanted = [word for word, share in shares.items() if share > least]
+    inventory = set(units)
+    guessed = {
+        word: likely
+        for word, variants in vocabulary.guess(wanted, GUESSED_VARIANTS, jobs).items()
+        if (likely := [v for v in variants if v.probability >= _LEAST_VARIANT])
+        and inventory.issuperset(likely[0].phones)
+    }
+    chosen = {word for word in wanted if word in guessed or word in vocabulary.lexicon}
+    return chosen, Lexicon({} if vocabulary.graphemic else guessed)
+
+
+def report_coverage(name: str, text: Text, words: Container[str]) -> int:
+    """Say what part of a text the vocabulary leaves out. Returns the number of its words."""
+    counts = text.counts()
+    missed = Counter({w: n for w, n in counts.items() if w not in words and w not in NOT_WORDS})
+    total = sum(counts.values())
+    examples = ", ".join(word[:_LONGEST_WORD] for word, _ in missed.most_common(3))
+    note = f"; {missed.total() / total:.1%} are too rare or cannot be said, such as {examples}"
+    log.info("lm: %s has %s words%s", name, f"{total:,}", note if missed else "")
+    if missed.total() > _MOST_UNSPEAKABLE * total:
+        log.warning(
+            "%s: most of its words are left out; check its language and script, and spell numbers "
+            "out or set language under [text]",
+            name,
+        )
+    return total
+
+
+def with_guesses(vocabulary: Vocabulary, guessed: Lexicon) -> Vocabulary:
+    return replace(vocabulary, lexicon=Lexicon({**vocabulary.lexicon, **guessed}))
+
+
+def estimate_each(
+    texts: list[Text], words: Collection[str], order: int, jobs: int
+) -> list[NgramModel]:
+    """A model of each text, over `words`. The list is emptied on the way, to free its memory."""
+    vocabulary = [BOS, EOS, *sorted({*words, UNKNOWN_WORD} - {BOS, EOS})]
+    return [estimate_text(texts.pop(0).over(vocabulary), order, jobs) for _ in range(len(texts))]
+
+
+def in_pieces(text: Text, vocabulary: Vocabulary, units: Collection[str]) -> tuple[Text, set[str]]:
+    """A text of words as one of subwords, and those of them that can be said in `units`."""
+    pieces, inventory = text.rewritten(lambda word: vocabulary.tokens([word])), set(units)
+    lexicon = vocabulary.token_lexicon(pieces.words)
+    return pieces, {piece for piece in lexicon if inventory.issuperset(lexicon[piece][0].phones)}
+
+
+def describe(model: NgramModel) -> str:
+    return f"{' + '.join(f'{count:,}' for count in model.counts)} n-grams"

@@ -1,0 +1,154 @@
+"""The language model of an experiment, from its transcripts and the texts that it is given."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from asr.console import log
+from asr.lang.lexicon import Lexicon
+from asr.lang.subwords import Subwords
+from asr.lm import units
+from asr.lm.heldout import fit_weights, measure
+from asr.lm.kneser_ney import estimate
+from asr.lm.leaks import sentences_in
+from asr.lm.mix import interpolate, mix
+from asr.lm.ngram import NgramModel
+from asr.lm.prune import prune, truncate
+from asr.lm.sources import Source
+from asr.lm.text import Text
+from asr.model import texts as prose
+from asr.model.vocabulary import Vocabulary
+from asr.pipeline.config import LmSettings
+
+_OLD_LM_WEIGHT = 0.5
+_MOST_WORDS_FOR_PIECES = 2_000_000  # counts are scaled down to about this for sentencepiece
+
+Sentences = list[list[str]]
+
+
+@dataclass(frozen=True)
+class Request:
+    train: Sentences
+    scored: Mapping[str, Sentences]  # by set; the first is dev
+    sources: Sequence[Source]
+    old: NgramModel | None  # that of the model which is being fine-tuned
+    subwords: int | None
+    may_choose_subwords: bool
+    settings: LmSettings
+
+    @property
+    def dev(self) -> Sentences:
+        return next(iter(self.scored.values()))
+
+
+@dataclass
+class Estimate:
+    vocabulary: Vocabulary
+    lm: NgramModel
+    whole: NgramModel | None = None  # for rescoring
+    guessed: Lexicon = field(default_factory=lambda: Lexicon({}))
+    results: dict[str, Any] = field(default_factory=dict)
+
+
+def estimate_lm(request: Request, vocabulary: Vocabulary, jobs: int) -> Estimate:
+    settings, closed = request.settings, None if vocabulary.graphemic else vocabulary.lexicon
+    plain = estimate(request.train, settings.order, closed)
+    texts, vocabulary = prose.read_sources(
+        request.sources, vocabulary, {word for words in request.train for word in words}
+    )
+    leaked, unseen_dev = _find_leaks(request, texts)
+    texts.append(Text.of_sentences(request.train))
+    if pieces := _number_of_pieces(request, texts, vocabulary):
+        vocabulary = replace(vocabulary, subwords=_train_subwords(texts, pieces))
+    elif not request.sources:
+        lm = interpolate(plain, request.old, _OLD_LM_WEIGHT) if request.old else plain
+        return Estimate(vocabulary, prune(lm, settings.prune, settings.max_ngrams, jobs))
+
+    names = [*(source.name for source in request.sources), "the transcripts"]
+    sizes = [sum(text.counts().values()) for text in texts]
+    if pieces:
+        tokens, order = _cut_into_pieces(request, texts, sizes, vocabulary)
+        guessed = Lexicon({})
+    else:
+        vocabulary, tokens, guessed = _choose_words(request, texts, names, vocabulary, jobs)
+        order = settings.order
+    rescores = bool(request.sources and settings.rescore_order)
+    models = prose.estimate_each(texts, tokens, max(order, settings.rescore_order * rescores), jobs)
+    if request.old and not pieces:
+        models, names, sizes = [*models, request.old], [*names, "the --init model"], [*sizes, 0]
+    weights = fit_weights(models, list(map(vocabulary.tokens, unseen_dev)))
+    results = {"pieces": pieces, "dev": [{"lm": "transcripts", **measure(plain, request.dev)}]}
+    if request.sources:
+        rows = list(zip(names, sizes, weights, strict=True))
+        log.info("lm: weights fitted on dev: %s", ", ".join(f"{w:.2f} {n}" for n, _, w in rows))
+        results["sources"] = [{"name": n, "words": size, "weight": w} for n, size, w in rows]
+        results["leaked"] = leaked
+    whole = mix(models, weights, jobs)
+    del models
+    lm = prune(truncate(whole, order), settings.prune, settings.max_ngrams, jobs)
+    return Estimate(vocabulary, lm, whole if rescores else None, guessed, results)
+
+
+def _find_leaks(request: Request, texts: Sequence[Text]) -> tuple[dict[str, int], Sentences]:
+    """How many utterances of each scored set the texts hold, and the dev ones that they do not."""
+    found: dict[str, set[int]] = {name: set() for name in request.scored}
+    for source, text in zip(request.sources, texts, strict=True):
+        for name, held in sentences_in(text, request.scored).items():
+            found[name].update(held)
+            if held:
+                log.warning(
+                    "%s holds %d of the %d utterances of %s, such as '%s'. The error rate on that "
+                    "set will be too good; take those passages out of the text",
+                    *(source.name, len(held), len(request.scored[name]), name),
+                    " ".join(request.scored[name][held[0]][:12]),
+                )
+    in_dev = next(iter(found.values()))
+    unseen = [words for place, words in enumerate(request.dev) if place not in in_dev]
+    return {name: len(places) for name, places in found.items()}, unseen
+
+
+def _number_of_pieces(request: Request, texts: list[Text], vocabulary: Vocabulary) -> int | None:
+    """None for whole words."""
+    if request.subwords or not (request.may_choose_subwords and vocabulary.graphemic):
+        return request.subwords
+    unseen = units.unseen_share(request.dev, {word for text in texts for word in text.words})
+    reason = f"lm: {unseen:.1%} of the dev words are in no training text, so the LM is over"
+    if unseen < units.UNSEEN_SHARE_FOR_SUBWORDS:
+        log.info("%s whole words; --subwords N would use pieces of words", reason)
+        return None
+    pieces = units.suitable_pieces(sum(sum(text.counts().values()) for text in texts))
+    log.info("%s about %d pieces of words; --whole-words would use words", reason, pieces)
+    return pieces
+
+
+def _train_subwords(texts: Sequence[Text], size: int) -> Subwords:
+    counts = sum((Counter(text.counts()) for text in texts), Counter[str]())
+    scale = 1 + counts.total() // _MOST_WORDS_FOR_PIECES
+    return Subwords.train(([word] * -(-count // scale) for word, count in counts.items()), size)
+
+
+def _cut_into_pieces(
+    request: Request, texts: list[Text], sizes: Sequence[int], vocabulary: Vocabulary
+) -> tuple[set[str], int]:
+    """Cut `texts` in place. Returns the pieces, and the order that suits them."""
+    tokens: set[str] = set()
+    for place, text in enumerate(texts):
+        texts[place], speakable = prose.in_pieces(text, vocabulary, vocabulary.lexicon.phones)
+        tokens |= speakable
+    per_word = sum(sum(text.counts().values()) for text in texts) / sum(sizes)
+    least = 0 if request.subwords else units.suitable_order(per_word)
+    return tokens, max(request.settings.subword_order, least)
+
+
+def _choose_words(
+    request: Request, texts: Sequence[Text], names: Sequence[str], vocabulary: Vocabulary, jobs: int
+) -> tuple[Vocabulary, set[str], Lexicon]:
+    """The lexicon's words, which include the transcripts', and the commonest of the texts'."""
+    vocabulary = vocabulary.with_g2p()
+    most, inventory = request.settings.max_words, vocabulary.lexicon.phones
+    words, guessed = prose.choose_words(texts[:-1], vocabulary, inventory, most, jobs)
+    words.update(vocabulary.lexicon)
+    for name, text in zip(names[:-1], texts, strict=False):
+        prose.report_coverage(name, text, words)
+    return prose.with_guesses(vocabulary, guessed), words, guessed
