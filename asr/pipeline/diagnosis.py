@@ -5,7 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from asr.features.fbank import FRAMES_PER_SECOND
+from asr.lm.heldout import measure
 from asr.lm.ngram import NgramModel
+from asr.lm.units import suitable_pieces
 from asr.model.vocabulary import NOT_WORDS, Vocabulary
 from asr.nnet.description import describe
 from asr.pipeline.alignments import has_encoder, tree_of
@@ -28,7 +30,7 @@ def diagnose_run(exp: Experiment, wer: float, misfits: Sequence[float]) -> Diagn
     """`wer` is the tuning set's, and `misfits` the scores of the worst-aligned utterances."""
     vocabulary, lm = Vocabulary.load(exp.root / "graph"), lm_of(exp)
     known = _writable_words(vocabulary, lm)
-    texts = transcripts_of(exp, Catalog.load(exp).tuning, vocabulary).values()
+    texts = list(transcripts_of(exp, Catalog.load(exp).tuning, vocabulary).values())
     said = Counter(word for text in texts for word in text if word not in NOT_WORDS)
     if vocabulary.subwords is not None:
         spelled = vocabulary.pronounce(list(said), tree_of(exp).phone_set)
@@ -42,7 +44,7 @@ def diagnose_run(exp: Experiment, wer: float, misfits: Sequence[float]) -> Diagn
         unknown=100 * unknown.total() / max(said.total(), 1),
         commonest_unknown=[word for word, _ in unknown.most_common(_EXAMPLES)],
         fit=fit,
-        perplexity=_perplexity(exp),
+        perplexity=measure(lm, texts, vocabulary.tokens)["perplexity"],
         oracle_wer=tuning.get("oracle_wer"),
         tuned_wer=tuning.get("wer"),
         unaligned=len(exp.require("alignments").results["dropped"])
@@ -62,12 +64,6 @@ def pretrained_encoder(exp: Experiment) -> str | None:
 def _writable_words(vocabulary: Vocabulary, lm: NgramModel) -> set[str]:
     lexicon = vocabulary.token_lexicon(lm.words)
     return {word for word in lm.words if word in lexicon} - NOT_WORDS
-
-
-def _perplexity(exp: Experiment) -> float | None:
-    """By the LM that has the last word."""
-    rows = exp.require("lm").results.get("dev", [])
-    return rows[-1]["perplexity"] if rows else None
 
 
 def _describe_system(exp: Experiment, vocabulary: Vocabulary, lm: NgramModel) -> dict[str, str]:
@@ -137,7 +133,9 @@ def _other_commands(exp: Experiment, vocabulary: Vocabulary) -> dict[Remedy, str
         "more text": branch("text", *(texts or ["--lm-text"]), "TEXT", *pieces),
     }
     if vocabulary.subwords is None and not inputs.rescore_lm:
-        pieces = ["--subwords", _num_subwords(vocabulary), *texts]
+        words = sum(map(len, transcripts_of(exp, TRAIN, vocabulary).values()))
+        words = max(words, sum(s["words"] for s in exp.require("lm").results.get("sources", [])))
+        pieces = ["--subwords", suitable_pieces(words), *texts]
         if vocabulary.graphemic:
             commands["subwords"] = branch("subwords", *pieces)
         elif not inputs.init:
@@ -147,8 +145,3 @@ def _other_commands(exp: Experiment, vocabulary: Vocabulary) -> dict[Remedy, str
     if not _neural_lm(exp) and inputs.recipe == "librispeech":
         commands["neural lm"] = branch("neural-lm", "--neural-lm", ENGLISH_LM)
     return commands
-
-
-def _num_subwords(vocabulary: Vocabulary) -> int:
-    """Well under the number of words, or most pieces would be whole words again."""
-    return min(4000, max(100, round(len(vocabulary.lexicon) // 6, -2)))

@@ -68,7 +68,7 @@ def _decode(exp: Experiment, name: str, load: Callable[[], list[Decoder]], jobs:
 
 def _stage_seconds(exp: Experiment, catalog: Catalog) -> dict[str, float]:
     steps = {
-        "corpus": ["corpus"],
+        "corpus": ["segments", "corpus"],
         "features": [f"features/{name}" for name in catalog.sets],
         "language": ["lexicon", "lm"],
         "alignments": ["alignments", "heldout"],

@@ -32,7 +32,7 @@ LAST_PREPARED = Path("exp/last")
 
 # A step is `KIND` or `KIND/SET`. Each kind belongs to a numbered stage of the recipe.
 _STAGE_OF = {
-    **dict.fromkeys(["corpus", "audio", "text"], 1),
+    **dict.fromkeys(["segments", "corpus", "audio", "text"], 1),
     "features": 2,
     **dict.fromkeys(["lexicon", "lm"], 3),
     **dict.fromkeys(["alignments", "heldout", "copies", "encoder", "encoded"], 4),
@@ -40,9 +40,20 @@ _STAGE_OF = {
     **dict.fromkeys(["graph", "model"], 6),
     "decode": 7,
 }
-PREPARED = ("data", "feats", "lang", "lm", "ali", "copies", "encoder", "encoded", "graph")
+PREPARED = (
+    "data",
+    "segments",
+    "feats",
+    "lang",
+    "lm",
+    "ali",
+    "copies",
+    "encoder",
+    "encoded",
+    "graph",
+)
 """The folders that do not depend on the network."""
-OUTPUTS = (*PREPARED, "nnet", "lattices", "model", "decode", "stamps")
+OUTPUTS = (*PREPARED, "seed", "nnet", "lattices", "model", "decode", "stamps")
 FILES = ("config.json", "dropped.txt", "results.json", "report.html")
 
 

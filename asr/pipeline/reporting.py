@@ -69,7 +69,7 @@ def write_run_report(
         counts=counts,
         dropped=dropped,
         suspects=suspects,
-        notes=[*_pretraining_note(exp), *corpus["warnings"]],
+        notes=[*_notes(exp), *corpus["warnings"]],
         diagnosis=diagnose_run(exp, tuning_wer, [suspect.score for suspect in suspects]),
         older_dev_wers=measured - sum(epoch["dev_wer"] is not None for epoch in epochs),
     )
@@ -77,9 +77,11 @@ def write_run_report(
     return run.diagnosis
 
 
-def _pretraining_note(exp: Experiment) -> Iterator[str]:
+def _notes(exp: Experiment) -> Iterator[str]:
     if encoder := pretrained_encoder(exp):
         yield f"These figures are with a pretrained encoder ({encoder}), which heard other speech."
+    if (cut := exp.stamp("segments")) and cut.results.get("yield"):
+        yield f"Of the long training recordings, {cut.results['yield']}"
 
 
 def _with_audio(exp: Experiment, suspects: Sequence[Suspect]) -> list[Suspect]:

@@ -60,7 +60,9 @@ class Findings:
             unknown += f", such as {', '.join(self.commonest_unknown)}"
         rows = {**self.system, "unknown words": unknown}
         if self.perplexity is not None:
-            rows["perplexity"] = f"{self.perplexity:,.1f} on the dev words that the LM knows"
+            rows["perplexity"] = (
+                f"{self.perplexity:,.1f} by the graph's LM, on the dev words it knows"
+            )
         if self.oracle_wer is not None and self.tuned_wer is not None:
             rows["oracle WER"] = (
                 f"{self.oracle_wer:.1f}% by the best paths in the lattices, where the chosen "
