@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +11,10 @@ from asr.hmm.alignment import Alignment
 from asr.hmm.phones import PhoneSet
 from asr.model.directory import Model
 from asr.output.transcript import Phone, Word
-from asr.scoring.confidence import ConfidenceWeights, Evidence
+from asr.scoring.confidence import Evidence
 from asr.search.beam import search
 from asr.search.consensus import Consensus
 from asr.search.lattice import Lattice, best_path, n_best
-from asr.search.rescoring import NgramRescorer
 from asr.search.settings import SearchSettings
 from asr.search.viterbi import AlignmentFailure, align
 
@@ -34,12 +32,6 @@ class Decoder:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-
-    @cached_property
-    def _rescorer(self) -> NgramRescorer | None:
-        return (
-            NgramRescorer(self.model.lm, self.model.rescore_lm) if self.model.rescore_lm else None
-        )
 
     @property
     def first_pass(self) -> SearchSettings:
@@ -72,7 +64,9 @@ class Decoder:
         return self.rescored(search(self.model.graph, scores, self.model.search))
 
     def rescored(self, lattice: Lattice) -> Lattice:
-        return self._rescorer(lattice, self.model.search) if self._rescorer else lattice
+        for rescorer in self.model.rescorers:
+            lattice = rescorer(lattice, self.model.search)
+        return lattice
 
     def text(self, tokens: Sequence[int] | np.ndarray) -> list[str]:
         return [word for word, _ in self._words(tokens)]
@@ -107,7 +101,7 @@ class Decoder:
             Evidence(float(posteriors[span].min()), surprise)
             for (_, span), surprise in zip(self._words(tokens), surprises, strict=True)
         ]
-        confidences = ConfidenceWeights().confidences(evidence)
+        confidences = self.model.confidence.confidences(evidence)
         words = [replace(w, confidence=c) for w, c in zip(words, confidences, strict=True)]
         best = [word.text for word in words]
         return Hypothesis(

@@ -23,14 +23,9 @@ from asr.model.vocabulary import stored_rule
 from asr.pipeline.corpus import Catalog, utterances_of
 from asr.pipeline.experiment import Experiment
 from asr.pipeline.features import features_of
-from asr.text.rule import FIRST_RULE, TextRule
+from asr.text.rule import TextRule
 
 Result = TypeVar("Result")
-
-
-def scored_words(words: Sequence[str], rule: TextRule = FIRST_RULE) -> list[str]:
-    """As `asr.score` would read them, which splits a lexicon's `WELL-KNOWN`."""
-    return rule.words(" ".join(words))
 
 
 def references_of(exp: Experiment, name: str) -> dict[str, list[str]]:
@@ -53,10 +48,11 @@ class Dev(ABC):
         places = np.linspace(0, len(ids) - 1, max(1, round(share * len(ids)))).round()
         self.references = {ids[int(place)]: references[ids[int(place)]] for place in places}
         self.num_frames = sum(num_frames[key] for key in self.references)
-        self.rule = rule
+        self._rule = rule
 
     def scored_words(self, words: Sequence[str]) -> list[str]:
-        return scored_words(words, self.rule)
+        """As `asr.score` would read them, which splits a lexicon's `WELL-KNOWN`."""
+        return self._rule.words(" ".join(words))
 
     def map_pieces(
         self,
@@ -71,14 +67,6 @@ class Dev(ABC):
                 if isinstance(results, AsrError):
                     raise self._explained(results)
                 yield key, results
-
-    def map_scores(
-        self, decoders: Sequence[Decoder], function: Callable[[np.ndarray], Result], jobs: int
-    ) -> Iterator[tuple[str, Result]]:
-        """Each id, with what `function` makes of the scores of all its pieces together."""
-        none = np.empty((0, decoders[0].model.tree.num_pdfs), np.float32)
-        for key, scores in self.map_pieces(lambda _, piece: piece.scores, decoders, jobs):
-            yield key, function(np.concatenate([none, *scores]))
 
     def hypotheses(self, decoder: Decoder, jobs: int) -> dict[str, list[str]]:
         """The words that `asr.decode` would give, as they are scored."""
@@ -107,8 +95,8 @@ class Dev(ABC):
 class DevSet(Dev):
     """An experiment's tuning set. Its audio is read only for a front end that needs samples."""
 
-    def __init__(self, exp: Experiment, minutes: float) -> None:
-        self._exp, self._name = exp, Catalog.load(exp).tuning
+    def __init__(self, exp: Experiment, minutes: float, name: str | None = None) -> None:
+        self._exp, self._name = exp, name or Catalog.load(exp).tuning
         self._store = features_of(exp, self._name)
         lengths = dict(zip(self._store.fbank.ids, self._store.fbank.lengths.tolist(), strict=True))
         rule = stored_rule(exp.root / "lang")

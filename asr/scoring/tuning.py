@@ -1,53 +1,73 @@
-"""Chooses the LM weight and word penalty that give the fewest errors on lattices."""
+"""Finds the weights that give the fewest errors, by walking downhill on a grid."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any, Generic, TypeVar
 
-import numpy as np
-
-from asr.scoring.wer import count_errors
-from asr.search.lattice import Lattice, best_path
-from asr.search.settings import SearchSettings
-
-_WEIGHT_FACTORS = np.geomspace(0.5, 2, 11)  # about the weight that the lattices were made with
-_PENALTY_STEPS = np.arange(-2, 2.1, 0.5)
+Weights = TypeVar("Weights")  # a dataclass
+Point = tuple[int, ...]
 
 
-class ErrorGrid:
-    """Word errors for each pair of LM weight and word penalty, summed over utterances."""
+class ErrorGrid(Generic[Weights]):
+    """`axes` gives the values to try for some fields of `base`. Only points visited are counted."""
 
-    def __init__(self, base: SearchSettings) -> None:
-        self._points = [
-            replace(
-                base,
-                lm_weight=round(float(base.lm_weight * factor), 2),
-                word_penalty=base.word_penalty + float(step),
-            )
-            for factor in _WEIGHT_FACTORS
-            for step in _PENALTY_STEPS
-        ]
-        self._errors = np.zeros(len(self._points))
-
-    def add(
+    def __init__(
         self,
-        lattice: Lattice,
-        reference: Sequence[str],
-        spell: Callable[[tuple[int, ...]], list[str]],
+        base: Weights,
+        axes: Mapping[str, Sequence[float]],
+        count_errors: Callable[[Weights], int],
     ) -> None:
-        paths = [tuple(lattice.word[best_path(lattice, point)].tolist()) for point in self._points]
-        errors = {path: count_errors(reference, spell(path)) for path in set(paths)}
-        self._errors += [errors[path] for path in paths]
+        self._base: Any = base
+        self._axes, self._count_errors = axes, count_errors
+        self._errors: dict[Point, int] = {}
 
-    def best(self) -> tuple[float, SearchSettings]:
-        """The errors around the best point, and that point.
+    def best(self, start: Weights) -> tuple[float, Weights]:
+        """The errors around the best point that can be reached from `start`, and that point.
 
-        A point counts with its neighbours, since on a small dev set the lowest is often luck. Ties
-        go to the point nearest the centre.
+        A point counts with its neighbours, since on a small dev set the lowest is often luck. Only
+        a gain makes it move, so a dev set without errors keeps `start`.
         """
-        errors = self._errors.reshape(len(_WEIGHT_FACTORS), len(_PENALTY_STEPS))
-        padded = np.pad(errors, 1, mode="edge")
-        rows = (padded[:-2] + 2 * padded[1:-1] + padded[2:]) / 4
-        smooth = (rows[:, :-2] + 2 * rows[:, 1:-1] + rows[:, 2:]) / 4
-        distance = np.add.outer(np.log2(_WEIGHT_FACTORS) ** 2, (_PENALTY_STEPS / 2) ** 2)
-        place = np.lexsort((distance.ravel(), smooth.ravel()))[0]
-        return float(smooth.flat[place]), self._points[place]
+        here = self._nearest(start)
+        while True:
+            ahead = min(self._neighbours(here), key=self._smoothed)
+            if self._smoothed(ahead) >= self._smoothed(here):  # look over a bump, or along a ridge
+                ahead = min(self._errors, key=self._errors.__getitem__)
+            if self._smoothed(ahead) >= self._smoothed(here):
+                return self._smoothed(here), self._weights(here)
+            here = ahead
+
+    def errors(self, weights: Weights) -> int:
+        return self._at(self._nearest(weights))
+
+    def section(self, weights: Weights, name: str) -> list[tuple[float, int]]:
+        """The errors for each value of one field, with the others as in `weights`."""
+        base: Any = weights
+        return [(value, self.errors(replace(base, **{name: value}))) for value in self._axes[name]]
+
+    def _smoothed(self, point: Point) -> float:
+        around = [self._at(neighbour) for neighbour in self._neighbours(point)]
+        return (2 * self._at(point) + sum(around)) / (2 + len(around))
+
+    def _neighbours(self, point: Point) -> list[Point]:
+        """A step each way along each axis; at an edge, the point itself."""
+        return [
+            (*point[:axis], min(max(point[axis] + step, 0), len(values) - 1), *point[axis + 1 :])
+            for axis, values in enumerate(self._axes.values())
+            for step in (-1, 1)
+        ]
+
+    def _at(self, point: Point) -> int:
+        if point not in self._errors:
+            self._errors[point] = self._count_errors(self._weights(point))
+        return self._errors[point]
+
+    def _nearest(self, weights: Weights) -> Point:
+        return tuple(
+            min((abs(value - getattr(weights, name)), i) for i, value in enumerate(values))[1]
+            for name, values in self._axes.items()
+        )
+
+    def _weights(self, point: Point) -> Weights:
+        values = {name: axis[i] for (name, axis), i in zip(self._axes.items(), point, strict=True)}
+        weights: Weights = replace(self._base, **values)
+        return weights

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from asr.graph.decoding import DecodingGraph
-from asr.search import tokens
+from asr.search import passing
 from asr.search.determinize import determinize
 from asr.search.lattice import Lattice
 from asr.search.settings import SearchSettings
+from asr.search.tokens import Limits, Work, has_room_for_frame
 from asr.search.traces import TRACE, best_words, prune
 
 
@@ -34,8 +35,8 @@ class Search:
 
     def __init__(self, graph: DecodingGraph, settings: SearchSettings) -> None:
         self._graph, self._settings = graph, settings
-        self._limits, self._work = tokens.Limits.of(settings), tokens.Work.of(settings)
-        tokens.begin(graph, self._limits, self._work)
+        self._limits, self._work = Limits.of(settings), Work.of(settings)
+        passing.begin(graph, self._limits, self._work)
 
     @property
     def num_frames(self) -> int:
@@ -44,21 +45,21 @@ class Search:
     def advance(self, scores: np.ndarray) -> None:
         """Pass over the next frames, given as `[frames, pdfs]` log-likelihoods."""
         scores = np.ascontiguousarray(scores, np.float32)
-        while len(scores := scores[tokens.run(self._graph, scores, self._limits, self._work) :]):
+        while len(scores := scores[passing.run(self._graph, scores, self._limits, self._work) :]):
             self._make_room()
 
     def partial(self) -> Partial:
         alive = self._alive()
-        best = alive[alive["cost"].argmin()]
+        best = alive[self._work.counts[0]["best"]]
         words = self._work.traces[best_words(self._work.traces, int(best["trace"]))]
         ending = (alive["cost"] + self._graph.final[alive["node"]]).min() - best["cost"]
         return Partial(words["word"], words["frame"], int(best["silence"]), float(ending))
 
     def finish(self) -> Lattice:
         """The lattice. This ends the search, and frees its buffers."""
-        if not tokens.has_room_for_frame(self._work):
+        if not has_room_for_frame(self._work):
             self._make_room()
-        tokens.finish(self._graph, self._limits, self._work)
+        passing.finish(self._graph, self._limits, self._work)
         traces = self._work.traces[: self._work.counts[0]["traces"]]
         del self._work
         return determinize(traces, self._settings)

@@ -1,33 +1,40 @@
-"""The kernels of the beam search: tokens pass along the graph's arcs, a frame at a time."""
+"""The tokens of the beam search, and how those that meet on a node compete.
+
+A token's own work is small beside two kinds of waiting. Its node and arcs are seldom in the cache,
+so each loop asks for those of the tokens ahead. And whether it survives, or meets another, is close
+to a coin's toss, which a processor cannot predict. So the hot loops branch little: they write each
+item at the end of a list, and add 0 or 1 to the list's length.
+"""
 
 from typing import NamedTuple
 
 import numba
 import numpy as np
+from numpy import uint32 as _index  # which spares numba its test for a negative one
 
-from asr.graph.decoding import DecodingGraph
-from asr.hmm.phones import STATES_PER_PHONE
+from asr.search.prefetch import prefetch
 from asr.search.settings import SearchSettings
 from asr.search.traces import FORK, TRACE
 
 TOKEN = np.dtype(
     [
-        ("node", "i4"),
+        ("node", "u4"),
         ("trace", "i4"),
         ("cost", "f4"),
         ("graph", "f4"),  # the graph's part of the cost
         ("silence", "i4"),  # for how many frames it has been in silence
-        ("slot", "i4"),
+        ("slot", "u4"),  # in the hash table; for a rival, the place of the token that it meets
     ]
 )
-_COUNTS = np.dtype([(name, "i8") for name in ("frame", "old", "new", "traces", "trace_limit")])
+_COUNTS = np.dtype([(n, "i8") for n in ("frame", "old", "best", "new", "traces", "trace_limit")])
+AHEAD = 12  # tokens
+BATCH = 256  # of offers, which then stay in the fastest cache
 _TRACES_PER_TOKEN = 4  # the most that a frame may add, for each token that it has room for
-_HISTOGRAM_BINS = 256
-_END = np.iinfo(np.int32).max  # the node on which all paths meet after the last frame
+HISTOGRAM_BINS = 256
 
 # These kernels allocate nothing. Without numba's runtime they also count no references, which
 # would otherwise take most of the time of a call that is passed arrays.
-_kernel = numba.njit(cache=True, nogil=True, _nrt=False)  # type: ignore[call-overload]
+kernel = numba.njit(cache=True, nogil=True, _nrt=False, error_model="numpy")  # type: ignore[call-overload]
 
 
 class Limits(NamedTuple):
@@ -45,8 +52,10 @@ class Limits(NamedTuple):
 
 class Work(NamedTuple):
     old: np.ndarray  # the tokens of the last frame
-    new: np.ndarray  # those of the frame being made
-    slots: np.ndarray  # an open-addressed hash table from node to place in `new`; -1 is free
+    new: np.ndarray  # those of the frame being made, from place 1
+    slots: np.ndarray  # an open-addressed hash table from node to place in `new`; 0 is free
+    offers: np.ndarray  # tokens on their way into `new`
+    chosen: np.ndarray  # the places of tokens whose turn it is to take arcs without a frame
     traces: np.ndarray
     histogram: np.ndarray
     counts: np.ndarray  # one _COUNTS record
@@ -57,200 +66,94 @@ class Work(NamedTuple):
         return cls(
             old=np.empty(capacity, TOKEN),
             new=np.empty(capacity, TOKEN),
-            slots=np.full(2 * capacity, -1, np.int32),
+            slots=np.zeros(2 * capacity, np.uint32),
+            offers=np.empty(BATCH + 2, TOKEN),
+            chosen=np.empty(capacity, np.uint32),
             traces=np.empty(4 * _TRACES_PER_TOKEN * capacity, TRACE),
-            histogram=np.empty(_HISTOGRAM_BINS, np.int32),
+            histogram=np.empty(HISTOGRAM_BINS + 1, np.int32),
             counts=np.zeros(1, _COUNTS),
         )
 
 
-@_kernel
-def begin(graph: DecodingGraph, limits: Limits, work: Work) -> None:
-    zero = np.float32(0)
-    _allow_traces(work)
-    origin = _add_trace(work, np.int32(-1), np.int32(-1), zero, zero)
-    _offer(work, limits, np.int32(graph.start), zero, zero, origin, np.int32(0))
-    _follow_epsilons(graph, limits.beam, limits, work)
-    _next_frame(work)
-
-
-@_kernel
-def run(graph: DecodingGraph, scores: np.ndarray, limits: Limits, work: Work) -> int:
-    """Returns the number of frames passed: all, unless the traces need more room."""
-    for frame in range(len(scores)):
-        if not has_room_for_frame(work):
-            return frame
-        _allow_traces(work)
-        cutoff = _emit(graph, scores[frame], limits, work)
-        work.counts[0].frame += 1
-        _follow_epsilons(graph, cutoff, limits, work)
-        _next_frame(work)
-    return len(scores)
-
-
-@_kernel
-def _emit(graph: DecodingGraph, scores: np.ndarray, limits: Limits, work: Work) -> np.float32:
-    """Pass the surviving tokens over one frame. Returns the cost above which new ones die."""
-    best, beam = _best_and_beam(limits, work)
-    threshold = work.old[best].cost + beam
-    cutoff, scale = np.float32(np.inf), limits.acoustic_scale
-    peak = scores[0]
-    for score in scores:
-        peak = max(peak, score)
-    for turn in range(work.counts[0].old):
-        # The best token goes first, to set a tight cutoff.
-        token = work.old[best if turn == 0 else 0 if turn == best else turn]
-        if token.cost > threshold:
-            continue
-        node = graph.nodes[token.node]
-        if node.pdf >= 0:
-            cost = token.cost - scale * scores[node.pdf]
-            if cost < cutoff:
-                cutoff = min(cutoff, cost + beam)
-                silence = _silence(token.silence, node.pdf)
-                _offer(work, limits, token.node, cost, token.graph, token.trace, silence)
-        for index in range(node.first_arc, node.first_epsilon):
-            arc = graph.arcs[index]
-            if token.cost + arc.cost - scale * peak >= cutoff:
-                break
-            cost = token.cost + arc.cost - scale * scores[arc.label]
-            if cost < cutoff:
-                cutoff = min(cutoff, cost + beam)
-                graph_cost, silence = token.graph + arc.cost, _silence(token.silence, arc.label)
-                _offer(work, limits, arc.target, cost, graph_cost, token.trace, silence)
-    return cutoff
-
-
-@_kernel
-def _silence(before: np.int32, pdf: np.int32) -> np.int32:
-    return np.int32(before + 1 if pdf < STATES_PER_PHONE else 0)  # silence owns the first pdfs
-
-
-@_kernel
-def _best_and_beam(limits: Limits, work: Work) -> tuple[int, np.float32]:
-    """The best old token, and the beam, narrowed if it would keep over `max_active` of them."""
-    count, best = work.counts[0].old, 0
-    for index in range(count):
-        if work.old[index].cost < work.old[best].cost:
-            best = index
-    if count > limits.max_active:
-        width = limits.beam / _HISTOGRAM_BINS
-        for column in range(_HISTOGRAM_BINS):
-            work.histogram[column] = 0
-        for index in range(count):
-            above = (work.old[index].cost - work.old[best].cost) / width
-            if above < _HISTOGRAM_BINS:
-                work.histogram[int(above)] += 1
-        kept = 0
-        for column in range(_HISTOGRAM_BINS):
-            kept += work.histogram[column]
-            if kept > limits.max_active:
-                return best, np.float32(width * (column + 1))
-    return best, limits.beam
-
-
-@_kernel
-def _follow_epsilons(graph: DecodingGraph, cutoff: np.float32, limits: Limits, work: Work) -> None:
-    """Take word and back-off arcs. Shallow nodes go first, so that each token moves only once."""
-    counts = work.counts[0]
-    first, depth, deepest = 0, 0, 0
-    while depth <= deepest:
-        stop = counts.new
-        for index in range(first, stop):
-            token = work.new[index]
-            if token.cost >= cutoff:
-                continue
-            node = graph.nodes[token.node]
-            deepest = max(deepest, -node.pdf)
-            if max(-node.pdf, 0) != depth:
-                continue
-            for place in range(node.first_epsilon, node.end_arc):
-                arc = graph.arcs[place]
-                cost, graph_cost, trace = token.cost + arc.cost, token.graph + arc.cost, token.trace
-                if arc.label >= 0:
-                    cost += limits.word_penalty
-                if cost >= cutoff or not _has_room(work):
-                    continue
-                if arc.label >= 0:
-                    trace = _add_trace(work, trace, arc.label, cost, graph_cost)
-                _offer(work, limits, arc.target, cost, graph_cost, trace, token.silence)
-                deepest = max(deepest, depth + 1)
-        if depth == 0 and counts.frame > 0:
-            first = stop  # the tokens before this have all emitted
-        depth += 1
-
-
-@_kernel
-def finish(graph: DecodingGraph, limits: Limits, work: Work) -> None:
-    """Join the final tokens in one last trace. If none is final, the audio was cut: take all."""
-    _allow_traces(work)
-    for force in (False, True):
-        for index in range(work.counts[0].old):
-            token = work.old[index]
-            final = np.float32(0) if force else graph.final[token.node]
-            if final < np.inf:
-                cost, graph_cost = token.cost + final, token.graph + final
-                _offer(work, limits, np.int32(_END), cost, graph_cost, token.trace, token.silence)
-        if work.counts[0].new:
-            break
-    end = work.new[0]
-    _add_trace(work, end.trace, np.int32(-1), end.cost, end.graph)
-
-
-@_kernel
-def _offer(
-    work: Work,
-    limits: Limits,
-    node: np.int32,
-    cost: np.float32,
-    graph: np.float32,
-    trace: np.int32,
-    silence: np.int32,
-) -> None:
-    """Put a token on `node`, or let it compete with the one that is there."""
-    mask = len(work.slots) - 1
-    slot = node & mask
-    while work.slots[slot] >= 0 and work.new[work.slots[slot]].node != node:
-        slot = (slot + 1) & mask
-    if work.slots[slot] < 0:
-        counts = work.counts[0]
-        if counts.new < len(work.new):
-            token = work.new[counts.new]
-            token.node, token.slot = node, slot
-            token.cost, token.graph, token.trace, token.silence = cost, graph, trace, silence
-            work.slots[slot] = counts.new
-            counts.new += 1
-        return
-    token = work.new[work.slots[slot]]
-    if cost < token.cost:  # from here on, the arguments are the loser
-        token.cost, cost = cost, token.cost
-        token.graph, graph = graph, token.graph
-        token.trace, trace = trace, token.trace
-        token.silence = silence
-    if trace != token.trace and cost - token.cost < limits.lattice_beam and _has_room(work):
-        extra, extra_graph = cost - token.cost, graph - token.graph
-        token.trace = _add_trace(work, token.trace, np.int32(FORK), extra, extra_graph)
-        work.traces[token.trace].loser = trace
-
-
-@_kernel
+@kernel
 def has_room_for_frame(work: Work) -> bool:
     return work.counts[0].traces + _TRACES_PER_TOKEN * len(work.new) < len(work.traces)
 
 
-@_kernel
-def _allow_traces(work: Work) -> None:
-    """Each frame has the same allowance, so that the size of the buffer changes no result."""
-    work.counts[0].trace_limit = work.counts[0].traces + _TRACES_PER_TOKEN * len(work.new)
+@kernel
+def open_frame(work: Work) -> None:
+    """Each frame may add as many traces, so that the size of their buffer changes no result."""
+    counts = work.counts[0]
+    counts.new, counts.trace_limit = 1, counts.traces + _TRACES_PER_TOKEN * len(work.new)
 
 
-@_kernel
-def _has_room(work: Work) -> bool:
-    return work.counts[0].traces < work.counts[0].trace_limit
+@kernel
+def close_frame(work: Work) -> None:
+    """The new tokens become the old. If none is left, the old ones wait out the frame."""
+    counts, least = work.counts[0], np.float32(np.inf)
+    for place in range(counts.new - 1):
+        token = work.new[_index(place + 1)]
+        work.old[place], work.slots[token.slot] = token, 0
+        if token.cost < least:
+            least, counts.best = token.cost, place
+    counts.old = counts.new - 1 or counts.old
 
 
-@_kernel
-def _add_trace(
+@kernel
+def admit(limits: Limits, work: Work, count: int) -> np.float32:
+    """Put each offer on its node, or let it compete for it. Returns the least of their costs."""
+    new, slots, mask = work.new, work.slots, len(work.slots) - 1
+    size, num_rivals, least = work.counts[0].new, 0, np.float32(np.inf)
+    for index in range(count):
+        prefetch(slots, work.offers[_index(min(index + AHEAD, count))].node & mask)
+        offer = work.offers[index]
+        least, slot = min(least, offer.cost), _index(offer.node & mask)
+        new[0].node = offer.node  # so that a free slot ends the probing as a match does
+        while new[slots[slot]].node != offer.node:
+            slot = _index((slot + 1) & mask)
+        place = slots[slot]
+        is_first = (place == 0) & (size < len(new) - 1)
+        slots[slot] = place + size * is_first
+        new[_index(size)], work.offers[_index(num_rivals)] = offer, offer
+        new[_index(size)].slot, work.offers[_index(num_rivals)].slot = slot, place
+        size, num_rivals = size + is_first, num_rivals + (place > 0)
+    work.counts[0].new = size
+    _compete(work, limits, num_rivals)
+    return least
+
+
+@kernel
+def _compete(work: Work, limits: Limits, num_rivals: int) -> None:
+    """The cheaper of each pair stays. A fork keeps the other's trace, if it is close behind."""
+    count, limit = work.counts[0].traces, work.counts[0].trace_limit
+    for index in range(num_rivals):
+        rival = work.offers[index]
+        token, fork = work.new[rival.slot], work.traces[_index(count)]
+        gap, wins = abs(rival.cost - token.cost), np.int32(rival.cost < token.cost)
+        sign = np.copysign(np.float32(1), rival.cost - token.cost)  # -1 where the rival wins
+        graph_gap, swap = rival.graph - token.graph, (token.trace ^ rival.trace) * wins
+        winner, loser = token.trace ^ swap, rival.trace ^ swap
+        fork.previous, fork.loser, fork.word = winner, loser, FORK
+        fork.cost, fork.graph = gap, graph_gap * sign
+        forks = (winner != loser) & (gap < limits.lattice_beam) & (count < limit)
+        token.trace = winner + (count - winner) * forks
+        token.cost = min(token.cost, rival.cost)
+        token.graph += graph_gap * (np.float32(1) - sign) / np.float32(2)
+        token.silence += (rival.silence - token.silence) * wins
+        count += forks
+    work.counts[0].traces = count
+
+
+@kernel
+def put(
+    token: np.void, node: int, trace: int, cost: np.float32, graph: np.float32, silence: int
+) -> None:
+    token.node, token.trace, token.silence = node, trace, silence
+    token.cost, token.graph = cost, graph
+
+
+@kernel
+def add_trace(
     work: Work, previous: np.int32, word: np.int32, cost: np.float32, graph: np.float32
 ) -> np.int32:
     counts = work.counts[0]
@@ -259,13 +162,3 @@ def _add_trace(
     trace.cost, trace.graph = cost, graph
     counts.traces += 1
     return np.int32(counts.traces - 1)
-
-
-@_kernel
-def _next_frame(work: Work) -> None:
-    """The new tokens become the old. If none is left, the old ones wait out the frame."""
-    counts = work.counts[0]
-    for index in range(counts.new):
-        work.old[index] = work.new[index]
-        work.slots[work.new[index].slot] = -1
-    counts.old, counts.new = counts.new or counts.old, 0

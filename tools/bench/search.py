@@ -19,7 +19,7 @@ from asr.pipeline.dev import DevSet
 from asr.pipeline.experiment import Experiment
 from asr.scoring.wer import error_rate
 from asr.search.beam import search
-from asr.search.lattice import Lattice, best_path
+from asr.search.lattice import best_path, oracle_errors
 
 BEAMS = range(7, 17)
 SLACK = 0.2  # WER points
@@ -35,7 +35,8 @@ def rows(exp: Experiment, kaldi: Path, scratch: Path) -> Iterator[Row]:
     yield Row("building the graph", ours.result, peer.seconds, "s", memory)
 
     dev = DevSet(exp, MINUTES)
-    scores = dict(dev.map_scores([Decoder(model)], lambda matrix: matrix, jobs=2))
+    pieces = dev.map_pieces(lambda _, piece: piece.scores, [Decoder(model)], jobs=2)
+    scores = {key: np.concatenate(matrices) for key, matrices in pieces}
     race = _Race(model, scores, dev.references, scratch)
     target = race.ours(exp.settings.search.beam)[1] + SLACK
     beam, (seconds, wer) = _narrowest(race.ours, target)
@@ -119,7 +120,7 @@ class _Race:
     def our_oracle(self) -> float:
         ids = self.model.lm.word_ids
         errors = sum(
-            _fewest_errors(self.lattices[key], np.array([ids.get(word, -2) for word in words]))
+            oracle_errors([self.lattices[key]], np.array([ids.get(word, -2) for word in words]))
             for key, words in self.references.items()
         )
         return 100 * errors / sum(map(len, self.references.values()))
@@ -128,16 +129,3 @@ class _Race:
         lines = map(str.split, (self.scratch / name).read_text().splitlines())
         words = {key: [self.symbols[int(number)] for number in numbers] for key, *numbers in lines}
         return error_rate(self.references, words)[0]
-
-
-def _fewest_errors(lattice: Lattice, reference: np.ndarray) -> int:
-    """The edit distance from `reference` to the nearest path."""
-    places = np.arange(len(reference) + 1)
-    table = np.full((lattice.target[-1] + 1, len(places)), 1 << 30)
-    table[0] = places
-    for source, target, word in zip(lattice.source, lattice.target, lattice.word, strict=True):
-        row = table[source] + (word >= 0)
-        if word >= 0:
-            row[1:] = np.minimum(row[1:], table[source, :-1] + (reference != word))
-        table[target] = np.minimum(table[target], np.minimum.accumulate(row - places) + places)
-    return int(table[-1, -1])

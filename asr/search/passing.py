@@ -1,0 +1,197 @@
+"""Token passing: tokens move along the graph's arcs, a frame at a time, and the worst die.
+
+`asr.search.tokens` says why the loops look ahead, and count where they might branch.
+"""
+
+import numpy as np
+from numpy import uint32 as _index
+
+from asr.graph.decoding import DecodingGraph
+from asr.hmm.phones import STATES_PER_PHONE
+from asr.search.prefetch import prefetch
+from asr.search.tokens import (
+    AHEAD,
+    BATCH,
+    HISTOGRAM_BINS,
+    Limits,
+    Work,
+    add_trace,
+    admit,
+    close_frame,
+    has_room_for_frame,
+    kernel,
+    open_frame,
+    put,
+)
+
+_END = np.iinfo(np.int32).max  # the node on which all paths meet after the last frame
+
+
+@kernel
+def begin(graph: DecodingGraph, limits: Limits, work: Work) -> None:
+    zero = np.float32(0)
+    open_frame(work)
+    origin = add_trace(work, np.int32(-1), np.int32(-1), zero, zero)
+    put(work.offers[0], graph.start, origin, zero, zero, 0)
+    admit(limits, work, np.int64(1))
+    _follow_epsilons(graph, limits.beam, limits, work)
+    close_frame(work)
+
+
+@kernel
+def run(graph: DecodingGraph, scores: np.ndarray, limits: Limits, work: Work) -> int:
+    """Returns the number of frames passed: all, unless the traces need more room."""
+    for frame in range(len(scores)):
+        if not has_room_for_frame(work):
+            return frame
+        open_frame(work)
+        cutoff = _emit(graph, scores[frame], limits, work)
+        work.counts[0].frame += 1
+        _follow_epsilons(graph, cutoff, limits, work)
+        close_frame(work)
+    return len(scores)
+
+
+@kernel
+def finish(graph: DecodingGraph, limits: Limits, work: Work) -> None:
+    """Join the final tokens in one last trace. If none is final, the audio was cut: take all."""
+    open_frame(work)
+    for force in (False, True):
+        for place in range(work.counts[0].old):
+            token = work.old[place]
+            final = np.float32(0) if force else graph.final[token.node]
+            if final < np.inf:
+                put(work.offers[0], _END, token.trace, token.cost + final, token.graph + final, 0)
+                admit(limits, work, np.int64(1))
+        if work.counts[0].new > 1:
+            break
+    end = work.new[1]
+    add_trace(work, end.trace, np.int32(-1), end.cost, end.graph)
+
+
+@kernel
+def _emit(graph: DecodingGraph, scores: np.ndarray, limits: Limits, work: Work) -> np.float32:
+    """Pass the surviving tokens over one frame. Returns the cost above which new ones die."""
+    best, beam, scale = work.old[work.counts[0].best], _beam(limits, work), limits.acoustic_scale
+    threshold, cutoff = best.cost + beam, _least_after(graph, scores, scale, best) + beam
+    count, last, peak = 0, work.counts[0].old - 1, _peak(scores)
+    for place in range(last + 1):
+        prefetch(graph.nodes, work.old[_index(min(place + 2 * AHEAD, last))].node)
+        soon = graph.nodes[work.old[_index(min(place + AHEAD, last))].node]
+        prefetch(graph.arcs, soon.first_arc)
+        token = work.old[place]
+        if token.cost > threshold:
+            continue
+        node = graph.nodes[token.node]
+        cost = token.cost - scale * scores[_index(max(node.pdf, 0))]
+        silence = _silence(token, node.pdf)
+        put(work.offers[_index(count)], token.node, token.trace, cost, token.graph, silence)
+        count += (node.pdf >= 0) & (cost < cutoff)
+        for index in range(node.first_arc, node.first_epsilon):
+            arc = graph.arcs[_index(index)]
+            if token.cost + arc.cost - scale * peak >= cutoff:
+                break
+            cost = token.cost + arc.cost - scale * scores[_index(arc.label)]
+            graph_cost, silence = token.graph + arc.cost, _silence(token, arc.label)
+            put(work.offers[_index(count)], arc.target, token.trace, cost, graph_cost, silence)
+            count += cost < cutoff
+            if count >= BATCH:
+                cutoff, count = min(cutoff, admit(limits, work, count) + beam), 0
+        if count >= BATCH:
+            cutoff, count = min(cutoff, admit(limits, work, count) + beam), 0
+    return min(cutoff, admit(limits, work, count) + beam)
+
+
+@kernel
+def _peak(scores: np.ndarray) -> np.float32:
+    peak = scores[0]
+    for score in scores:
+        peak = max(peak, score)
+    return peak
+
+
+@kernel
+def _least_after(
+    graph: DecodingGraph, scores: np.ndarray, scale: np.float32, token: np.void
+) -> np.float32:
+    """The least that a token can cost after this frame. The best one's sets a tight cutoff."""
+    node, least = graph.nodes[token.node], np.float32(np.inf)
+    if node.pdf >= 0:
+        least = token.cost - scale * scores[node.pdf]
+    for arc in graph.arcs[node.first_arc : node.first_epsilon]:
+        least = min(least, token.cost + arc.cost - scale * scores[arc.label])
+    return least
+
+
+@kernel
+def _beam(limits: Limits, work: Work) -> np.float32:
+    """The beam, narrowed if it would keep over `max_active` of the old tokens."""
+    count, least = work.counts[0].old, work.old[work.counts[0].best].cost
+    if count > limits.max_active:
+        width = limits.beam / HISTOGRAM_BINS
+        for column in range(HISTOGRAM_BINS):
+            work.histogram[column] = 0
+        for place in range(count):
+            above = (work.old[place].cost - least) / width
+            work.histogram[_index(above if above < HISTOGRAM_BINS else HISTOGRAM_BINS)] += 1
+        kept = 0
+        for column in range(HISTOGRAM_BINS):
+            kept += work.histogram[column]
+            if kept > limits.max_active:
+                return np.float32(width * (column + 1))
+    return limits.beam
+
+
+@kernel
+def _follow_epsilons(graph: DecodingGraph, cutoff: np.float32, limits: Limits, work: Work) -> None:
+    """Take word and back-off arcs. Shallow nodes go first, so that each token moves only once."""
+    counts = work.counts[0]
+    first, depth, deepest = 1, 0, 0
+    while depth <= deepest:
+        stop, num_chosen = counts.new, 0
+        for place in range(first, stop):
+            prefetch(graph.nodes, work.new[_index(min(place + 2 * AHEAD, stop - 1))].node)
+            token = work.new[_index(place)]
+            node = graph.nodes[token.node]
+            moves = (node.first_epsilon < node.end_arc) & (token.cost < cutoff)
+            work.chosen[_index(num_chosen)] = place
+            num_chosen += moves & (max(-node.pdf, 0) == depth)
+            deepest = max(deepest, -node.pdf * moves)
+        if num_chosen:
+            _take_epsilons(graph, cutoff, limits, work, num_chosen)
+            deepest = max(deepest, depth + 1)
+        if depth == 0 and counts.frame > 0:
+            first = stop  # the tokens before this have all emitted
+        depth += 1
+
+
+@kernel
+def _take_epsilons(
+    graph: DecodingGraph, cutoff: np.float32, limits: Limits, work: Work, num_chosen: int
+) -> None:
+    counts, count = work.counts[0], 0
+    for turn in range(num_chosen):
+        soon = work.new[work.chosen[min(turn + AHEAD, num_chosen - 1)]]
+        prefetch(graph.arcs, graph.nodes[soon.node].first_epsilon)
+        token = work.new[work.chosen[turn]]
+        node = graph.nodes[token.node]
+        for index in range(node.first_epsilon, node.end_arc):
+            arc = graph.arcs[_index(index)]
+            cost, graph_cost, trace = token.cost + arc.cost, token.graph + arc.cost, token.trace
+            if arc.label >= 0:
+                cost += limits.word_penalty
+            if cost >= cutoff or counts.traces >= counts.trace_limit:
+                continue
+            if arc.label >= 0:
+                trace = add_trace(work, trace, arc.label, cost, graph_cost)
+            put(work.offers[count], arc.target, trace, cost, graph_cost, token.silence)
+            count += 1
+            if count >= BATCH:
+                admit(limits, work, count)
+                count = 0
+    admit(limits, work, count)
+
+
+@kernel
+def _silence(token: np.void, pdf: np.int32) -> int:
+    return (token.silence + 1) * (pdf < STATES_PER_PHONE)  # silence owns the first pdfs
