@@ -1,0 +1,74 @@
+"""Write what an experiment's stages made, for Kaldi's tools and for Praat.
+
+features, labels   the network's input and each frame's pdf, as Kaldi archives
+ctm, textgrid      the times of the training set's words and phones
+lattices           of each dev and test set, which is decoded for them
+"""
+
+import argparse
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from asr.console import add_jobs_argument, log, make_parser, run_command
+from asr.decoding.loading import load_decoders
+from asr.errors import AsrError
+from asr.pipeline import dumping
+from asr.pipeline.alignments import HELDOUT
+from asr.pipeline.corpus import Catalog
+from asr.pipeline.experiment import Experiment
+
+WRITERS = {
+    "features": dumping.dump_features,
+    "labels": dumping.dump_labels,
+    "ctm": dumping.dump_ctm,
+    "textgrid": dumping.dump_textgrids,
+}
+KINDS = (*WRITERS, "lattices")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = make_parser("dump", __doc__)
+    add = parser.add_argument
+    add("--exp", type=Path, required=True, metavar="DIR", help="the experiment")
+    add("--out", type=Path, required=True, metavar="DIR", help="gets a folder for each kind")
+    add("--only", nargs="+", choices=KINDS, metavar="KIND", help="of those above (default: all)")
+    add("--sets", nargs="+", metavar="NAME", help="to make lattices of (default: all dev and test)")
+    add("--allow-code", action="store_true", help="let the model run its own network's code")
+    add("--gpus", metavar="0,1,2", help="GPUs to decode on (default: the CPU)")
+    add_jobs_argument(parser)
+    args = parser.parse_args(argv)
+
+    exp, kinds = Experiment(args.exp), args.only or KINDS
+    exp.require(HELDOUT)
+    if args.out.exists() and not args.out.is_dir():
+        raise AsrError(f"--out {args.out}: is a file; name a folder")
+    work: dict[Path, Callable[[Path], None]] = {
+        args.out / kind: partial(WRITERS[kind], exp) for kind in WRITERS if kind in kinds
+    }
+    if "lattices" in kinds:
+        dumping.check_replaceable(args.out / "lattices")
+        work |= _lattice_work(exp, args)
+    for folder in work:
+        dumping.check_replaceable(folder)
+    for folder, write in work.items():
+        write(folder)
+
+
+def _lattice_work(exp: Experiment, args: argparse.Namespace) -> dict[Path, Callable[[Path], None]]:
+    if not (args.only or args.sets or exp.is_current("model")):
+        log.info("no lattices, since there is no model yet; `%s` makes it", exp.command(5))
+        return {}
+    exp.require("model")
+    scored = Catalog.load(exp).scored
+    if unknown := [name for name in args.sets or () if name not in scored]:
+        raise AsrError(f"--sets {unknown[0]}: no such set; choose from {', '.join(scored)}")
+    decoders = load_decoders(exp.root / "model", args.gpus, allow_code=args.allow_code)
+    return {
+        args.out / "lattices" / name: partial(dumping.dump_lattices, exp, name, decoders, args.jobs)
+        for name in args.sets or scored
+    }
+
+
+if __name__ == "__main__":
+    run_command(main)

@@ -1,0 +1,186 @@
+"""An experiment's batches and decoder, for a training loop or a loss of your own.
+
+`Experiment` and `Batch` are public, and docs/research.md has an example.
+"""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from asr.decoding.decoder import Decoder
+from asr.errors import AsrError
+from asr.pipeline import experiment
+from asr.pipeline.alignments import HELDOUT, tree_of
+from asr.pipeline.corpus import Catalog
+from asr.pipeline.dev import DevSet
+from asr.pipeline.examples import heldout_examples, training_examples
+from asr.pipeline.graph import assemble_model, make_graph
+from asr.scoring.wer import error_rate
+from asr.storage.settings import override
+from asr.text.normalize import join_words
+from asr.training import statistics
+from asr.training.data.batches import Augmentation, Batches, Layout
+from asr.training.data.plan import plan_epoch, plan_evaluation
+
+__all__ = ["Batch", "Experiment"]
+
+Network = Callable[[Tensor, Tensor], Tensor]
+_LEAST_LOG_POSTERIOR = -1e4  # in place of minus infinity, so that some path is always left
+
+
+class Batch(NamedTuple):
+    features: Tensor  # float32 [rows, frames, input_dim]; normalised, and zero on padding
+    lengths: Tensor  # int64 [rows]
+    labels: Tensor  # int64 [rows, frames]; -100 on padding, which `cross_entropy` ignores
+    ids: list[str]  # of the utterance that each row is from
+
+
+class Experiment:
+    """An experiment that has finished stage 4.
+
+    `train` and `search` change those sections of its settings, for this object alone.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        train: Mapping[str, Any] | None = None,
+        search: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._exp = exp = experiment.Experiment(Path(path))
+        exp.require(HELDOUT)
+        self._settings = override(exp.settings.train, train or {}, "train")
+        self._search = override(exp.settings.search, search or {}, "search")
+        self._train, self._heldout = training_examples(exp), heldout_examples(exp)
+        self.input_dim: int = self._train.dim
+        self.num_pdfs: int = tree_of(exp).num_pdfs
+        counts = statistics.count_labels(self._train, self.num_pdfs)
+        self.log_priors: np.ndarray = statistics.log_priors(counts)
+        self._mean, self._scale = statistics.input_statistics(self._train)
+
+    def batches(self, epoch: int) -> Iterator[Batch]:
+        """The training set once, shuffled and augmented as in that epoch of `asr.train`."""
+        plan = plan_epoch(self._train.num_frames, self._settings, epoch)
+        augmentation = Augmentation(self._settings, epoch, self._mean)
+        return self._padded(Batches(self._train, plan, Layout(), augmentation))
+
+    def heldout_batches(self) -> Iterator[Batch]:
+        """Whole utterances from the dev set, without augmentation."""
+        plan = plan_evaluation(self._heldout.num_frames, self._settings)
+        return self._padded(Batches(self._heldout, plan, Layout()))
+
+    def decode(self, scores: Tensor | ArrayLike) -> str:
+        """The words in one utterance's logits or log-posteriors, `[frames, num_pdfs]`."""
+        matrix = _log_posteriors(scores, self.num_pdfs)
+        if not len(matrix):
+            return ""
+        matrix -= np.float32(self._search.prior_scale) * self.log_priors
+        decoder = self._decoder
+        return join_words(decoder.best_words(decoder.lattice(matrix), self._search))
+
+    def transcribe(self, network: Network, name: str | None = None) -> dict[str, str]:
+        """Each utterance's words in the set `name` (by default the dev set), with adaptation to
+        the speaker as in `asr.decode`. `network(features, lengths)` gives logits for a batch."""
+        return {key: join_words(words) for key, words in self._recognize(network, name)[1].items()}
+
+    def word_error_rate(self, network: Network, name: str | None = None) -> float:
+        """Of `transcribe`, in percent."""
+        return error_rate(*self._recognize(network, name))[0]
+
+    def _padded(self, batches: Batches) -> Iterator[Batch]:
+        for step in range(len(batches)):
+            (part,) = batches[step]
+            features = self._normalised(part.features).masked_fill_(part.labels[..., None] < 0, 0)
+            utterances = batches.plan[step]["utterance"][part.places.numpy()].tolist()
+            ids = [batches.examples.ids[index] for index in utterances]
+            yield Batch(features, part.lengths, part.labels, ids)
+
+    def _normalised(self, features: Tensor) -> Tensor:
+        return (features - torch.from_numpy(self._mean)) * torch.from_numpy(self._scale)
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        if not self._exp.is_current("graph"):
+            with experiment.locked(self._exp.root):
+                make_graph(self._exp)
+        model = assemble_model(self._exp, self._scorer(nn.Identity()))  # `decode` calls none
+        return Decoder(replace(model, search=self._search))
+
+    def _scorer(self, network: Network) -> "_Scorer":
+        return _Scorer(network, self._normalised, self.input_dim, self.num_pdfs, self.log_priors)
+
+    def _recognize(
+        self, network: Network, name: str | None
+    ) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+        """References and hypotheses."""
+        sets = Catalog.load(self._exp).scored
+        if name is not None and name not in sets:
+            raise AsrError(f"{self._exp.root} has no set {name!r}; choose from {', '.join(sets)}")
+        dev = DevSet(self._exp, math.inf, name)
+        with _in_eval_mode(network):
+            decoder = Decoder(replace(self._decoder.model, network=self._scorer(network)))
+            return dev.references, dev.hypotheses(decoder, jobs=1)
+
+
+@dataclass
+class _Scorer:
+    """The caller's network, as the decoder wants it."""
+
+    network: Network
+    normalised: Callable[[Tensor], Tensor]
+    input_dim: int
+    num_pdfs: int
+    log_priors: np.ndarray
+
+    @torch.no_grad()
+    def log_posteriors(self, features: np.ndarray) -> np.ndarray:
+        weights = self.network.parameters() if isinstance(self.network, nn.Module) else iter(())
+        device = next(weights, torch.empty(0)).device
+        inputs = self.normalised(torch.tensor(features, dtype=torch.float32))[None].to(device)
+        result = self.network(inputs, torch.tensor([len(features)], device=device))
+        logits = result[0] if isinstance(result, tuple) else result
+        if logits.shape[:2] != inputs.shape[:2]:
+            raise AsrError(
+                f"the network returned {list(logits.shape)} for features {list(inputs.shape)}; "
+                "return logits for every frame, [batch, frames, pdfs]"
+            )
+        return _log_posteriors(logits[0], self.num_pdfs)
+
+    def save(self, directory: Path) -> None:
+        raise TypeError("the caller's network is the caller's to save")
+
+
+def _log_posteriors(scores: Tensor | ArrayLike, num_pdfs: int) -> np.ndarray:
+    matrix = scores.detach() if isinstance(scores, Tensor) else torch.tensor(np.array(scores))
+    if matrix.dim() != 2 or matrix.shape[1] != num_pdfs:
+        raise AsrError(
+            f"the scores are {list(matrix.shape)}; give one utterance's, [frames, {num_pdfs}]"
+        )
+    result = matrix.float().log_softmax(1)
+    if result.isnan().any():
+        raise AsrError("the scores hold NaN or infinity; if training diverged, lower its rate")
+    return result.clamp(min=_LEAST_LOG_POSTERIOR).cpu().numpy()
+
+
+@contextmanager
+def _in_eval_mode(network: Network) -> Iterator[None]:
+    """Afterwards each layer is in the mode that it had."""
+    modes = {m: m.training for m in network.modules()} if isinstance(network, nn.Module) else {}
+    for module in modes:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
