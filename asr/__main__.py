@@ -18,6 +18,7 @@ COMMANDS = {
     "serve": "transcribe for clients, over HTTP and WebSocket",
     "check": "report the problems in a corpus",
     "train": "train the BLSTM (stage 5)",
+    "dump": "write features, labels, alignments and lattices for other tools",
     "posteriors": "write a model's scores for Kaldi's decoders",
     "configure": "record a recipe's options in an experiment",
     "prepare": "stage 1: the corpus",

@@ -88,10 +88,21 @@ def add_jobs_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _limit_spinning() -> None:
+    """Have OpenMP's threads sleep soon when they wait. It reads this when torch is imported.
+
+    By default they spin for milliseconds at each of an LSTM's many barriers. If other work has the
+    core of the thread that they wait for, training takes ten or twenty times as long.
+    """
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+
+
 def run_command(
     main: Callable[[Sequence[str] | None], int | None], argv: Sequence[str] | None = None
 ) -> NoReturn:
     """Run a command's `main` and exit with its status."""
+    _limit_spinning()
     if not log.handlers:
         log.addHandler(_ProgressAwareHandler())
     log.setLevel(logging.INFO)

@@ -11,7 +11,7 @@ from asr.pipeline.config import Settings
 
 ROOT = Path(__file__).parent.parent
 LAYERS = """
-__version__ errors console parallel
+__version__ errors console parallel compiled
 storage text audio corpus datasets features augment
 lang lm g2p hmm graph search gmm kaldi nnet
 scoring output report model decoding
