@@ -196,7 +196,7 @@ def _doubts(words: list[str], audio: _Audio, training: bool) -> list[str]:
         _TO_BE_CUT: training and audio.info.seconds > MAX_TRAINING_SECONDS,
         "digital silence": audio.silent,
         "an empty transcript": not words,
-        "digits, which are not spelled out for you": any(map(str.isdecimal, "".join(words))),
+        "digits that have no spoken form": any(map(str.isdecimal, "".join(words))),
     }
     return [doubt for doubt, holds in conditions.items() if holds]
 
