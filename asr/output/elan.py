@@ -29,7 +29,24 @@ def elan(timeline: Timeline) -> str:
         for start, end, label in intervals:
             document.add_annotation(name, round(start * 1000), round(end * 1000), label)
     document.properties = [("lastUsedAnnotationId", document.maxaid)]
-    text = ElementTree.tostring(to_adocument(document, pretty=True), encoding="unicode")
+    root = to_adocument(document, pretty=True)
+    _order_time_slots(root)
+    text = ElementTree.tostring(root, encoding="unicode")
     return (
         '<?xml version="1.0" encoding="UTF-8"?>\n' + _NOT_IN_XML.sub("\ufffd", text.rstrip()) + "\n"
     )
+
+
+def _order_time_slots(root: ElementTree.Element) -> None:
+    """The format lists them in order of time, and pympi lists them tier by tier."""
+    slots = list(root.iter("TIME_SLOT"))
+    by_time = sorted(
+        (int(s.attrib["TIME_VALUE"]), n, s.attrib["TIME_SLOT_ID"]) for n, s in enumerate(slots)
+    )
+    renamed = {}
+    for slot, (time, _, old_id) in zip(slots, by_time, strict=True):
+        slot.set("TIME_VALUE", str(time))
+        renamed[old_id] = slot.attrib["TIME_SLOT_ID"]
+    for annotation in root.iter("ALIGNABLE_ANNOTATION"):
+        for end in ("TIME_SLOT_REF1", "TIME_SLOT_REF2"):
+            annotation.set(end, renamed[annotation.attrib[end]])
