@@ -96,9 +96,13 @@ def _words(placement: Placement) -> Iterator[Word]:
 def _misfit(placement: Placement) -> str | None:
     for tokens, frame in placement.unsaid():
         return f"{_quoted(as_written(tokens))} is not heard after {frame / FRAMES_PER_SECOND:.1f} s"
-    if placement.misfit > MAX_MISFIT:
-        return f"its misfit is {placement.misfit:.1f}, and the limit {MAX_MISFIT:g}"
-    return None
+    if placement.misfit <= MAX_MISFIT:
+        return None
+    reason = f"its misfit is {placement.misfit:.1f}, and the limit {MAX_MISFIT:g}"
+    if spans := list(placement.untranscribed()):
+        start, end = np.divide(max(spans, key=lambda span: span[1] - span[0]), FRAMES_PER_SECOND)
+        reason += f"; {start:.1f} to {end:.1f} s has no text"
+    return reason
 
 
 def _quoted(text: str) -> str:

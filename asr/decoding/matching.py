@@ -85,19 +85,28 @@ class Matcher:
         scores[:, self._unknown_pdfs] = unknown + (scores.max(axis=1) - ratios.max(axis=1))[:, None]
         ratios[:, self._unknown_pdfs] = unknown
 
-        def spot_from(item: int, frame: int) -> list[Run]:
-            runs = self._spot(item, ratios[frame:], filler[frame:], is_last)
-            return [r._replace(start=r.start + frame, end=r.end + frame) for r in runs]
+        def spot_from(item: int, low: int, high: int) -> list[Run]:
+            ends = is_last or high < len(ratios)
+            runs = self._spot(item, ratios[low:high], filler[low:high], ends)
+            return [run._replace(start=run.start + low, end=run.end + low) for run in runs]
 
-        def last_firm_end(runs: list[Run]) -> int:
-            return max((run.end for run in runs if self._is_firm(run)), default=0)
+        def mended(runs: list[Run], low: int, high: int) -> list[Run]:
+            """With the whole text searched for the speech that lies between the firm runs."""
+            result = []
+            for firm in [*filter(self._is_firm, runs), None]:
+                stop = firm.start if firm else high
+                between = [run for run in runs if low <= run.start < stop]
+                lost = speech[low:stop].sum() >= _LOST
+                if lost and (item := self._locate(best[low:stop], cursor)) is not None:
+                    others = spot_from(item, low, stop)
+                    if any(map(self._is_firm, others)):
+                        between = mended(others, low, stop)
+                result += [*between, firm] if firm else between
+                low = firm.end if firm else high
+            return result
 
-        runs = spot_from(cursor, 0)
-        tail = last_firm_end(runs)
-        if speech[tail:].sum() >= _LOST and (item := self._locate(best[tail:], cursor)) is not None:
-            kept, others = [run for run in runs if run.end <= tail], spot_from(item, tail)
-            if last_firm_end(others):
-                runs, tail = kept + others, last_firm_end(others)
+        runs = mended(spot_from(cursor, 0, len(ratios)), 0, len(ratios))
+        tail = max((run.end for run in runs if self._is_firm(run)), default=0)
         lost_from = tail if speech[tail:].sum() >= _LOST else None
         return self._aligned(runs, scores, speech, start)._replace(lost_from=lost_from)
 

@@ -17,7 +17,7 @@ from asr.search.spotting import Gap
 from asr.text.normalize import UNKNOWN_WORD
 from asr.text.tokenizer import Token
 
-PARTIAL = Tolerance(0.4, (Gap(30, 8, 0.3), Gap(200, 0.2, 0)))
+PARTIAL = Tolerance(0.45, (Gap(30, 8, 0.3), Gap(200, 0.2, 0)))
 """A short gap, as for one wrong word, and a long one."""
 WHOLE = Tolerance(0.3, (Gap(100, 10_000, 0), Gap(400, 0.2, 0)))
 """A gap for audio alone, and one for text that opens only where several words are wrong."""

@@ -12,9 +12,9 @@ from asr.console import log
 from asr.corpus.datadir import write_data_dir
 from asr.corpus.paths import absolute
 from asr.corpus.utterance import Utterance
-from asr.pipeline.alignments import make_alignments
 from asr.pipeline.config import Config, CorpusSettings, Inputs, Settings
 from asr.pipeline.corpus import prepare_corpus
+from asr.pipeline.examples import make_examples
 from asr.pipeline.experiment import Experiment, locked
 from asr.pipeline.features import make_features
 from asr.pipeline.language import make_language
@@ -48,7 +48,7 @@ def train_seed(
     seed = Experiment.create(root, Config(inputs, _settings(exp)))
     with locked(root):
         prepare_corpus(seed, jobs, remember=False)
-        for stage in (make_features, make_language, make_alignments):
+        for stage in (make_features, make_language, make_examples):
             stage(seed, jobs)
         # A user's network waits for --restart when its data changes. Nobody would miss this one.
         seed.run(
@@ -57,7 +57,7 @@ def train_seed(
             inputs={"train": seed.settings.train},
             after=["alignments"],
         )
-        train(make_job(root, {}, None, jobs), gpus=gpus, jobs=jobs)
+        train(make_job(root, {}, jobs), gpus=gpus, jobs=jobs)
         record_training(root)
         make_model(seed, jobs, gpus)
     return root / "model"
@@ -69,7 +69,6 @@ def _settings(exp: Experiment) -> Settings:
         read_preset("custom/conf/seed").settings,
         corpus=CorpusSettings(max_dropped=1.0),
         text=exp.settings.text,
-        features=exp.settings.features,
     )
 
 

@@ -127,7 +127,6 @@ def _model_inputs(exp: Experiment, short: Sequence[Utterance], hashes: Hashes) -
         "audio": audio_fingerprint(short, hashes),
         "text": text_fingerprint(short, exp.settings.text),
         "lexicon": lexicon and lexicon != NO_LEXICON and file_fingerprint(Path(lexicon)),
-        "features": exp.settings.features,
     }
 
 
