@@ -49,15 +49,14 @@ class TrieBuilder:
         _count_children(parents.astype(np.int32, copy=False), self.first_child, above, start)
         if len(self.order_start) - 1 < self._order:
             self.backoff[level] = backoffs
-        self.close_level()
+        self.order_start.append(level.stop)
+        self.link_suffixes()
         return level
 
-    def close_level(self) -> None:
-        """Take in the next order, once its words and its parents' `first_child` are written."""
-        self.order_start.append(int(self.first_child[self.order_start[-1]]))
-        order, trie = len(self.order_start) - 2, self.trie
-        if order > 2:  # the order above has just become states
-            in_blocks(_link_suffixes, trie, order - 2, self._jobs, self.suffix)
+    def link_suffixes(self) -> None:
+        """Of the order above the last, which has just become states."""
+        if (order := len(self.order_start) - 2) > 2:
+            in_blocks(_link_suffixes, self.trie, order - 2, self._jobs, self.suffix)
 
     def lower_log_probs(self, parents: np.ndarray, words: np.ndarray) -> np.ndarray:
         """log p(word | the parent's history less its oldest word), for the last order added."""

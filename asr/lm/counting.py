@@ -55,14 +55,14 @@ def count_ngrams(tokens: np.ndarray, num_words: int, order: int) -> Counts:
     counts.first_child[:2] = counts.order_start[1:3] = unigrams.start, unigrams.stop
 
     start = np.cumsum(occurrences) - occurrences
-    places, spare, suffixes = (np.empty(len(tokens), np.int32) for _ in range(3))
+    places = np.empty(len(tokens), np.int32)
     _list_by_word(tokens, start.copy(), places)
     first_node = np.arange(1, num_words + 2)  # of the last order's n-grams that start with a word
     for length in range(1, order):
-        buckets = _Buckets(start, start.copy(), spare, suffixes)
+        buckets = _Buckets(start, start.copy(), np.empty_like(places), np.empty_like(places))
         _step_back(tokens, places, counts, length, buckets, np.zeros(num_words, np.int32))
+        places = buckets.places
         _add_nodes(buckets, counts, length, first_node)
-        places, spare = spare, places
     counts.seen[1 + BOS_ID] = 0
     states, nodes = counts.order_start[-2:]
     return Counts(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from asr.errors import AsrError
-from asr.lm.builder import TrieBuilder, in_blocks, pack
+from asr.lm.builder import NO_MASS, TrieBuilder, in_blocks, pack
 from asr.lm.ngram import NgramModel, Trie, advance, kernel, score_word
 
 
@@ -19,25 +19,40 @@ class _Part(NamedTuple):
     states: np.ndarray  # int32 [the mixture's states]: its own state at each
 
 
-def mix(models: Sequence[NgramModel], weights: Sequence[float], jobs: int = 1) -> NgramModel:
-    """`interpolate` in turn, the smallest first, so that the largest is gone through only once."""
-    parts = sorted(zip(models, weights, strict=True), key=lambda part: sum(part[0].counts))
-    mixed, total = parts[0]
-    for model, weight in parts[1:]:
-        mixed, total = interpolate(model, mixed, total / (total + weight), jobs), total + weight
-    return mixed
-
-
 def interpolate(
     first: NgramModel, second: NgramModel, second_weight: float, jobs: int = 1
 ) -> NgramModel:
     """One back-off model for (1 - weight) first + weight second, over the words of both.
 
     The mixture is exact on every n-gram that either lists; the others back off. A word that a
-    model lacks gets nothing from it. Only `second` is sorted anew, so it had best be the smaller.
+    model lacks gets nothing from it.
     """
     if not 0 <= second_weight <= 1:
         raise AsrError(f"the interpolation weight is {second_weight}; choose one from 0 to 1")
+    return mix([first, second], [1 - second_weight, second_weight], jobs)
+
+
+def mix(models: list[NgramModel], weights: Sequence[float], jobs: int = 1) -> NgramModel:
+    """Mix two at a time, the smallest first, so that the largest is gone through only once.
+
+    `models` is emptied, so that each one's memory can be freed as soon as it is mixed in.
+    """
+    parts = sorted(zip(models, weights, strict=True), key=lambda part: -sum(part[0].counts))
+    models.clear()
+    mixed, total = parts.pop()
+    while parts:
+        before, total = total, total + parts[-1][1]
+        words, builder = _mix_two(parts.pop()[0], mixed, before / total, jobs)
+        builder.link_suffixes()
+        builder.renormalise()
+        mixed = NgramModel(words, builder.trie)
+    return mixed
+
+
+def _mix_two(
+    first: NgramModel, second: NgramModel, second_weight: float, jobs: int
+) -> tuple[list[str], TrieBuilder]:
+    """All but the last suffixes and back-off weights. Only `second` has to be sorted anew."""
     ids = {word: n for n, word in enumerate(dict.fromkeys([*first.words, *second.words]))}
     orders = range(1, max(first.order, second.order) + 1)
     sizes = [sum(first.counts[k - 1 : k] + second.counts[k - 1 : k]) for k in orders]
@@ -54,6 +69,8 @@ def interpolate(
     mixed_id = np.array([ids[word] for word in second.words], np.int32)
     places = np.zeros(1, np.int32)  # where the nodes of `second`'s last order are in the mixture
     for order in orders:
+        builder.link_suffixes()
+        builder.renormalise()
         keys = np.zeros(0, np.int64)
         if order <= second.order:
             parents = second.trie.parents(order) - second.trie.order_start[order - 1]
@@ -61,11 +78,10 @@ def interpolate(
         ranked, places = np.argsort(keys, kind="stable"), np.empty(len(keys), np.int32)
         states = tuple(builder.order_start[-2:])
         _unite(one, order, keys, ranked, states, builder.word, builder.first_child, places)
-        builder.close_level()
+        builder.order_start.append(int(builder.first_child[states[1]]))
         outputs = builder.log_prob, builder.backoff, order < orders[-1]
         in_blocks(_mix_children, builder.trie, order - 1, jobs, one, other, *outputs)
-        builder.renormalise()
-    return NgramModel(list(ids), builder.trie)
+    return list(ids), builder
 
 
 @kernel
@@ -117,17 +133,17 @@ def _mix_children(
     are_states: bool,
 ) -> None:
     for state in range(first, stop):
+        total = 0.0
         for node in range(trie.first_child[state], trie.first_child[state + 1]):
             word = np.int64(trie.word[node])
-            log_prob[node] = np.logaddexp(
-                _follow(one, state, word, node if are_states else -1),
-                _follow(other, state, word, node if are_states else -1),
+            probability = np.exp(_follow(one, state, word, node if are_states else -1))
+            probability += np.exp(_follow(other, state, word, node if are_states else -1))
+            log_prob[node], total = np.log(probability), total + probability
+        if state and total > 1 - 2 * NO_MASS:  # renormalising has nothing to go by
+            backoff[state] = max(
+                one.log_weight + one.trie.backoff[one.states[state]],
+                other.log_weight + other.trie.backoff[other.states[state]],
             )
-            if are_states:  # it stands only where there is nothing left to renormalise
-                backoff[node] = max(
-                    one.log_weight + one.trie.backoff[one.states[node]],
-                    other.log_weight + other.trie.backoff[other.states[node]],
-                )
 
 
 @kernel

@@ -9,7 +9,7 @@ from asr.model.vocabulary import NOT_WORDS, Vocabulary
 
 
 def graph_for(
-    vocabulary: Vocabulary, lm: NgramModel, tree: Tree, silence_probability: float
+    vocabulary: Vocabulary, lm: NgramModel, tree: Tree, silence_probability: float, jobs: int = 1
 ) -> DecodingGraph:
     lexicon = vocabulary.token_lexicon(lm.words)
     unspeakable = [
@@ -25,6 +25,8 @@ def graph_for(
             *(len(unspeakable), ", ".join(unspeakable[:3])),
         )
     pieces = vocabulary.subwords is not None
-    graph = build_graph(lexicon, lm, tree, silence_probability=silence_probability, pieces=pieces)
+    graph = build_graph(
+        lexicon, lm, tree, silence_probability=silence_probability, pieces=pieces, jobs=jobs
+    )
     log.info("graph: %s nodes, %s arcs", f"{len(graph.nodes):,}", f"{len(graph.arcs):,}")
     return graph

@@ -25,7 +25,8 @@ def read_sources(
     sources: Sequence[Source], vocabulary: Vocabulary, spoken: Container[str]
 ) -> tuple[list[Text], Vocabulary]:
     """The texts, and the vocabulary with their ways of writing. Transcripts use `spoken`."""
-    reader = ProseReader(vocabulary.rule, vocabulary.words, spoken, vocabulary.lexicon)
+    words = replace(vocabulary).words  # a copy, since it remembers all that it has read
+    reader = ProseReader(vocabulary.rule, words, spoken, vocabulary.lexicon)
     texts, written = [], []
     for source in sources:
         prose = reader.read(source.files)

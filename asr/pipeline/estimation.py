@@ -85,7 +85,6 @@ def estimate_lm(request: Request, vocabulary: Vocabulary, jobs: int) -> Estimate
         results["sources"] = [{"name": n, "words": size, "weight": w} for n, size, w in rows]
         results["leaked"] = leaked
     whole = mix(models, weights, jobs)
-    del models
     lm = prune(truncate(whole, order), settings.prune, settings.max_ngrams, jobs)
     return Estimate(vocabulary, lm, whole if rescores else None, guessed, results)
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +14,12 @@ from asr.hmm.phones import PhoneSet
 from asr.lang.lexicon import Lexicon, Pronunciation
 from asr.model.building import graph_for
 from asr.model.directory import Model
+from asr.model.network import Network
 from asr.model.vocabulary import Vocabulary
 from asr.pipeline.alignments import aligned_training_set, front_end_of, tree_of
 from asr.pipeline.experiment import Experiment
 from asr.pipeline.language import lm_of, vocabulary_of, whole_lm_of
 from asr.storage.atomic import atomic_directory
-
-if TYPE_CHECKING:
-    from asr.nnet.acoustic import AcousticModel
 
 
 def make_graph(exp: Experiment, jobs: int = 1) -> None:
@@ -29,7 +27,7 @@ def make_graph(exp: Experiment, jobs: int = 1) -> None:
     exp.run("graph", lambda: _build(exp, jobs), inputs={}, after=after, outputs=["graph"])
 
 
-def assemble_model(exp: Experiment, network: "AcousticModel") -> Model:
+def assemble_model(exp: Experiment, network: Network) -> Model:
     """The experiment's parts around `network`, with the search's weights not yet tuned."""
     tree = tree_of(exp)
     return Model(
@@ -51,7 +49,7 @@ def _build(exp: Experiment, jobs: int) -> dict[str, Any]:
     spoken, silence = _count_usage(corpus.alignments, corpus.transcripts, tree.phone_set)
     vocabulary = replace(vocabulary, lexicon=_with_probabilities(vocabulary.lexicon, spoken))
     log.info("graph: building")
-    graph = graph_for(vocabulary, lm_of(exp), tree, silence)
+    graph = graph_for(vocabulary, lm_of(exp), tree, silence, jobs)
     with atomic_directory(exp.root / "graph") as directory:
         vocabulary.save(directory)
         graph.save(directory / "hclg", tree.hash)
