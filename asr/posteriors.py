@@ -20,6 +20,7 @@ from asr.model.location import network_directory
 from asr.nnet.description import NETWORK
 from asr.parallel import round_robin_map
 from asr.storage.atomic import atomic_file, sole_writer
+from asr.storage.textfile import add_encoding_argument, use_encoding
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -33,7 +34,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--allow-pipes", action="store_true", help="run the commands that tables name")
     add("--allow-code", action="store_true", help="let the model run its own network's code")
     add_jobs_argument(parser)
+    add_encoding_argument(parser)
     args = parser.parse_args(argv)
+    use_encoding(args.encoding)
     if not 0 <= args.prior_scale <= 10:
         parser.error("--prior-scale is from 0 to 10")
 
@@ -92,7 +95,11 @@ def _output(specifier: str, inputs: Sequence[Table], num_pdfs: int) -> Iterator[
             "name another file, or delete it first"
         )
     else:
-        with sole_writer(path), atomic_file(path.resolve()) as partial, partial.open("wb") as stream:
+        with (
+            sole_writer(path),
+            atomic_file(path.resolve()) as partial,
+            partial.open("wb") as stream,
+        ):
             yield stream
 
 

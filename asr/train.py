@@ -17,6 +17,7 @@ from asr.errors import AsrError
 from asr.model.location import network_directory
 from asr.storage.atomic import exclusive
 from asr.storage.settings import override, read_toml
+from asr.storage.textfile import add_encoding_argument, use_encoding
 from asr.training.history import read_history
 from asr.training.job import Job
 from asr.training.settings import TrainSettings
@@ -43,6 +44,7 @@ ARCHIVE_EXP = Path("exp/archives")
 
 def main(argv: Sequence[str] | None = None) -> None:
     args = _parse(argv)
+    use_encoding(args.encoding)
     overrides = _overrides(args)
 
     from asr.nnet.devices import training_devices
@@ -59,13 +61,8 @@ def _train_experiment(
     args: argparse.Namespace, overrides: Mapping[str, Any], ranks: "Ranks", held: ExitStack
 ) -> None:
     from asr.pipeline.branching import branch_command
-    from asr.pipeline.network import (
-        branch_experiment,
-        choose_experiment,
-        make_job,
-        prepare_from,
-        record_training,
-    )
+    from asr.pipeline.network import make_job, record_training
+    from asr.pipeline.preparation import branch_experiment, choose_experiment, prepare_from
     from asr.training.ranks import relaunched
 
     if args.source:
@@ -173,6 +170,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--gpus", metavar="0,1,2", help="GPUs to use, or `cpu` (default: the first, if any)")
     add("--require-gpus", action="store_true", help="fail if those GPUs are not there")
     add_jobs_argument(parser)
+    add_encoding_argument(parser)
     add("--restart", action="store_true", help="discard the checkpoints and start afresh")
     add("--init", type=Path, metavar="MODEL", help="continue from this model's weights")
     add("--allow-code", action="store_true", help="let that model run its own network's code")

@@ -127,6 +127,3 @@ def _damaged(directory: Path) -> AsrError:
 def load_weights(network: Network, weights: Mapping[str, Tensor]) -> None:
     """Load a state dict saved from the bare network, or through a parallel wrapper."""
     network.load_state_dict({name.removeprefix("module."): w for name, w in weights.items()})
-
-
-_one_thread = one_thread

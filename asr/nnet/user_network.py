@@ -37,7 +37,8 @@ class UserNetwork(nn.Module):
         self.register_buffer("input_mean", torch.zeros(shape.input_dim))
         self.register_buffer("input_scale", torch.ones(shape.input_dim))
         make = shape.code.load_class()
-        with shape.code.explained("it is built as Class(input_dim, num_pdfs, **network_options)"):
+        call = f"Class(input_dim, num_pdfs, **network_options), and those are {shape.options}"
+        with shape.code.explained(f"it is built as {call}"):
             inner = make(shape.input_dim, shape.num_pdfs, **shape.options)
         if not isinstance(inner, nn.Module):
             raise AsrError(

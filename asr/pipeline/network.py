@@ -1,7 +1,6 @@
 """Stage 5: what `asr.train` trains on, in `EXP/nnet`."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,22 +9,17 @@ from asr.console import log
 from asr.decoding.decoder import Decoder
 from asr.model.location import find_model, network_directory
 from asr.pipeline.alignments import HELDOUT, has_encoder, tree_of
-from asr.pipeline.branching import check_branch, keep_train_settings, share_network
+from asr.pipeline.branching import keep_train_settings, share_network
 from asr.pipeline.config import Settings
-from asr.pipeline.corpus import TRAIN, prepare_corpus
+from asr.pipeline.corpus import TRAIN
 from asr.pipeline.dev import DevSet
 from asr.pipeline.examples import (
     example_sources,
     heldout_examples,
-    make_examples,
     training_examples,
 )
-from asr.pipeline.experiment import Experiment, Stamp, is_experiment, last_prepared, locked
-from asr.pipeline.features import make_features
+from asr.pipeline.experiment import Experiment, Stamp
 from asr.pipeline.graph import assemble_model, make_graph
-from asr.pipeline.language import make_language
-from asr.pipeline.setup import configure
-from asr.pipeline.starting import is_trained_network, model_around
 from asr.scoring.wer import error_rate
 from asr.storage.ownership import stored_document
 from asr.storage.settings import override, to_mapping
@@ -37,47 +31,6 @@ if TYPE_CHECKING:
     from asr.nnet.acoustic import AcousticModel
 
 _DEV_MINUTES = 5
-
-
-def branch_experiment(source: Path, root: Path | None, config: Path | None, jobs: int) -> Path:
-    """`--from`: the sections of `config` other than [train] may call for earlier stages."""
-    check_branch(source, root)
-    recipe = Experiment(root if root and is_experiment(root) else source).inputs.recipe
-    exp = configure(recipe, root, {}, config, source)
-    if exp.preset and replace(exp.settings, train=exp.preset.settings.train) != exp.preset.settings:
-        _prepare(exp, jobs)
-    exp.remember()
-    return exp.root
-
-
-def choose_experiment(exp: Path | None, jobs: int) -> Path:
-    if exp is not None:
-        return Experiment(exp).root
-    if last := last_prepared():
-        log.info("using %s, the experiment that was last prepared here; --exp names another", last)
-        return last
-    log.info("no experiment has been prepared here; preparing the bundled synthetic sample")
-    sample = configure("librispeech", None, {})
-    _prepare(sample, jobs)
-    return sample.root
-
-
-def _prepare(exp: Experiment, jobs: int) -> None:
-    with locked(exp.root):
-        for stage in (prepare_corpus, make_features, make_language, make_examples):
-            stage(exp, jobs)
-
-
-def prepare_from(root: Path, init: Path, restart: bool, allow_code: bool, jobs: int) -> None:
-    """`--init`: align the experiment's data with that model, unless it already is."""
-    exp = Experiment(root)
-    if is_trained_network(init):
-        init = model_around(init, exp, restart, allow_code or exp.inputs.allow_code)
-    options = {"init": find_model(init).resolve(), "allow_code": allow_code}
-    exp = configure(exp.inputs.recipe, root, options)
-    with locked(root):
-        for stage in (make_features, make_language, make_examples):
-            stage(exp, jobs)
 
 
 def make_job(root: Path, overrides: Mapping[str, Any], jobs: int) -> Job:

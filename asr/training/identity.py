@@ -1,5 +1,6 @@
 """The data and settings that a run must keep if it is to be resumed."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -56,8 +57,15 @@ class Identity:
 
     def _filled(self, values: Mapping[str, Any]) -> dict[str, Any]:
         data = {**self.defaults["data"], **values.get("data", {})}
+        options = json.dumps(values.get("network_options", {}), sort_keys=True)  # as one value
         # A user's file may move, as long as its source stays the same.
-        return {**self.defaults, **values, "data": data, "network": None}
+        return {
+            **self.defaults,
+            **values,
+            "data": data,
+            "network": None,
+            "network_options": options,
+        }
 
 
 def source_of(network: str) -> str:

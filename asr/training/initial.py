@@ -23,7 +23,10 @@ def architecture_of(settings: TrainSettings, input_dim: int, num_pdfs: int) -> A
     if settings.network:
         return UserArchitecture(*sizes, UserCode.find(settings.network), settings.network_options)
     if settings.network_options:
-        raise AsrError("network_options are for a network of your own; name it with --network")
+        raise AsrError(
+            "network_options are for a network of your own; name it with --network, or set "
+            "`network_options = {}` under [train] in --config"
+        )
     return Architecture(*sizes, *(getattr(settings, f.name) for f in fields(Architecture)[2:]))
 
 

@@ -1,5 +1,6 @@
 """The loader's worker processes, which training starts only beside a GPU."""
 
+import errno
 import multiprocessing
 import os
 import signal
@@ -82,6 +83,23 @@ def test_without_shared_memory_the_run_warns_and_gives_the_same_weights(
     assert "No space left on device (28)" in caplog.text
     assert "--shm-size" in caplog.text
     assert_close(*(torch.load(job.directory / "last.pt")["learner"] for job in jobs))
+
+
+@pytest.mark.filterwarnings(
+    "ignore::pytest.PytestUnraisableExceptionWarning"
+)  # the loader's __del__
+def test_room_for_only_one_worker_s_queue_leaves_no_worker_behind(make_job, monkeypatch, caplog):
+    make, made = multiprocessing.Queue, []
+
+    def queue():
+        made.append(make())
+        if len(made) == 3:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return made[-1]
+
+    monkeypatch.setattr(torch.multiprocessing, "Queue", queue)
+    assert train(make_job(epochs=1))
+    assert "No space left on device" in caplog.text
 
 
 def test_a_stuck_worker_is_given_up_and_sigterm_still_saves(make_job, monkeypatch, caplog):

@@ -108,6 +108,9 @@ def test_a_stopped_run_resumes_exactly_unless_the_code_changed(
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Learner, "step", signalling)
         train(stopped)
+    other = replace(stopped.settings, network_options={"norm": False})
+    with pytest.raises(AsrError, match=r'network_options: {} -> {"norm": false}'):
+        train(replace(stopped, settings=other))
     awkward_network.write_text(awkward_network.read_text().replace("relu", "tanh"))
     with pytest.raises(AsrError, match=r"\(network source: Net \w+ -> Net \w+\).*--restart"):
         train(stopped)

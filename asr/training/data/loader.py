@@ -1,5 +1,6 @@
 """Worker processes that make batches ahead of the GPU, and cannot hang a run."""
 
+import multiprocessing
 import signal
 from collections.abc import Generator, Sequence
 from contextlib import closing
@@ -54,13 +55,15 @@ def _from_workers(
         timeout=PATIENCE_SECONDS,
         worker_init_fn=_leave_signals_to_parent,
     )
-    running: Any = iter(loader)
+    others, running = set(multiprocessing.active_children()), None
     try:
+        running = iter(loader)
         yield from zip(steps, running, strict=True)
     finally:
         # PyTorch would leave this to the garbage collector, and then to a SIGTERM that they ignore.
-        running._shutdown_workers()
-        for worker in running._workers:
+        if running is not None:
+            running._shutdown_workers()  # type: ignore[attr-defined]
+        for worker in set(multiprocessing.active_children()) - others:
             worker.kill()
             worker.join()
 
