@@ -24,8 +24,7 @@ TRAIN, FINISH, DECODE = map(shlex.split, re.search(r"(?s)```sh\n(.*?)\n```", PAG
 @pytest.fixture
 def bench(finished):
     (finished.folder / "tdnn.py").write_text(TDNN)
-    for name in ("recipes", "tools", "data"):
-        (finished.folder / name).symlink_to(ROOT / name)
+    (finished.folder / "data").symlink_to(ROOT / "data")
     return finished
 
 
@@ -44,7 +43,7 @@ def test_the_tdnn_trains_on_two_ranks_and_decodes_only_when_allowed(bench, sampl
     trained = bench.run(sys.executable, *torchrun_command(), *TRAIN[1:], "--jobs", "1")
     assert "2 ranks with DistributedDataParallel" in trained.stderr
     (bench.folder / "tdnn.py").unlink()
-    bench.run(*FINISH, "--jobs", "1")
+    bench.run("bash", ROOT / FINISH[1], *FINISH[2:], "--jobs", "1")
     assert max(bench.results("exp/tdnn")["wer"].values()) < 10
 
     lines = bench.run(sys.executable, *DECODE[1:], "--jobs", "1").stdout.splitlines()
