@@ -42,7 +42,7 @@ def main() -> None:
     args = parser.parse_args()
     if args.command is None:
         parser.exit(2, parser.format_help())
-    run_command(import_module(f"asr.{args.command}").main, args.options)
+    run_command(lambda argv: import_module(f"asr.{args.command}").main(argv), args.options)
 
 
 if __name__ == "__main__":

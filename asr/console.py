@@ -124,6 +124,9 @@ def run_command(
         remedy = "free some space" if full else "check the path and its permissions"
         log.error("%s%s; %s, then rerun", place, error.strerror or error, remedy)
         status = 1
+    except ModuleNotFoundError as error:
+        log.error("this needs %s, which is not installed; run `pip install .` for all", error.name)
+        status = 1
     except MemoryError:
         log.error("out of memory; lower --jobs, or give the process more, then rerun")
         status = 1
