@@ -7,7 +7,6 @@ from typing import Any
 from asr.decoding.loading import decoders_on
 from asr.errors import AsrError
 from asr.lm.arpa import load_lm
-from asr.model.network import load_network
 from asr.model.neural_lm import NO_NEURAL_LM, chosen_neural_lm
 from asr.pipeline.corpus import Catalog
 from asr.pipeline.dev import DevSet
@@ -21,7 +20,7 @@ from asr.training.history import finished_model
 
 def make_model(exp: Experiment, jobs: int, gpus: str | None = None) -> None:
     if not exp.is_current("graph") or not (exp.root / "graph").exists():
-        make_graph(exp)
+        make_graph(exp, jobs)
     if exp.require("train").inputs["weights"] != finished_model(exp.root / "nnet"):
         raise AsrError(f"{exp.root}: training is not finished; run `{exp.command(5)}`")
     catalog, inputs = Catalog.load(exp), exp.inputs
@@ -42,10 +41,11 @@ def make_model(exp: Experiment, jobs: int, gpus: str | None = None) -> None:
 
 
 def _tune(exp: Experiment, rescore_lm: str | None, jobs: int, gpus: str | None) -> dict[str, Any]:
+    from asr.nnet.acoustic import AcousticModel
     from asr.nnet.devices import inference_devices
 
     network, (device, *others) = exp.root / "nnet" / "final", inference_devices(gpus)
-    model = assemble_model(exp, load_network(network, device, allow_code=True))
+    model = assemble_model(exp, AcousticModel.load(network, device, allow_code=True))
     if rescore_lm:
         model = replace(model, rescore_lm=load_lm(Path(rescore_lm), model.vocabulary.rule))
     neural_lm = chosen_neural_lm(None, exp.inputs.neural_lm)

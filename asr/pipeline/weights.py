@@ -195,7 +195,9 @@ def _label_words(
     judge: _Judge,
 ) -> tuple[list[Evidence], list[bool]]:
     """The evidence for each word recognised where scores were kept, and whether it is right."""
-    model, evidence, right = decoder.model, [], []
+    model = decoder.model
+    evidence: list[Evidence] = []
+    right: list[bool] = []
     for key, reference in judge.dev.references.items():
         words = []
         for piece, lattice in zip(pieces[key], lattices[key], strict=True):

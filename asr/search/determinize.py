@@ -163,7 +163,7 @@ def _step_back(work: _Work, target: int, place: int, beam: np.float32) -> None:
     while num_waiting:
         while not work.waiting[block]:
             block -= 1
-        bit = np.uint64(63) - leading_zeros(work.waiting[block])
+        bit = np.uint64(63) - leading_zeros(work.waiting[block])  # type: ignore[call-arg]
         work.waiting[block] ^= np.uint64(1) << bit
         index = 64 * block + np.int64(bit)
         trace, cost, graph = work.traces[index], work.reached[index, 0], work.reached[index, 1]

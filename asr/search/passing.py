@@ -14,6 +14,7 @@ from asr.search.tokens import (
     BATCH,
     HISTOGRAM_BINS,
     Limits,
+    Token,
     Work,
     add_trace,
     admit,
@@ -112,7 +113,7 @@ def _peak(scores: np.ndarray) -> np.float32:
 
 @kernel
 def _least_after(
-    graph: DecodingGraph, scores: np.ndarray, scale: np.float32, token: np.void
+    graph: DecodingGraph, scores: np.ndarray, scale: np.float32, token: Token
 ) -> np.float32:
     """The least that a token can cost after this frame. The best one's sets a tight cutoff."""
     node, least = graph.nodes[token.node], np.float32(np.inf)
@@ -193,5 +194,5 @@ def _take_epsilons(
 
 
 @kernel
-def _silence(token: np.void, pdf: np.int32) -> int:
+def _silence(token: Token, pdf: np.int32) -> int:
     return (token.silence + 1) * (pdf < STATES_PER_PHONE)  # silence owns the first pdfs

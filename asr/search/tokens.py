@@ -6,7 +6,7 @@ to a coin's toss, which a processor cannot predict. So the hot loops branch litt
 item at the end of a list, and add 0 or 1 to the list's length.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -26,6 +26,7 @@ TOKEN = np.dtype(
         ("slot", "u4"),  # in the hash table; for a rival, the place of the token that it meets
     ]
 )
+Token = Any  # a TOKEN record, whose fields are attributes in a kernel
 _COUNTS = np.dtype([(n, "i8") for n in ("frame", "old", "best", "new", "traces", "trace_limit")])
 AHEAD = 12  # tokens
 BATCH = 256  # of offers, which then stay in the fastest cache
@@ -146,7 +147,7 @@ def _compete(work: Work, limits: Limits, num_rivals: int) -> None:
 
 @kernel
 def put(
-    token: np.void, node: int, trace: int, cost: np.float32, graph: np.float32, silence: int
+    token: Token, node: int, trace: int, cost: np.float32, graph: np.float32, silence: int
 ) -> None:
     token.node, token.trace, token.silence = node, trace, silence
     token.cost, token.graph = cost, graph
