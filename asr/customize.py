@@ -4,57 +4,142 @@ Pronunciations that the lexicon lacks are guessed, and listed in OUT/guessed.txt
 write the word and its phones in the --words file.
 """
 
+import argparse
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from asr.console import log, make_parser, run_command
+from asr.console import add_jobs_argument, log, make_parser, positive_int, run_command
+from asr.corpus.options import CorpusOptions, add_corpus_arguments
+from asr.corpus.sources import read_corpus
+from asr.corpus.utterance import Utterance
+from asr.decoding.decoder import Decoder
 from asr.errors import AsrError
+from asr.lm.settings import LmSettings
+from asr.lm.sources import find_sources
 from asr.model.directory import Model
+from asr.model.domain import Domain
 from asr.model.editing import Changes, customized
 from asr.model.location import find_model
+from asr.model.neural_lm import add_neural_lm_arguments, chosen_neural_lm
+from asr.pipeline.config import TuningSettings
+from asr.pipeline.corpus import Catalog
+from asr.pipeline.dev import DevCorpus
+from asr.pipeline.experiment import Experiment
+from asr.pipeline.language import transcripts_of
+from asr.pipeline.weights import tune
 from asr.storage.atomic import atomic_directory, sole_writer
+from asr.storage.ownership import written_files
 from asr.storage.textfile import add_encoding_argument, use_encoding
 
 GUESSED = "guessed.txt"
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = make_parser("customize", __doc__)
-    add = parser.add_argument
-    add("--model", type=Path, required=True, metavar="DIR", help="the model to start from")
-    add("--out", type=Path, required=True, metavar="DIR", help="the model to make")
-    add("--words", type=Path, metavar="F", help="a word on each line, alone or before its phones")
-    add("--text", type=Path, metavar="F", help="sentences of the domain, to mix into the LM")
-    add("--text-weight", type=float, default=0.5, metavar="X", help="their share (default: 0.5)")
-    add("--lm", type=Path, metavar="ARPA", help="an LM to use in place of the model's")
-    add("--phrases", type=Path, metavar="F", help="recognise only these, one on each line")
-    add_encoding_argument(parser)
-    args = parser.parse_args(argv)
+    args = _parse(argv)
     use_encoding(args.encoding)
-    if not (args.words or args.text or args.lm or args.phrases):
-        parser.error("give at least one of --words, --text, --lm and --phrases")
-    if args.phrases and (args.text or args.lm):
-        parser.error("--phrases is the whole language model; leave out --text and --lm")
-    if not 0 < args.text_weight < 1:
-        parser.error("--text-weight must be between 0 and 1")
-
     source = find_model(args.model)
-    _check_destination(args.out, [source, args.words, args.text, args.lm, args.phrases])
-    changes = Changes(args.lm, args.phrases, args.text, args.text_weight, args.words)
+    _check_destination(args.out, source, [args.words, *args.text, args.lm, args.phrases])
     with sole_writer(args.out):
-        model, guessed = customized(Model.load(source), changes)
+        model = Model.load(source, allow_code=args.allow_code)
+        stored = None if args.phrases else model.neural_lm
+        neural_lm = chosen_neural_lm(stored, args.neural_lm, args.neural_lm_weight)
+        if neural_lm and args.neural_lm:
+            neural_lm.load()
+        dev, utterances = None, list[Utterance]()
+        if args.tune_on:
+            utterances = read_corpus(args.tune_on, CorpusOptions.of(args))
+            dev = DevCorpus(utterances, TuningSettings().minutes, model.vocabulary.rule)
+        domain = _domain(args, source, model, utterances) if args.text else None
+        changes = Changes(args.lm, args.phrases, domain, args.words)
+        model, guessed = customized(replace(model, neural_lm=None), changes, args.jobs)
+        if dev:
+            model = tune(
+                [Decoder(model)], neural_lm, dev, [model.search.prior_scale], args.jobs
+            ).model
+        else:
+            model = replace(model, neural_lm=neural_lm)
+            if neural_lm and args.neural_lm and args.neural_lm_weight is None:
+                log.info("the neural LM has default weights; --tune-on tunes them on your speech")
         with atomic_directory(args.out) as partial:
             model.save(partial)
             guessed.write(partial / GUESSED)
     log.info("wrote %s; %d words were guessed, see %s", args.out, len(guessed), args.out / GUESSED)
 
 
-def _check_destination(out: Path, inputs: Sequence[Path | None]) -> None:
-    """Only an earlier result of this command may be replaced, and not while it holds an input."""
-    is_empty = not out.exists() or (out.is_dir() and not any(out.iterdir()))
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = make_parser("customize", __doc__)
+    add = parser.add_argument
+    add("--model", type=Path, required=True, metavar="DIR", help="the model to start from")
+    add("--out", type=Path, required=True, metavar="DIR", help="the model to make")
+    add("--words", type=Path, metavar="F", help="a word on each line, alone or before its phones")
+    add(
+        "--text",
+        type=Path,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="PATH",
+        help="files and folders of prose, to mix into the LM",
+    )
+    add("--text-weight", type=float, metavar="X", help="their share (default: fitted)")
+    add(
+        "--max-ngrams",
+        type=positive_int,
+        default=LmSettings().max_ngrams,
+        metavar="N",
+        help="that the graph's LM is pruned to, with --text (default: %(default)s)",
+    )
+    add("--lm", type=Path, metavar="ARPA", help="an LM to use in place of the model's")
+    add("--phrases", type=Path, metavar="F", help="recognise only these, one on each line")
+    add_neural_lm_arguments(parser)
+    add("--allow-code", action="store_true", help="run the source of a network that is not ours")
+    add_encoding_argument(parser)
+    add_jobs_argument(parser)
+    tuning = parser.add_argument_group("tuning")
+    tuning.add_argument(
+        "--tune-on", type=Path, metavar="X", help="transcribed speech of the domain"
+    )
+    add_corpus_arguments(tuning)
+
+    args = parser.parse_args(argv)
+    changes = [args.words, args.text, args.lm, args.phrases, args.neural_lm, args.tune_on]
+    if not any(changes) and args.neural_lm_weight is None:
+        parser.error("give one or more of --words, --text, --lm, --phrases, --neural-lm, --tune-on")
+    if args.phrases and (args.text or args.lm):
+        parser.error("--phrases is the whole language model; leave out --text and --lm")
+    if args.text_weight is not None and not 0 < args.text_weight < 1:
+        parser.error("--text-weight must be between 0 and 1")
+    if args.tune_on and args.neural_lm_weight is not None:
+        parser.error("--tune-on chooses the neural LM's weight; leave out --neural-lm-weight")
+    return args
+
+
+def _domain(
+    args: argparse.Namespace, source: Path, model: Model, tuning: Sequence[Utterance]
+) -> Domain:
+    """The texts are also compared with the scored sets of an experiment that holds the model."""
+    sets, fit_on = {}, None
+    if tuning:
+        fit_on = str(args.tune_on)
+        sets[fit_on] = [model.vocabulary.words(utterance.text or "") for utterance in tuning]
+    with suppress(AsrError):
+        exp = Experiment(source.resolve().parent)
+        for name in Catalog.load(exp).scored:
+            sets.setdefault(name, list(transcripts_of(exp, name, model.vocabulary).values()))
+    settings = LmSettings(max_ngrams=args.max_ngrams)
+    return Domain(find_sources(args.text), args.text_weight, settings, fit_on, sets)
+
+
+def _check_destination(out: Path, source: Path, inputs: Sequence[Path | None]) -> None:
+    """Only an earlier result of this command is replaced, and not while it holds an input."""
+    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+        return
+    replaced = {(out / name).resolve() for name in written_files(out)} if out.is_dir() else set()
+    needed = {path.resolve() for path in (source / "model.json", *inputs) if path}
     is_ours = (out / GUESSED).exists() and (out / "model.json").exists()
-    holds_input = any(path and path.resolve().is_relative_to(out.resolve()) for path in inputs)
-    if not is_empty and (holds_input or not is_ours):
+    if not is_ours or needed & replaced:
         raise AsrError(f"{out}: exists, and would be lost; choose another --out")
 
 

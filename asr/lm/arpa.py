@@ -100,7 +100,7 @@ def write_arpa(model: NgramModel, path: Path) -> None:
 def _format_section(model: NgramModel, order: int) -> Iterator[str]:
     trie, level = model.trie, model.trie.level(order)
     words = np.array(model.words, object)
-    for start in range(level.start, level.stop, BATCH_NGRAMS):
+    for start in progress(range(level.start, level.stop, BATCH_NGRAMS), f"writing {order}-grams"):
         nodes = np.arange(start, min(start + BATCH_NGRAMS, level.stop))
         backoffs = trie.backoff[nodes] if order < model.order else np.zeros(len(nodes))
         numbers = np.maximum(np.array([trie.log_prob[nodes], backoffs], float) / LN_10, LOG10_ZERO)

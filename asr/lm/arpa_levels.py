@@ -14,8 +14,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from asr.compiled import kernel
 from asr.lm.arpa_scanner import BATCH_NGRAMS, LOG10_ZERO, Entries
 from asr.lm.builder import NO_MASS, TrieBuilder, insert_ngrams
 from asr.lm.ngram import BOS, EOS, Trie, find_child
@@ -149,7 +149,7 @@ def _natural(log10: np.ndarray) -> np.ndarray:
     return np.where(log10 <= LOG10_ZERO, -np.inf, log10.astype(np.float64) * LN_10).astype("f4")
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _find_histories(trie: Trie, ngrams: np.ndarray, bos: int, eos: int) -> np.ndarray:
     """The node of each n-gram's history. One with a misplaced `<s>` or `</s>` is unusable."""
     nodes = np.empty(len(ngrams), np.int32)
@@ -166,18 +166,18 @@ def _find_histories(trie: Trie, ngrams: np.ndarray, bos: int, eos: int) -> np.nd
     return nodes
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _key(level: _Level, index: int) -> int:
     return np.int64(level.parent[index]) << 32 | level.word[index]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _swap(column: np.ndarray, i: int, j: int) -> None:
     if len(column):
         column[i], column[j] = column[j], column[i]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _sort(level: _Level) -> None:
     """Quicksort by (parent, word), in place: `np.argsort` would double the memory needed."""
     pending = [(0, len(level.word) - 1)]
@@ -204,7 +204,7 @@ def _sort(level: _Level) -> None:
             high = j
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _merge_variants(level: _Level) -> int:
     """Collapse equal neighbours to the front: probabilities and shares add, back-offs average."""
     size = start = 0

@@ -21,8 +21,19 @@ def measure(
 
     Perplexity is per word, sentence ends included, also where `tokens` cuts words into pieces.
     """
+    return measure_mixture([model], [1.0], sentences, tokens)
+
+
+def measure_mixture(
+    models: Sequence[NgramModel],
+    weights: Sequence[float],
+    sentences: Sentences,
+    tokens: Callable[[Sequence[str]], list[str]],
+) -> dict[str, float | None]:
     spelled = [[tokens([word]) for word in words] for words in sentences]
-    scores = token_scores(model, [[p for word in words for p in word] for words in spelled])
+    pieces = [[piece for word in words for piece in word] for words in spelled]
+    each = np.array([token_scores(model, pieces) for model in models])
+    scores = np.logaddexp.reduce(each + np.log(weights)[:, None])
     lengths = np.array([n for words in spelled for n in (*map(len, words), 1)], int)
     by_word = np.bincount(np.repeat(np.arange(len(lengths)), lengths), scores, len(lengths))
     is_word = np.array([w not in (EOS, UNKNOWN_WORD) for s in sentences for w in (*s, EOS)], bool)

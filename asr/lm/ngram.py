@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from asr import compiled
 from asr.errors import AsrError
 from asr.storage.formats import Format
 from asr.text.normalize import UNKNOWN_WORD
@@ -29,7 +29,7 @@ NGRAM_MODEL = Format("ngram-model", 1)
 
 # For kernels that allocate nothing. Without numba's runtime they also count no references, which
 # would otherwise take most of the time of a call that is passed a trie.
-kernel = njit(cache=True, nogil=True, _nrt=False)  # type: ignore[call-overload]
+kernel = compiled.kernel(_nrt=False)
 
 
 class Trie(NamedTuple):

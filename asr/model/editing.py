@@ -1,11 +1,13 @@
 """A model with other words or another LM. The acoustic side stays as it is."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from asr.console import log
 from asr.errors import AsrError
+from asr.graph.hclg import extend_graph
 from asr.hmm.phones import NUM_SPECIAL_UNITS
 from asr.lang.lexicon import Lexicon, read_word_list
 from asr.lm.arpa import load_lm
@@ -13,12 +15,16 @@ from asr.lm.kneser_ney import estimate
 from asr.lm.mix import interpolate
 from asr.lm.ngram import NgramModel
 from asr.lm.phrases import phrase_model
-from asr.lm.words import add_words
+from asr.lm.words import add_words, slip_in_words
 from asr.model.building import graph_for
 from asr.model.directory import Model
+from asr.model.domain import Domain, mix_in
+from asr.model.texts import GUESSED_VARIANTS, with_guesses
 from asr.model.vocabulary import Vocabulary, read_sentences
+from asr.storage.textfile import read_lines
+from asr.text.written import count_written
 
-_GUESSED_VARIANTS = 3
+LARGE_LM = 100_000  # n-grams; below this, building the graph again takes no time worth saving
 _SUBWORD_LIST_WEIGHT = 0.02  # a subword LM can spell any word already; a list only nudges it
 
 
@@ -28,50 +34,113 @@ class Changes:
 
     lm: Path | None = None
     phrases: Path | None = None
-    text: Path | None = None
-    text_weight: float = 0.5
+    domain: Domain | None = None
     words: Path | None = None
 
 
-def customized(model: Model, changes: Changes) -> tuple[Model, Lexicon]:
+def customized(model: Model, changes: Changes, jobs: int = 1) -> tuple[Model, Lexicon]:
     """The new model, and the pronunciations that had to be guessed."""
+    if changes == Changes():
+        return model, Lexicon({})
+    old, listed, guessed = model.vocabulary, list[str](), Lexicon({})
+    if changes.lm and old.subwords:
+        raise _over_subwords()
+    if changes.words:
+        model, listed, guessed = _with_word_list(model, changes.words)
+        if changes == Changes(words=changes.words) and (quick := _extended(model, listed, old)):
+            return quick, guessed
+    if changes.lm or changes.phrases:
+        model = _with_other_lm(model, changes)
+    if changes.domain:
+        mixed = mix_in(model, changes.domain, jobs)
+        model = replace(
+            model, vocabulary=mixed.vocabulary, lm=mixed.lm, rescore_lm=mixed.rescore_lm
+        )
+        guessed = Lexicon({**guessed, **mixed.guessed})
+    vocabulary, lm, rescore_lm = model.vocabulary, model.lm, model.rescore_lm
+    if listed and not changes.phrases:
+        lm = _with_words(lm, listed, vocabulary, jobs)
+        rescore_lm = rescore_lm and _with_words(rescore_lm, listed, vocabulary, jobs)
+    if not vocabulary.subwords and (more := vocabulary.guess(lm.words, GUESSED_VARIANTS, jobs)):
+        vocabulary, guessed = with_guesses(vocabulary, more), Lexicon({**guessed, **more})
+    graph = graph_for(vocabulary, lm, model.tree, model.silence_probability, jobs)
+    return replace(model, vocabulary=vocabulary, lm=lm, graph=graph, rescore_lm=rescore_lm), guessed
+
+
+def _with_word_list(model: Model, path: Path) -> tuple[Model, list[str], Lexicon]:
+    """The model with the list's pronunciations in its lexicon; its words; the guesses."""
     vocabulary, phone_set = model.vocabulary, model.tree.phone_set
     units = phone_set.units[NUM_SPECIAL_UNITS:]
-    listed = read_word_list(changes.words, phones=units) if changes.words else {}
+    listed = read_word_list(path, vocabulary.rule, phones=units)
     given = {word: variants for word, variants in listed.items() if variants}
-    if vocabulary.subwords and (given or changes.lm):
-        raise AsrError("this model spells words from subwords; give it bare words, text or phrases")
-    vocabulary = replace(vocabulary, lexicon=Lexicon({**vocabulary.lexicon, **given}))
-
-    lm = _new_lm(model.lm, vocabulary, changes, listed)
-    guessed = Lexicon({}) if vocabulary.subwords else vocabulary.guess(lm.words, _GUESSED_VARIANTS)
-    vocabulary = replace(vocabulary, lexicon=Lexicon({**vocabulary.lexicon, **guessed}))
+    if given and vocabulary.subwords:
+        raise _over_subwords()
+    guessed = vocabulary.guess(listed.keys() - given.keys(), GUESSED_VARIANTS)
+    if vocabulary.subwords:
+        guessed = Lexicon({})
+    vocabulary = with_guesses(vocabulary, Lexicon({**given, **guessed}))
+    spellings = {re.split(r"[\s,;(]", line.strip())[0]: 1 for _, line in read_lines(path)}
+    vocabulary = vocabulary.with_written(spellings, words=listed)
     speakable = vocabulary.pronounce(list(listed), phone_set)
     if mute := [word for word in listed if not speakable.get(word)]:
         raise AsrError(
-            f"{changes.words}: cannot guess how to say {', '.join(mute[:5])}; spell numbers out, "
+            f"{path}: cannot guess how to say {', '.join(mute[:5])}; spell numbers out, "
             f"or write phones after the word, from {' '.join(units[:100])}"
         )
+    return replace(model, vocabulary=vocabulary), list(listed), guessed
+
+
+def _extended(model: Model, words: Collection[str], old: Vocabulary) -> Model | None:
+    """The model with a few words added to its graph as it stands, where that can be done."""
+    if old.subwords or sum(model.lm.counts) < LARGE_LM:
+        return None
+    before, lexicon = old.token_lexicon(list(words)), model.vocabulary.token_lexicon(list(words))
+    known = set(words).intersection(model.lm.words)
+    if changed := [word for word in known if before.get(word) != lexicon[word]]:
+        log.info("graph: building it again, as %s is now said in another way", min(changed))
+        return None
+    if (slipped := slip_in_words(model.lm, words)) is None:
+        log.info("graph: building it again, as the list is long")
+        return None
+    (lm, raised), graph = slipped, model.graph
+    if raised:
+        silence = model.silence_probability
+        wider = extend_graph(graph, lexicon, lm, raised, model.tree, silence_probability=silence)
+        if wider is None:
+            log.info("graph: building it again, as this one has no place for new words")
+            return None
+        graph = wider
+    log.info("graph: added %d words, without building it again", len(raised))
+    rescore_lm = model.rescore_lm and _with_words(model.rescore_lm, words, model.vocabulary, 1)
+    return replace(model, lm=lm, graph=graph, rescore_lm=rescore_lm)
+
+
+def _with_other_lm(model: Model, changes: Changes) -> Model:
+    vocabulary = model.vocabulary
     if model.rescore_lm is not None:
-        log.warning("the old model's rescoring LM knows nothing of these changes, and is left out")
-    graph = graph_for(vocabulary, lm, model.tree, model.silence_probability)
-    return replace(model, vocabulary=vocabulary, lm=lm, graph=graph, rescore_lm=None), guessed
-
-
-def _new_lm(
-    lm: NgramModel, vocabulary: Vocabulary, changes: Changes, words: Iterable[str]
-) -> NgramModel:
+        log.warning("the old model's rescoring LM would undo the new LM, and is left out")
     if changes.phrases:
-        return phrase_model(
-            list(map(vocabulary.tokens, read_sentences(changes.phrases, vocabulary)))
-        )
-    if changes.lm:
-        lm = load_lm(changes.lm)
-    order = min(max(lm.order, 2), 4)
-    if changes.text:
-        sentences = map(vocabulary.tokens, read_sentences(changes.text, vocabulary))
-        lm = interpolate(lm, estimate(sentences, order), changes.text_weight)
-    if changes.words and vocabulary.subwords:
-        spellings = estimate((vocabulary.tokens([word]) for word in words), order)
-        return interpolate(lm, spellings, _SUBWORD_LIST_WEIGHT)
-    return add_words(lm, words) if changes.words else lm
+        lm = phrase_model(list(map(vocabulary.tokens, read_sentences(changes.phrases, vocabulary))))
+        lines = (line for _, line in read_lines(changes.phrases))
+        vocabulary = vocabulary.with_written(count_written(lines))
+    else:
+        assert changes.lm is not None
+        lm = load_lm(changes.lm, vocabulary.rule)
+    return replace(model, vocabulary=vocabulary, lm=lm, rescore_lm=None)
+
+
+def _with_words(
+    lm: NgramModel, words: Collection[str], vocabulary: Vocabulary, jobs: int
+) -> NgramModel:
+    if vocabulary.subwords:
+        spellings = estimate((vocabulary.tokens([word]) for word in words), max(lm.order, 2))
+        return interpolate(lm, spellings, _SUBWORD_LIST_WEIGHT, jobs)
+    slipped = slip_in_words(lm, words) if sum(lm.counts) >= LARGE_LM else None
+    return slipped[0] if slipped else add_words(lm, words, jobs=jobs)
+
+
+def _over_subwords() -> AsrError:
+    return AsrError(
+        "this model spells words from subwords; give it bare words, text or phrases, or make it "
+        "again with the recipe's --whole-words, which needs no new training"
+    )

@@ -1,13 +1,15 @@
 """From people's texts to language models in a model's vocabulary, for recipes and `customize`."""
 
 from collections import Counter
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import replace
 
 from asr.console import log
 from asr.errors import AsrError
 from asr.lang.lexicon import Lexicon
+from asr.lm.heldout import Sentences
 from asr.lm.kneser_ney import estimate_text
+from asr.lm.leaks import sentences_in
 from asr.lm.ngram import BOS, EOS, NgramModel
 from asr.lm.prose import ProseReader
 from asr.lm.sources import Source
@@ -35,6 +37,23 @@ def read_sources(
         texts.append(prose.text)
         written.append(prose.written)
     return texts, vocabulary.with_written(*written)
+
+
+def find_leaks(
+    names: Sequence[str], texts: Sequence[Text], sets: Mapping[str, Sentences]
+) -> dict[str, set[int]]:
+    """Warn of each set's utterances that the texts hold, and give their places."""
+    found: dict[str, set[int]] = {name: set() for name in sets}
+    for source, text in zip(names, texts, strict=True):
+        for name, held in sentences_in(text, sets).items() if sets else ():
+            found[name].update(held)
+            if held:
+                log.warning(
+                    "%s holds %d of the %d utterances of %s, such as '%s'. The error rate on that "
+                    "set will be too good; take those passages out of the text",
+                    *(source, len(held), len(sets[name]), name, " ".join(sets[name][held[0]][:12])),
+                )
+    return found
 
 
 def choose_words(
@@ -66,13 +85,13 @@ def choose_words(
     return chosen, Lexicon({} if vocabulary.graphemic else guessed)
 
 
-def report_coverage(name: str, text: Text, words: Container[str]) -> int:
-    """Say what part of a text the vocabulary leaves out. Returns the number of its words."""
+def report_coverage(name: str, text: Text, words: Container[str]) -> None:
+    """Say what part of a text the vocabulary leaves out."""
     counts = text.counts()
     missed = Counter({w: n for w, n in counts.items() if w not in words and w not in NOT_WORDS})
     total = sum(counts.values())
     examples = ", ".join(word[:_LONGEST_WORD] for word, _ in missed.most_common(3))
-    note = f"; {missed.total() / total:.1%} are too rare or cannot be said, such as {examples}"
+    note = f"; {missed.total():,} are too rare or cannot be said, such as {examples}"
     log.info("lm: %s has %s words%s", name, f"{total:,}", note if missed else "")
     if missed.total() > _MOST_UNSPEAKABLE * total:
         log.warning(
@@ -80,7 +99,6 @@ def report_coverage(name: str, text: Text, words: Container[str]) -> int:
             "out or set language under [text]",
             name,
         )
-    return total
 
 
 def with_guesses(vocabulary: Vocabulary, guessed: Lexicon) -> Vocabulary:
@@ -100,6 +118,21 @@ def in_pieces(text: Text, vocabulary: Vocabulary, units: Collection[str]) -> tup
     pieces, inventory = text.rewritten(lambda word: vocabulary.tokens([word])), set(units)
     lexicon = vocabulary.token_lexicon(pieces.words)
     return pieces, {piece for piece in lexicon if inventory.issuperset(lexicon[piece][0].phones)}
+
+
+def log_measure(lm: str, sentences: str, measured: Mapping[str, float | None]) -> None:
+    """Of what `heldout.measure` gave for the LM and the sentences of those names."""
+    perplexity = measured["perplexity"]
+    log.info(
+        "lm: with %s, %s of the words of %s are outside the vocabulary, and the perplexity of the "
+        "others is %s",
+        *(
+            lm,
+            f"{measured['oov']:.2%}",
+            sentences,
+            f"{perplexity:.1f}" if perplexity else "unknown",
+        ),
+    )
 
 
 def describe(model: NgramModel) -> str:

@@ -11,15 +11,14 @@ from asr.lang.subwords import Subwords
 from asr.lm import units
 from asr.lm.heldout import fit_weights, measure
 from asr.lm.kneser_ney import estimate
-from asr.lm.leaks import sentences_in
 from asr.lm.mix import interpolate, mix
 from asr.lm.ngram import NgramModel
 from asr.lm.prune import prune, truncate
+from asr.lm.settings import LmSettings
 from asr.lm.sources import Source
 from asr.lm.text import Text
 from asr.model import texts as prose
 from asr.model.vocabulary import Vocabulary
-from asr.pipeline.config import LmSettings
 
 _OLD_LM_WEIGHT = 0.5
 _MOST_WORDS_FOR_PIECES = 2_000_000  # counts are scaled down to about this for sentencepiece
@@ -57,7 +56,10 @@ def estimate_lm(request: Request, vocabulary: Vocabulary, jobs: int) -> Estimate
     texts, vocabulary = prose.read_sources(
         request.sources, vocabulary, {word for words in request.train for word in words}
     )
-    leaked, unseen_dev = _find_leaks(request, texts)
+    names = [source.name for source in request.sources]
+    leaked = prose.find_leaks(names, texts, request.scored)
+    in_dev = next(iter(leaked.values()))
+    unseen_dev = [words for place, words in enumerate(request.dev) if place not in in_dev]
     texts.append(Text.of_sentences(request.train))
     if pieces := _number_of_pieces(request, texts, vocabulary):
         vocabulary = replace(vocabulary, subwords=_train_subwords(texts, pieces))
@@ -65,7 +67,7 @@ def estimate_lm(request: Request, vocabulary: Vocabulary, jobs: int) -> Estimate
         lm = interpolate(plain, request.old, _OLD_LM_WEIGHT) if request.old else plain
         return Estimate(vocabulary, prune(lm, settings.prune, settings.max_ngrams, jobs))
 
-    names = [*(source.name for source in request.sources), "the transcripts"]
+    names.append("the transcripts")
     sizes = [sum(text.counts().values()) for text in texts]
     if pieces:
         tokens, order = _cut_into_pieces(request, texts, sizes, vocabulary)
@@ -83,28 +85,10 @@ def estimate_lm(request: Request, vocabulary: Vocabulary, jobs: int) -> Estimate
         rows = list(zip(names, sizes, weights, strict=True))
         log.info("lm: weights fitted on dev: %s", ", ".join(f"{w:.2f} {n}" for n, _, w in rows))
         results["sources"] = [{"name": n, "words": size, "weight": w} for n, size, w in rows]
-        results["leaked"] = leaked
+        results["leaked"] = {name: len(places) for name, places in leaked.items()}
     whole = mix(models, weights, jobs)
     lm = prune(truncate(whole, order), settings.prune, settings.max_ngrams, jobs)
     return Estimate(vocabulary, lm, whole if rescores else None, guessed, results)
-
-
-def _find_leaks(request: Request, texts: Sequence[Text]) -> tuple[dict[str, int], Sentences]:
-    """How many utterances of each scored set the texts hold, and the dev ones that they do not."""
-    found: dict[str, set[int]] = {name: set() for name in request.scored}
-    for source, text in zip(request.sources, texts, strict=True):
-        for name, held in sentences_in(text, request.scored).items():
-            found[name].update(held)
-            if held:
-                log.warning(
-                    "%s holds %d of the %d utterances of %s, such as '%s'. The error rate on that "
-                    "set will be too good; take those passages out of the text",
-                    *(source.name, len(held), len(request.scored[name]), name),
-                    " ".join(request.scored[name][held[0]][:12]),
-                )
-    in_dev = next(iter(found.values()))
-    unseen = [words for place, words in enumerate(request.dev) if place not in in_dev]
-    return {name: len(places) for name, places in found.items()}, unseen
 
 
 def _number_of_pieces(request: Request, texts: list[Text], vocabulary: Vocabulary) -> int | None:

@@ -20,7 +20,7 @@ from asr.lm.heldout import measure
 from asr.lm.ngram import NgramModel
 from asr.lm.sources import Source, find_sources, sources_fingerprint
 from asr.model.location import find_model
-from asr.model.texts import describe, with_guesses
+from asr.model.texts import describe, log_measure, with_guesses
 from asr.model.vocabulary import NOT_WORDS, Vocabulary
 from asr.pipeline.corpus import TRAIN, Catalog, lexicon_path
 from asr.pipeline.estimation import Estimate, Request, estimate_lm
@@ -184,12 +184,7 @@ def _report(made: Estimate, name: str, dev: list[list[str]]) -> dict[str, Any]:
             log.info("lm: %s for %s", describe(model), "the graph" if role == "graph" else role)
             rows.append({"lm": role, **measure(model, dev, made.vocabulary.tokens)})
     for row in rows:
-        log.info(
-            "lm: with %s, %.2f%% of the words of %s are outside the vocabulary, and the perplexity "
-            "of the others is %s",
-            *(_NAMES.get(row["lm"], "the rescoring LM"), 100 * row["oov"], name),
-            f"{row['perplexity']:.1f}" if row["perplexity"] else "infinite",
-        )
+        log_measure(_NAMES.get(row["lm"], "the rescoring LM"), name, row)
     return {
         "units": "subwords" if made.vocabulary.subwords else "words",
         "pieces": None,

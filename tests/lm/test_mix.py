@@ -5,11 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asr.errors import AsrError
-from asr.lm.kneser_ney import estimate
-from asr.lm.mix import interpolate
+from asr.lm import builder
+from asr.lm.kneser_ney import estimate, estimate_text
+from asr.lm.mix import interpolate, mix
 from asr.lm.phrases import phrase_model
 from asr.lm.prune import prune
-from asr.lm.words import MAX_NEW_WORDS_MASS, NEW_WORD_PROBABILITY, add_words
+from asr.lm.text import Text
+from asr.lm.words import MAX_NEW_WORDS_MASS, NEW_WORD_PROBABILITY, add_words, slip_in_words
 
 orders = st.integers(1, 4)
 
@@ -68,3 +70,25 @@ def test_how_likely_a_new_word_is(table):
 def test_words_cannot_be_added_to_a_closed_list():
     with pytest.raises(AsrError, match="closed list"):
         add_words(phrase_model([["A"]]), ["B"])
+
+
+@pytest.mark.parametrize("order", [1, 2, 4])
+def test_words_that_slip_in_change_no_other_score(table, zipf_text, order):
+    model = estimate(zipf_text(0), order, [f"W{n}" for n in range(500)])
+    wider, raised = slip_in_words(model, ["NEW", "W1"])
+    assert [wider.words[word] for word in raised] == ["NEW"]
+    assert table(wider).log_prob.keys() - table(model).log_prob.keys() == {("NEW",)}
+    for words in zipf_text(1, 30):
+        assert wider.log_probability(words) == model.log_probability(words)
+        assert wider.log_probability([*words, "NEW", *words]) > -math.inf
+    assert slip_in_words(model, [f"N{n}" for n in range(500)]) is None
+
+
+def test_blocks_and_threads_change_nothing(monkeypatch, table, zipf_text):
+    def made(jobs):
+        models = [estimate_text(Text.of_sentences(zipf_text(n)), 4, jobs) for n in range(3)]
+        return vars(table(prune(mix(models, [0.2, 0.3, 0.5], jobs), 1e-4, jobs=jobs)))
+
+    whole = made(1)
+    monkeypatch.setattr(builder, "_NODES_IN_A_BLOCK", 50)
+    assert made(3) == whole

@@ -52,3 +52,12 @@ def test_truncate(table, assert_normalised, zipf_text, order):
         g: p for g, p in table(model).log_prob.items() if not g[order:]
     }
     assert_normalised(short)
+
+
+@pytest.mark.parametrize("size", [1, 60, 200, 400])
+def test_a_stated_size_is_kept_to(table, assert_normalised, zipf_text, size):
+    model = estimate(zipf_text(3), 4)
+    small = prune(model, 0, size)
+    assert 0.9 * size <= sum(small.counts) <= max(size, len(model.words))
+    assert table(small).log_prob.keys() <= table(prune(model, 0, size + 50)).log_prob.keys()
+    assert_normalised(small)

@@ -1,7 +1,12 @@
-"""Memory and time to load a large ARPA file, and to reopen it from the cache.
+"""Time and memory of the work on language models. Each measurement has a process of its own.
 
-The file is a generated 4-gram with the proportions of LibriSpeech's, in no sorted order. Each
-measurement runs in a process of its own, after a small file has got the kernels compiled.
+With no options: loading a large ARPA file, and reopening it from the cache. The file is a generated
+4-gram with the proportions of LibriSpeech's, in no sorted order.
+
+With --model: building its graph, and adding 100 words to it. With --text as well: each step from
+prose to a pruned LM in that model's vocabulary, on a tenth of the files and then on all.
+
+A small run first gets the kernels compiled.
 """
 
 import argparse
@@ -11,16 +16,27 @@ import resource
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from asr.console import positive_int, run_command
+from asr.console import add_jobs_argument, positive_int, run_command
 from asr.lm.arpa import load_lm
 from asr.lm.builder import distinct, pack, unpack
+from asr.lm.mix import mix
+from asr.lm.prune import prune, truncate
+from asr.lm.settings import LmSettings
+from asr.lm.sources import Source, find_sources
+from asr.model import texts as prose
+from asr.model.building import graph_for
+from asr.model.directory import Model
+from asr.model.editing import Changes, customized
+from asr.model.location import find_model
+from asr.model.vocabulary import Vocabulary
 
 SHARES = (0.26, 0.32, 0.42)  # of the 2-, 3- and 4-grams
 BATCH = 100_000
@@ -82,6 +98,66 @@ def measure(small: Path, path: Path) -> Cost:
     return Cost(sum(model.counts), wall, cpu, before, peak_bytes())
 
 
+@contextmanager
+def timed(seconds: dict[str, float], step: str) -> Iterator[None]:
+    start = time.process_time()
+    yield
+    seconds[step] = time.process_time() - start
+
+
+def estimate_from(
+    directory: Path, sources: list[Source], jobs: int
+) -> tuple[dict[str, float], int]:
+    """The CPU-seconds of each step, and the peak of memory."""
+    vocabulary, settings = Vocabulary.load(find_model(directory)), LmSettings()
+    seconds: dict[str, float] = {}
+    with timed(seconds, "reading"):
+        texts, vocabulary = prose.read_sources(sources, vocabulary, ())
+    with timed(seconds, "guessing"):
+        units = vocabulary.lexicon.phones
+        words, _ = prose.choose_words(texts, vocabulary, units, settings.max_words, jobs)
+    with timed(seconds, "estimating"):
+        models = prose.estimate_each(texts, words, settings.rescore_order, jobs)
+    with timed(seconds, "mixing"):
+        whole = mix(models, [1 / len(models)] * len(models), jobs)
+    with timed(seconds, "pruning"):
+        prune(truncate(whole, settings.order), settings.prune, settings.max_ngrams, jobs)
+    return seconds, peak_bytes()
+
+
+def edit(directory: Path, scratch: Path, jobs: int) -> dict[str, float]:
+    """Neither figure has the loading or the saving of the model."""
+    model, seconds = Model.load(directory), dict[str, float]()
+    common = [word for word in model.lm.words if word.isalpha()][::7]
+    names = [a[:4] + b[-4:] for a, b in zip(common, reversed(common), strict=True)]
+    names = sorted(set(names).difference(model.lm.words))
+    for step, chosen in (
+        ("", names[:1]),
+        ("adding 100 words", names[:: 1 + len(names) // 200][:100]),
+    ):
+        (scratch / "words").write_text("\n".join(chosen))
+        with timed(seconds, step):
+            customized(model, Changes(words=scratch / "words"), jobs)
+    with timed(seconds, "building the graph"):
+        graph_for(model.vocabulary, model.lm, model.tree, model.silence_probability, jobs)
+    return {step: value for step, value in seconds.items() if step}
+
+
+def report(title: str, seconds: dict[str, float]) -> None:
+    print(f"{title}, CPU-seconds: " + ", ".join(f"{s} {value:.1f}" for s, value in seconds.items()))
+
+
+def bench_model(directory: Path, paths: list[Path], scratch: Path, jobs: int) -> None:
+    report(str(directory), in_new_process(edit, directory, scratch, jobs))
+    if sources := find_sources(paths):
+        first = [Source("", sources[0].files[:1])] * 2
+        in_new_process(estimate_from, directory, first, jobs)
+        for title, step in (("a tenth of the files", 10), ("all the files", 1)):
+            chosen = [Source(source.name, source.files[::step]) for source in sources]
+            seconds, peak = in_new_process(estimate_from, directory, chosen, jobs)
+            report(f"{title}, in {peak / 1e6:,.0f} MB", seconds | {"all": sum(seconds.values())})
+
+
 def in_new_process(function: Callable[..., Any], *arguments: object) -> Any:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
@@ -92,8 +168,16 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--entries", type=positive_int, default=20_000_000)
     parser.add_argument("--mixed-case", action="store_true", help="have some words to merge")
     parser.add_argument("--scratch", type=Path, help="where to put 50 bytes an entry for a while")
+    parser.add_argument("--model", type=Path, help="measure its graph, in place of an ARPA file")
+    parser.add_argument("--text", type=Path, nargs="+", default=[], help="prose to estimate from")
+    add_jobs_argument(parser)
     options = parser.parse_args(argv)
+    if options.text and not options.model:
+        parser.error("--text needs the vocabulary of a --model")
     with tempfile.TemporaryDirectory(dir=options.scratch) as scratch:
+        if options.model:
+            bench_model(options.model, options.text, Path(scratch), options.jobs)
+            return
         os.environ["ASR_CACHE"] = scratch
         small, large = Path(scratch, "small.arpa"), Path(scratch, "large.arpa")
         generate(small, 2000, options.mixed_case)

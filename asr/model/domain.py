@@ -1,0 +1,124 @@
+"""Mixing the texts of a new domain into a model's LMs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from asr.console import log
+from asr.hmm.phones import NUM_SPECIAL_UNITS
+from asr.lang.lexicon import Lexicon
+from asr.lm.heldout import Sentences, fit_weights, measure, measure_mixture
+from asr.lm.mix import interpolate, mix
+from asr.lm.ngram import NgramModel
+from asr.lm.prune import prune, truncate
+from asr.lm.settings import LmSettings
+from asr.lm.sources import Source
+from asr.lm.text import Text
+from asr.model import texts as prose
+from asr.model.directory import Model
+from asr.model.vocabulary import Vocabulary
+
+_HELD_OUT_SENTENCES = 1000  # of each source, at most
+_FEWEST_TO_FIT = 5  # sentences
+_DEFAULT_WEIGHT = 0.5
+_MOST_WEIGHT = 0.8  # held-out text is more like the text than speech will be
+_LARGE_TEXT = 5_000_000  # tokens; it is not estimated again for the sake of the held-out ones
+
+
+@dataclass(frozen=True)
+class Domain:
+    sources: Sequence[Source]
+    weight: float | None = None  # of all of them together; None fits it
+    settings: LmSettings = field(default_factory=LmSettings)
+    fit_on: str | None = None  # the set that is like the domain; None holds text out
+    sets: Mapping[str, Sentences] = field(default_factory=dict)  # to report on, and keep clean
+
+
+@dataclass(frozen=True)
+class Mixed:
+    vocabulary: Vocabulary
+    lm: NgramModel
+    rescore_lm: NgramModel
+    guessed: Lexicon
+
+
+def mix_in(model: Model, domain: Domain, jobs: int) -> Mixed:
+    """The graph's LM is pruned again, and the whole mixture is kept for rescoring."""
+    settings, old = domain.settings, model.rescore_lm or model.lm
+    names = [source.name for source in domain.sources]
+    texts, vocabulary = prose.read_sources(domain.sources, model.vocabulary, model.lm.word_ids)
+    leaked = prose.find_leaks(names, texts, domain.sets)
+    held: list[list[str]] = []
+    rests = list(texts)
+    if domain.fit_on:
+        held = [
+            s for n, s in enumerate(domain.sets[domain.fit_on]) if n not in leaked[domain.fit_on]
+        ]
+    else:
+        for place, text in enumerate(texts):
+            rests[place], part = text.hold_out(_HELD_OUT_SENTENCES)
+            held += part.sentences()
+
+    units, guessed = model.tree.phone_set.units[NUM_SPECIAL_UNITS:], Lexicon({})
+    if not vocabulary.subwords:
+        vocabulary = vocabulary.with_g2p()
+        words, guessed = prose.choose_words(texts, vocabulary, units, settings.max_words, jobs)
+        vocabulary = prose.with_guesses(vocabulary, guessed)
+        for name, text in zip(names, texts, strict=True):
+            prose.report_coverage(name, text, words)
+    graph_order = model.lm.order if vocabulary.subwords else min(model.lm.order, 4)
+    graph_order = max(graph_order, 2)
+
+    def estimate(text: Text) -> NgramModel:
+        if vocabulary.subwords:
+            text, known = prose.in_pieces(text, vocabulary, units)
+        else:
+            known = words & text.counts().keys()
+        return prose.estimate_each([text], known, max(graph_order, settings.rescore_order), jobs)[0]
+
+    is_final = [domain.fit_on or len(text.tokens) > _LARGE_TEXT for text in texts]
+    again = {place: text for place, text in enumerate(texts) if not is_final[place]}
+    del texts, text
+    models = [estimate(rests.pop(0)) for _ in names]
+    share, weights = _weights(old, models, held, vocabulary, domain.weight)
+    parts = zip(["the model's LM", *names], [1 - share, *(share * weights)], strict=True)
+    log.info("lm: weights: %s", ", ".join(f"{weight:.2f} {name}" for name, weight in parts))
+    if held and not domain.fit_on:
+        after = measure_mixture(
+            [old, *models], [1 - share, *share * weights], held, vocabulary.tokens
+        )
+        prose.log_measure("the old LM", "held-out text", measure(old, held, vocabulary.tokens))
+        prose.log_measure("the new LM", "held-out text", after)
+    for place, text in again.items():
+        models[place] = estimate(text)
+
+    if model.rescore_lm is None:
+        models.insert(0, old)
+        whole = for_graph = mix(models, [1 - share, *(share * weights)], jobs)
+    else:
+        new = mix(models, weights.tolist(), jobs)
+        whole = interpolate(old, new, share, jobs)
+        for_graph = interpolate(model.lm, truncate(new, graph_order), share, jobs)
+    for_graph = truncate(for_graph, max(graph_order, model.lm.order))
+    lm = prune(for_graph, settings.prune, settings.max_ngrams, jobs)
+    log.info("lm: %s for the graph", prose.describe(lm))
+    log.info("lm: %s for rescoring", prose.describe(whole))
+    for name, sentences in domain.sets.items():
+        prose.log_measure("the old LM", name, measure(old, sentences, vocabulary.tokens))
+        prose.log_measure("the new LM", name, measure(whole, sentences, vocabulary.tokens))
+    return Mixed(vocabulary, lm, whole, guessed)
+
+
+def _weights(
+    old: NgramModel,
+    models: Sequence[NgramModel],
+    held: Sentences,
+    vocabulary: Vocabulary,
+    share: float | None,
+) -> tuple[float, np.ndarray]:
+    """The share of the texts together, and how they divide it."""
+    if len(held) < _FEWEST_TO_FIT:
+        return share or _DEFAULT_WEIGHT, np.full(len(models), 1 / len(models))
+    weights = np.array(fit_weights([old, *models], list(map(vocabulary.tokens, held)))[1:])
+    return share or min(float(weights.sum()), _MOST_WEIGHT), weights / weights.sum()

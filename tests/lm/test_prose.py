@@ -1,0 +1,131 @@
+import gzip
+import textwrap
+
+import numpy as np
+import pytest
+
+from asr.errors import AsrError
+from asr.lm.leaks import sentences_in
+from asr.lm.prose import ProseReader
+from asr.lm.sources import MAX_SOURCES, find_sources, sources_fingerprint
+from asr.lm.text import Text
+from asr.storage.fingerprint import file_fingerprint
+from asr.text.rule import TextRule
+
+ENGLISH = {"THE", "AND", "OF"}
+PARAGRAPH = (
+    "Mr. Brown met J. R. Smith at the old mill, and the two of them walked on--slowly. “Are you "
+    "well?” he asked. 'Quite well,' said Smith. It rained [Footnote 3] for the rest of the day!"
+)
+SENTENCES = [
+    "MISTER BROWN MET J R SMITH AT THE OLD MILL AND THE TWO OF THEM WALKED ON SLOWLY",
+    "ARE YOU WELL HE ASKED",
+    "QUITE WELL SAID SMITH",
+    "IT RAINED FOR THE REST OF THE DAY",
+]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def sentences(content, spoken=ENGLISH, **rule):
+        path, rule = tmp_path / "text.txt", TextRule(**rule)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        prose = ProseReader(rule, rule.words, spoken, ()).read([path])
+        return [" ".join(words) for words in prose.text.sentences()]
+
+    return sentences
+
+
+@pytest.mark.parametrize("width", [30, 45, 72, 1000])
+def test_wrapping_changes_nothing(read, width):
+    text = f"CHAPTER ONE\n{textwrap.fill(PARAGRAPH, width)}\n\n{textwrap.fill(PARAGRAPH, width)}"
+    text = text.replace("ONE\n", "ONE\n" if width < 100 else "ONE\n\n")
+    assert read(text) == ["CHAPTER ONE", *SENTENCES, *SENTENCES]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_how_a_file_is_saved_changes_nothing(read, encoding):
+    saved = textwrap.fill(PARAGRAPH, 50).replace("\n", "\r\n").encode(encoding)
+    assert read(saved) == read(gzip.compress(saved)) == SENTENCES
+
+
+@pytest.mark.parametrize("spell", [str, str.lower, lambda line: f"{line.capitalize()}."])
+def test_a_sentence_on_each_line_stays_so(read, spell):
+    assert read("\n".join(map(spell, SENTENCES * 3))) == SENTENCES * 3
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("it rained. we left", ["IT RAINED", "WE LEFT"]),
+        ("So did I. We left.", ["SO DID I", "WE LEFT"]),
+        ("Figs, etc. were sold.", ["FIGS ET CETERA WERE SOLD"]),
+        ("It was at the station, for exam-\nple, that we saw him and\nleft.",
+         ["IT WAS AT THE STATION FOR EXAMPLE THAT WE SAW HIM AND LEFT"]),
+        ("下雨了。我们走吧！", ["下 雨 了", "我 们 走 吧"]),
+        ("Vu Mgr. Roy. " * 20 + "Vu Roy là, vu Roy ici. " * 2,
+         ["VU MGR ROY"] * 20 + ["VU ROY LÀ VU ROY ICI"] * 2),
+        ("* * *\n\n", []),
+    ],
+)  # fmt: skip
+def test_where_sentences_end(read, text, expected):
+    assert read(text) == expected
+
+
+def test_titles_are_spelt_as_the_transcripts_spell_them(read):
+    assert read("Ask Mr. Brown.", {*ENGLISH, "MR"}) == ["ASK MR BROWN"]
+    assert read("Frag Dr. Braun.", {"UND"}) == ["FRAG DR BRAUN"]
+
+
+def test_the_text_rule_holds(read):
+    assert read("We sold 21. Good!", language="en") == ["WE SOLD TWENTY ONE", "GOOD"]
+    assert read("!kung tsi! Ha", letters="!") == ["!KUNG TSI! HA"]
+    assert read("a. B? c", as_written=True) == ["a. B? c"]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"), [(b"a\nb\xe9\n", ":2: not UTF"), (b"a binary file\0\1", "binary")]
+)
+def test_what_is_not_text_is_named(read, data, message):
+    with pytest.raises(AsrError, match=f"text.txt.*{message}"):
+        read(data)
+
+
+def test_a_folder_gives_its_text_files_once(tmp_path, caplog):
+    for name in ("a.txt", "deep/b.TXT.gz", "cover.jpg", ".git/c.txt", ".hidden", "d.log"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(name)
+    sources = find_sources([tmp_path, tmp_path / "a.txt", tmp_path / "d.log"])
+    assert [[file.name for file in s.files] for s in sources] == [["a.txt", "b.TXT.gz"], ["d.log"]]
+    assert "cover.jpg" in caplog.text
+    assert sources_fingerprint(sources[1:]) == file_fingerprint(tmp_path / "d.log")
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(AsrError, match="empty: holds no"):
+        find_sources([tmp_path / "empty"])
+
+
+def test_many_files_are_pooled_by_folder(tmp_path):
+    paths = [tmp_path / f"{n}.txt" for n in range(MAX_SOURCES + 1)]
+    for path in paths:
+        path.touch()
+    assert find_sources(paths) == [(str(tmp_path), paths)]
+
+
+def test_held_out_sentences_are_taken_from_the_rest(zipf_text):
+    sentences = zipf_text(0)
+    rest, held = Text.of_sentences(sentences).hold_out(20)
+    assert len(held.sentences()) == 20
+    assert sorted(rest.sentences() + held.sentences()) == sorted(sentences)
+
+
+def test_utterances_are_found_across_sentence_ends():
+    rng = np.random.default_rng(0)
+    words = [f"W{n}" for n in rng.integers(50, size=600)]
+    text = Text.of_sentences([["YES"], *(words[n : n + 6] for n in range(0, 600, 6))])
+    others = [[f"W{n}" for n in rng.integers(50, size=12)] for _ in range(9)]
+    sets = {
+        "dev": [words[3:20], [*words[100:120], "MISREAD"], ["YES"], *others],
+        "commands": [["YES"], words[:6], words[1:6]],
+        "clean": others,
+    }
+    assert sentences_in(text, sets) == {"dev": [0, 1], "commands": [0, 1], "clean": []}
