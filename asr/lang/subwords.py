@@ -66,6 +66,11 @@ class Subwords:
         except (KeyError, TypeError, ValueError, RuntimeError):
             raise AsrError(f"{path}: damaged; restore it from a copy") from None
 
+    @property
+    def pieces(self) -> list[str]:
+        """All that it has learnt, also those that its own text needs only as parts of others."""
+        return self._processor.id_to_piece(list(range(1, len(self._processor))))
+
     def cut(self, word: str, alphabet: Alphabet) -> tuple[str, ...]:
         """The pieces of a word, of which the first starts with `WORD_START`.
 
