@@ -12,6 +12,7 @@ COMMANDS = {
     "align": "find word and phone times for known text",
     "segment": "cut long recordings with loose text into utterances",
     "score": "compare transcripts with a reference",
+    "arpa": "write a model's language model as an ARPA file",
     "compare": "compare experiments in one page",
     "customize": "give a model new words, text or phrases",
     "export": "write a model that runs without PyTorch",

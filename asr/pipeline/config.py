@@ -10,8 +10,9 @@ from asr.augment.settings import AugmentSettings
 from asr.features.encoder import EncoderSettings
 from asr.features.fbank import FeatureSettings
 from asr.gmm.settings import GmmSettings
+from asr.lm.settings import LmSettings
 from asr.search.settings import SearchSettings
-from asr.storage.settings import NonNegative, Positive, PositiveInt, Share
+from asr.storage.settings import NonNegative, Positive, Share
 from asr.text.rule import FIRST_RULE, TextRule
 from asr.training.settings import TrainSettings
 
@@ -66,20 +67,6 @@ class CorpusSettings:
     """The run stops when more than this share of a set cannot be used."""
     dev_share: Annotated[float, msgspec.Meta(gt=0, le=0.5)] = 0.1
     """The share of the training set that is held out when there is no dev set."""
-
-
-@dataclass(frozen=True)
-class LmSettings:
-    order: Annotated[int, msgspec.Meta(ge=1, le=10)] = 3
-    subword_order: Annotated[int, msgspec.Meta(ge=1, le=10)] = 4
-    prune: NonNegative = 1e-7
-    """N-grams whose removal raises the perplexity by less than this share are removed."""
-    max_ngrams: PositiveInt = 3_000_000
-    """The graph's LM is pruned further if it has more than this."""
-    max_words: PositiveInt = 150_000
-    """The rarest words of --lm-text are left out if it has more than this."""
-    rescore_order: Annotated[int, msgspec.Meta(ge=0, le=10)] = 4
-    """Of the unpruned LM of --lm-text that is kept for rescoring; 0 keeps none."""
 
 
 @dataclass(frozen=True)
