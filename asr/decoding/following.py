@@ -30,20 +30,20 @@ class Followed(NamedTuple):
 def follow(decoder: Decoder, windows: Windows, matcher: Matcher, *, adapt: bool) -> Followed:
     """With `adapt`, each window is scored again with the transform that its own words give."""
     found: list[Found] = []
-    speech, shortfall = [np.empty(0, bool)], 0.0
+    speech, shortfall = [np.empty(0, bool)], [np.empty(0, np.float32)]
     cursor, window = 0, windows.at(0)
-    with progress(None, "aligning", unit=" s") as bar:
+    with progress(None, "in this recording", unit=" s") as bar:
         while window:
             match = _match(decoder, matcher, window, cursor, adapt)
             kept, stop = _settled(match, window)
             found += kept
             speech.append(match.speech[:stop])
-            shortfall += float(match.shortfall[:stop].sum())
+            shortfall.append(match.shortfall[:stop][~np.isnan(match.shortfall[:stop])])
             cursor = _next_item(found, any(run.start < stop < run.end for run, _ in match.runs))
             bar.update(round(stop / FRAMES_PER_SECOND))
             window = None if window.is_last else windows.at(window.start + stop)
-    spoken = np.concatenate(speech)
-    return Followed(in_order(found), spoken, shortfall / max(1, int(spoken.sum())))
+    misfit = sum(float(part.sum()) for part in shortfall) / max(1, sum(map(len, shortfall)))
+    return Followed(in_order(found), np.concatenate(speech), misfit)
 
 
 def in_order(found: Sequence[Found]) -> list[Found]:

@@ -55,7 +55,7 @@ class Match(NamedTuple):
     found: list[Found]
     runs: list[tuple[Run, Alignment]]
     speech: np.ndarray  # for each frame, whether a word is said there or seems to be
-    shortfall: np.ndarray  # nats by which each frame's pdf, or a gap's silence, is below the best
+    shortfall: np.ndarray  # nats by which each frame's pdf is below the best; NaN in a pause
     lost_from: int | None  # the start of much speech, up to the window's end, with no firm run
 
 
@@ -108,7 +108,7 @@ class Matcher:
         runs = mended(spot_from(cursor, 0, len(ratios)), 0, len(ratios))
         tail = max((run.end for run in runs if self._is_firm(run)), default=0)
         lost_from = tail if speech[tail:].sum() >= _LOST else None
-        return self._aligned(runs, scores, speech, start)._replace(lost_from=lost_from)
+        return self._aligned(runs, scores, speech, lively, start)._replace(lost_from=lost_from)
 
     def _spot(self, first: int, ratios: np.ndarray, filler: np.ndarray, is_last: bool) -> list[Run]:
         stop = max(first + 1, self._item_at(self._offsets[first] + _REACH))
@@ -133,11 +133,15 @@ class Matcher:
         return self._item_at(max(0, phone - _LEAD))
 
     def _aligned(
-        self, runs: list[Run], scores: np.ndarray, speech: np.ndarray, start: int
+        self,
+        runs: list[Run],
+        scores: np.ndarray,
+        speech: np.ndarray,
+        lively: np.ndarray,
+        start: int,
     ) -> Match:
         tree, found, aligned = self._model.tree, [], []
-        best = scores.max(axis=1)
-        shortfall = np.where(speech, best - scores[:, :STATES_PER_PHONE].max(axis=1), 0)
+        chosen = scores[:, :STATES_PER_PHONE].argmax(axis=1)  # a gap is silence to a whole text
         for run in runs:
             items, frames = self._items[run.first : run.stop], slice(run.start, run.end)
             try:
@@ -145,11 +149,13 @@ class Matcher:
             except AlignmentFailure:  # it fits so badly that the beam lost it
                 continue
             aligned.append((run, alignment))
-            labels = tree.labels(alignment)
-            gap = best[frames] - scores[frames][np.arange(len(labels)), labels]
-            counts = (speech[frames] | is_speech(labels)) & ~np.isin(labels, self._unknown_pdfs)
-            shortfall[frames], speech[frames] = gap * counts, is_speech(labels)
+            chosen[frames] = tree.labels(alignment)
+            speech[frames] = is_speech(chosen[frames])
             found += self._found(run, alignment, start + run.start)
+        rows, best = np.arange(len(scores)), scores.argmax(axis=1)
+        counts = is_speech(chosen) | (is_speech(best) & lively)
+        counts &= ~np.isin(chosen, self._unknown_pdfs)
+        shortfall = np.where(counts, scores[rows, best] - scores[rows, chosen], np.nan)
         return Match(found, aligned, speech, shortfall, None)
 
     def _found(self, run: Run, alignment: Alignment, start: int) -> list[Found]:
