@@ -21,6 +21,7 @@ from asr.corpus.utterance import Utterance
 from asr.decoding.decoder import Decoder
 from asr.decoding.live_command import LIVE_FORMATS, decode_live
 from asr.decoding.loading import add_model_arguments, load_decoders
+from asr.decoding.startup import quick_start
 from asr.decoding.transcription import sources_of, transcribe_all
 from asr.errors import AsrError
 from asr.model.location import find_model
@@ -53,12 +54,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _load(model: Path, args: argparse.Namespace) -> list[Decoder]:
     search = {name: getattr(args, name) for name in ("beam", "lm_weight", "word_penalty")}
-    return load_decoders(
-        *(model, args.gpus, args.rescore_lm, search),
-        neural_lm=args.neural_lm,
-        neural_lm_weight=args.neural_lm_weight,
-        allow_code=args.allow_code,
-    )
+    with quick_start():
+        return load_decoders(
+            *(model, args.gpus, args.rescore_lm, search),
+            neural_lm=args.neural_lm,
+            neural_lm_weight=args.neural_lm_weight,
+            allow_code=args.allow_code,
+        )
 
 
 def _transcribe(

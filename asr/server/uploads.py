@@ -18,8 +18,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Message
 
+from asr.audio.opening import open_recording
 from asr.audio.recording import Recording
-from asr.audio.samples import audio_info, stream_audio
+from asr.audio.samples import stream_audio
 from asr.console import log
 from asr.decoding.transcription import Source, transcribe_all
 from asr.errors import AsrError
@@ -130,7 +131,7 @@ async def _transcribe(service: Service, request: Request, path: Path) -> Transcr
         return result
 
     try:
-        check_length((await run_in_threadpool(audio_info, recording)).seconds)
+        check_length(await run_in_threadpool(_seconds, recording, 60 * service.limits.minutes))
         job = service.files.threads.submit(decode)
         done, hang_up = asyncio.wrap_future(job), asyncio.ensure_future(_hang_up(request))
         either: list[asyncio.Future] = [done, hang_up]
@@ -142,6 +143,19 @@ async def _transcribe(service: Service, request: Request, path: Path) -> Transcr
         return await done
     except AsrError as error:
         raise Refusal(400, str(error).replace(str(path), "the file")) from None
+
+
+def _seconds(recording: Recording, limit: float) -> float:
+    """By the header. Audio that states no length is read, but no further than just past `limit`."""
+    total = 0.0
+    with open_recording(recording) as parts:
+        for reader in parts:
+            if reader.seconds is None:
+                reader.advance_to(round((limit - total + 1) * reader.sample_rate))
+            total += reader.seconds or reader.position / reader.sample_rate
+            if total > limit:
+                break
+    return total
 
 
 async def _hang_up(request: Request) -> None:

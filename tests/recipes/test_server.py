@@ -10,6 +10,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import av
 import numpy as np
 import openai
 import pytest
@@ -216,6 +217,20 @@ def test_a_broken_form_or_one_of_no_stated_length_is_refused(server, body, statu
     assert answer.status == status
     assert json.load(answer)["error"]["message"]
     connection.close()
+
+
+def test_webm_of_no_stated_length_as_browsers_record_it(server, clips):
+    def webm(samples):
+        file = io.BytesIO()
+        with av.open(file, "w", "webm", options={"live": "1"}) as container:
+            track = container.add_stream("libopus", RATE, layout="mono")
+            frame = av.AudioFrame.from_ndarray(samples[None], "s16", "mono")
+            frame.sample_rate = RATE
+            container.mux([*track.encode(frame), *track.encode()])
+        return file.getvalue()
+
+    assert transcribe(server, webm(clips[0][0])).text == clips[0][1]
+    assert refusal(server, webm(np.zeros(70 * RATE, np.int16)))[0] == 413
 
 
 def test_an_upload_cannot_name_another_file_or_an_address(server, clips, tmp_path):
