@@ -13,11 +13,10 @@ from asr.nnet.blstm import BLSTM, Architecture
 from asr.nnet.description import NETWORK
 from asr.nnet.devices import keep_fp32_exact, one_thread
 from asr.nnet.factory import Network, build_network, read_architecture, store_architecture
+from asr.nnet.windows import windows
 from asr.storage.atomic import atomic_directory
 from asr.storage.fingerprint import fingerprint
 
-WINDOW_STEPS = 2000  # longer input is scored in windows, which bounds the network's memory
-CONTEXT_STEPS = 100
 USER_STEP_FRAMES = 3  # so that a user's network sees a minute at once
 
 
@@ -34,6 +33,11 @@ class AcousticModel:
     @property
     def input_dim(self) -> int:
         return self.network.architecture.input_dim
+
+    @property
+    def step_frames(self) -> int:
+        shape = self.network.architecture
+        return shape.stack if isinstance(shape, Architecture) else USER_STEP_FRAMES
 
     @property
     def fingerprint(self) -> str:
@@ -65,25 +69,16 @@ class AcousticModel:
 
         It uses one core, so call it from as many threads as there are cores to use.
         """
-        if len(features) and features.shape[1:] != (self.input_dim,):
-            raise AsrError(
-                f"the network takes {self.input_dim} features a frame, not {features.shape[-1]}; "
-                "compute them as they were computed for training"
-            )
-        result = np.empty((len(features), self.num_pdfs), np.float32)
-        shape = self.network.architecture
-        stack = shape.stack if isinstance(shape, Architecture) else USER_STEP_FRAMES
-        window, context = WINDOW_STEPS * stack, CONTEXT_STEPS * stack
+        result, done = np.empty((len(features), self.num_pdfs), np.float32), 0
         with torch.no_grad(), one_thread():
-            for start in range(0, len(features), window):
-                first = max(0, start - context)
-                kept = slice(start - first, start - first + window)
-                logits = self._logits(features[first : start + window + context], kept)
-                torch.from_numpy(result[start : start + window]).copy_(logits.log_softmax(1))
+            for rows, kept in windows(features, self.input_dim, self.step_frames):
+                scores = self._logits(rows, kept).log_softmax(1)
+                torch.from_numpy(result[done : done + len(scores)]).copy_(scores)
+                done += len(scores)
         return result
 
     def _logits(self, features: np.ndarray, kept: slice) -> Tensor:
-        row = torch.tensor(np.ascontiguousarray(features, np.float32))
+        row = torch.tensor(features)
         inputs = row.to(self.network.input_mean.device)[None], torch.tensor([len(row)])
         if isinstance(self.network, BLSTM):  # spares the output layer the context, and a copy
             return self.network.output(self.network.encode(*inputs)[0][kept])

@@ -7,7 +7,6 @@ from torch import nn
 from torch.testing import assert_close
 
 from asr.errors import AsrError
-from asr.nnet import acoustic
 from asr.nnet.acoustic import AcousticModel
 from asr.nnet.blstm import BLSTM, Architecture, _dropout, _tail_of
 from asr.parallel import thread_map
@@ -146,7 +145,7 @@ def test_a_saved_model_gives_the_same_normalised_posteriors(model, tmp_path, fra
 def test_long_input_is_scored_in_windows_without_seams(model, monkeypatch):
     features = np.random.default_rng(0).normal(size=(1000, 3))
     whole = model.log_posteriors(features)
-    monkeypatch.setattr(acoustic, "WINDOW_STEPS", 70)
+    monkeypatch.setattr("asr.nnet.windows.WINDOW_STEPS", 70)
     np.testing.assert_allclose(model.log_posteriors(features), whole, atol=1e-4)
 
 
