@@ -58,7 +58,7 @@ def from_mapping(kind: type[Settings], values: Mapping[str, Any], source: object
 
 def override(settings: Settings, values: Mapping[str, Any], source: object) -> Settings:
     """`settings` with `values` laid over it, section by section."""
-    return from_mapping(type(settings), _merge(to_mapping(settings), values, source), source)
+    return from_mapping(type(settings), _merge(settings, values, source), source)
 
 
 def defaults_of(value: Any) -> Any:
@@ -104,15 +104,19 @@ def _is_unset(value: object) -> bool:
     return value is None or value is False or value in ("", [], ())
 
 
-def _merge(base: Mapping[str, Any], changes: Mapping[str, Any], source: object) -> dict[str, Any]:
-    """A name may be written as its flag is, or with capitals: `Hidden-Size`."""
-    merged = {}
+def _merge(settings: object, changes: Mapping[str, Any], source: object) -> dict[str, Any]:
+    """A name may be written as its flag is, or with capitals: `Hidden-Size`.
+
+    Sections are merged. A setting whose value is a table, as `network_options`, is replaced whole.
+    """
+    base, merged = to_mapping(settings), {}
     for written, value in changes.items():
         name = plain if (plain := written.lower().replace("-", "_")) in base else written
         if name in merged:
             raise AsrError(f"{source}: {name} is set twice; keep one")
-        nested = isinstance(value, Mapping) and isinstance(base.get(name), Mapping)
-        merged[name] = _merge(base[name], value, source) if nested else value
+        old = getattr(settings, name, None)
+        nested = isinstance(value, Mapping) and dataclasses.is_dataclass(old)
+        merged[name] = _merge(old, value, source) if nested else value
     return {**base, **merged}
 
 
