@@ -118,8 +118,8 @@ def _extend(
     size, cutoff = 0, -np.inf
     for place in range(len(old)):
         history, score = np.int64(old[place].state), old[place].score
-        for graphone in range(first, stop):
-            listed[graphone] = False
+        for index in range(first, stop):
+            listed[index] = False
         while score > cutoff:
             for node in range(_first_from(trie, history, first), trie.first_child[history + 1]):
                 graphone = np.int64(trie.word[node])

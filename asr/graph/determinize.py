@@ -91,10 +91,14 @@ def determinize(parts: Parts, first: int, stop: int) -> Block | None:
     room = 16 * (phones + int(parts.first_junction[stop] - parts.first_junction[first])) + 2**16
     while True:  # room that is not used takes no memory
         work = _Work(
-            *(np.empty(room, kind) for kind in (SUBSET, EDGE, _ITEM)),
-            np.zeros(1, _COUNTS),
-            *np.empty((2, phones), np.int64),
-            *np.full((2, 1 << _MEMORY_BITS, 2), -1),
+            subsets=np.empty(room, SUBSET),
+            edges=np.empty(room, EDGE),
+            items=np.empty(room, _ITEM),
+            counts=np.zeros(1, _COUNTS),
+            pdfs=np.empty(phones, np.int64),
+            children=np.empty(phones, np.int64),
+            known_subsets=np.full((1 << _MEMORY_BITS, 2), -1),
+            known_pdfs=np.full((1 << _MEMORY_BITS, 2), -1),
         )
         if _determinize(parts, first, stop, tree, work):
             subsets, _, edges, strays = work.counts[0].item()
@@ -139,11 +143,11 @@ def _expand(parts: Parts, history: int, tree: WordTree, work: _Work, index: int)
         _add_exits(parts, history, tree, work, index, place)
         item = work.items[place]
         phone, child = np.int64(item.phone), item.branch + 1
+        before = SILENCE if phone == NO_PHONE else phone // NUM_POSITIONS
         while child < branches[item.branch].end:
             if item.branch != ROOT or _may_follow(parts, history, phone, child, branches):
                 unit = branches[child].phone // NUM_POSITIONS
-                left = parts.contexts.left_class[unit, max(phone, SILENCE) // NUM_POSITIONS]
-                work.children[size] = child << 16 | left
+                work.children[size] = child << 16 | parts.contexts.left_class[unit, before]
                 work.pdfs[size] = TO_SUBSET
                 if phone != NO_PHONE:
                     work.pdfs[size] = _pdfs(parts.contexts, work, np.int64(item.left), phone, unit)
@@ -158,7 +162,7 @@ def _expand(parts: Parts, history: int, tree: WordTree, work: _Work, index: int)
         target = _subset_of(history, branches, work, first, stop)
         cost = np.int64(work.subsets[target].cost - subset.cost)
         if pdfs == TO_SUBSET and work.children[first] >> 16 == PAUSE:
-            cost = 0  # silence before the first word is free
+            cost = np.int64(0)  # silence before the first word is free
         _add_edge(work, pdfs, target, np.int64(-1), cost)
         first = stop
     subset.end_edge = work.counts[0].edges

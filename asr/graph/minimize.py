@@ -188,7 +188,7 @@ def _enter(graph: _Graph, state: int, pdf: int) -> int:
         graph.nodes[state].pdf = pdf
     node = state
     while node >= 0 and graph.nodes[node].pdf != pdf:
-        node = np.int64(graph.sibling[node])
+        node = graph.sibling[node]
     if node < 0:
         node = graph.counts[0].nodes
         graph.counts[0].nodes += 1

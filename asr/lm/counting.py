@@ -65,11 +65,8 @@ def count_ngrams(tokens: np.ndarray, num_words: int, order: int) -> Counts:
         _add_nodes(buckets, counts, length, first_node)
     counts.seen[1 + BOS_ID] = 0
     states, nodes = counts.order_start[-2:]
-    return Counts(
-        *(column[:nodes] for column in (counts.word, counts.seen, counts.suffix)),
-        counts.first_child[: states + 1],
-        counts.order_start,
-    )
+    word, seen, suffix = (column[:nodes] for column in counts[:3])
+    return Counts(word, seen, suffix, counts.first_child[: states + 1], counts.order_start)
 
 
 @kernel

@@ -113,7 +113,8 @@ def _unite(
             if listed == end_of_list and keyed == end_of_list:
                 break
             word[node] = min(listed, keyed)
-            child += listed <= keyed
+            if listed <= keyed:
+                child += 1
             if keyed <= listed:
                 places[ranked[taken]] = node
                 taken += 1

@@ -109,7 +109,7 @@ class ProseReader:
     def _describe(self, chunks: list[str], uses: np.ndarray) -> tuple[list[str], _Chunks]:
         ids = {BOS: BOS_ID, EOS: EOS_ID}
         known: dict[str, tuple[int, ...]] = {BREAK: ()}
-        lengths, flat, stops, continues = [0], [], [], []
+        lengths, flat, stops, continues = [0], list[int](), [], []
         titles = _titles(chunks, uses)
         for chunk in chunks:
             core = chunk if self._rule.as_written else self._core(chunk)
@@ -165,7 +165,7 @@ class ProseReader:
 
 
 def _titles(chunks: Sequence[str], uses: np.ndarray) -> set[str]:
-    common = {chunks[number]: int(uses[number]) for number in np.flatnonzero(uses > 1)}
+    common = {chunks[number]: int(uses[number]) for number in np.flatnonzero(uses > 1).tolist()}
     return {
         chunk[:-1]
         for chunk, dotted in common.items()

@@ -23,7 +23,7 @@ def find_sources(paths: Sequence[Path]) -> list[Source]:
     """One for each path. Too many, as from `books/*`, are pooled by their folders."""
     sources = [Source(str(path), _files(path)) for path in paths]
     if len(sources) > MAX_SOURCES:
-        pools = defaultdict(list)
+        pools: dict[str, list[Path]] = defaultdict(list)
         for path, source in zip(paths, sources, strict=True):
             pools[str(path.parent)] += source.files
         sources = [Source(*pool) for pool in pools.items()]
@@ -48,7 +48,8 @@ def _files(path: Path) -> list[Path]:
         raise AsrError(f"{path}: no such file or folder; check the path")
     if not path.is_dir():
         return [path / ""]
-    files, others = [], []
+    files: list[Path] = []
+    others: list[Path] = []
     for folder, folders, names in os.walk(path):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for file in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):

@@ -49,7 +49,7 @@ def mix_in(model: Model, domain: Domain, jobs: int) -> Mixed:
     names = [source.name for source in domain.sources]
     texts, vocabulary = prose.read_sources(domain.sources, model.vocabulary, model.lm.word_ids)
     leaked = prose.find_leaks(names, texts, domain.sets)
-    held: list[list[str]] = []
+    held: list[Sequence[str]] = []
     rests = list(texts)
     if domain.fit_on:
         held = [
@@ -72,7 +72,8 @@ def mix_in(model: Model, domain: Domain, jobs: int) -> Mixed:
 
     def estimate(text: Text) -> NgramModel:
         if vocabulary.subwords:
-            text, known = prose.in_pieces(text, vocabulary, units)
+            text = prose.in_pieces(text, vocabulary)
+            known = prose.speakable_pieces(text.words, vocabulary, units)
         else:
             known = words & text.counts().keys()
         return prose.estimate_each([text], known, max(graph_order, settings.rescore_order), jobs)[0]

@@ -113,11 +113,15 @@ def estimate_each(
     return [estimate_text(texts.pop(0).over(vocabulary), order, jobs) for _ in range(len(texts))]
 
 
-def in_pieces(text: Text, vocabulary: Vocabulary, units: Collection[str]) -> tuple[Text, set[str]]:
-    """A text of words as one of subwords, and those of them that can be said in `units`."""
-    pieces, inventory = text.rewritten(lambda word: vocabulary.tokens([word])), set(units)
-    lexicon = vocabulary.token_lexicon(pieces.words)
-    return pieces, {piece for piece in lexicon if inventory.issuperset(lexicon[piece][0].phones)}
+def in_pieces(text: Text, vocabulary: Vocabulary) -> Text:
+    return text.rewritten(lambda word: vocabulary.tokens([word]))
+
+
+def speakable_pieces(
+    pieces: Collection[str], vocabulary: Vocabulary, units: Collection[str]
+) -> set[str]:
+    lexicon, inventory = vocabulary.token_lexicon(list(pieces)), set(units)
+    return {piece for piece in lexicon if inventory.issuperset(lexicon[piece][0].phones)}
 
 
 def log_measure(lm: str, sentences: str, measured: Mapping[str, float | None]) -> None:

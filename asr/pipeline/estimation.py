@@ -7,7 +7,7 @@ from typing import Any
 
 from asr.console import log
 from asr.lang.lexicon import Lexicon
-from asr.lang.subwords import Subwords
+from asr.lang.subwords import WORD_START, Subwords
 from asr.lm import units
 from asr.lm.heldout import fit_weights, measure
 from asr.lm.kneser_ney import estimate
@@ -80,7 +80,8 @@ def estimate_lm(request: Request, vocabulary: Vocabulary, jobs: int) -> Estimate
     if request.old and not pieces:
         models, names, sizes = [*models, request.old], [*names, "the --init model"], [*sizes, 0]
     weights = fit_weights(models, list(map(vocabulary.tokens, unseen_dev)))
-    results = {"pieces": pieces, "dev": [{"lm": "transcripts", **measure(plain, request.dev)}]}
+    before = {"lm": "transcripts", **measure(plain, request.dev)}
+    results: dict[str, Any] = {"pieces": pieces, "dev": [before]}
     if request.sources:
         rows = list(zip(names, sizes, weights, strict=True))
         log.info("lm: weights fitted on dev: %s", ", ".join(f"{w:.2f} {n}" for n, _, w in rows))
@@ -114,14 +115,17 @@ def _train_subwords(texts: Sequence[Text], size: int) -> Subwords:
 def _cut_into_pieces(
     request: Request, texts: list[Text], sizes: Sequence[int], vocabulary: Vocabulary
 ) -> tuple[set[str], int]:
-    """Cut `texts` in place. Returns the pieces, and the order that suits them."""
-    tokens: set[str] = set()
+    """Cut `texts` in place. Returns pieces that can spell any word, and the order for them."""
+    assert vocabulary.subwords is not None
+    letters = vocabulary.lexicon.phones
+    tokens = {*vocabulary.subwords.pieces, *letters, *(WORD_START + letter for letter in letters)}
     for place, text in enumerate(texts):
-        texts[place], speakable = prose.in_pieces(text, vocabulary, vocabulary.lexicon.phones)
-        tokens |= speakable
+        texts[place] = prose.in_pieces(text, vocabulary)
+        tokens.update(texts[place].words)
     per_word = sum(sum(text.counts().values()) for text in texts) / sum(sizes)
     least = 0 if request.subwords else units.suitable_order(per_word)
-    return tokens, max(request.settings.subword_order, least)
+    order = max(request.settings.subword_order, least)
+    return prose.speakable_pieces(tokens, vocabulary, letters), order
 
 
 def _choose_words(
