@@ -88,7 +88,7 @@ def _settled(match: Match, window: Window) -> tuple[list[Found], int]:
     limit = length - _OVERLAP
     if match.lost_from is not None:
         limit = min(limit, max(match.lost_from, length - _OVERLAP_WHEN_LOST))
-    kept = []
+    kept: list[Found] = []
     for item in match.found:
         start, end = item.start - window.start, item.end - window.start
         if end > limit and start > limit // 2:
