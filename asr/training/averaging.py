@@ -20,8 +20,8 @@ class Average:
         self.network.precision = torch.float32  # as it will decode
         self._source, self._share = source, share
         pairs = zip(self.network.parameters(), source.parameters(), strict=True)
-        self._means = [mean for mean, weight in pairs if weight.requires_grad]
-        self._weights = [weight for weight in source.parameters() if weight.requires_grad]
+        self._means: list[Tensor] = [mean for mean, weight in pairs if weight.requires_grad]
+        self._weights: list[Tensor] = [w for w in source.parameters() if w.requires_grad]
 
     @torch.no_grad()
     def update(self, updates: int) -> None:
