@@ -46,6 +46,12 @@ class Decoder:
 
     def adapt(self, pieces: Iterable[np.ndarray]) -> np.ndarray:
         """The speaker's fMLLR transform, from what a quick unadapted pass hears."""
+        if not self.model.search.first_pass_search:
+            adapter = self.model.front_end.adapter
+            best = [
+                (adapter.project(f), self.scores(f, None).argmax(1).astype("i4")) for f in pieces
+            ]
+            return adapter.estimate(lambda: best)
         quick, labelled = self.first_pass, []
         for frames in pieces:
             scores = self.scores(frames, None)

@@ -67,15 +67,18 @@ def tune(
         scale: {key: [piece.lattices[scale] for piece in found] for key, found in pieces.items()}
         for scale in sorted(prior_scales, key=lambda s: abs(s - model.search.prior_scale))
     }
-    search, grid = _tune_search(model.search, by_scale, judge)
+    search = _tune_search(model.search, by_scale, judge)
     lattices: Lattices = by_scale[search.prior_scale]
     results: dict[str, Any] = {
         "utterances": len(dev.references),
         "words": judge.num_words,
-        "wer": judge.percent(grid.errors(search)),
+        "wer": judge.wer(lattices, search),
         "oracle_wer": judge.oracle_wer(lattices),
         "search": {n: getattr(search, n) for n in ("lm_weight", "word_penalty", "prior_scale")},
-        "wer_by_lm_weight": [[w, judge.percent(n)] for w, n in grid.section(search, "lm_weight")],
+        "wer_by_lm_weight": [
+            [weight, judge.wer(lattices, replace(search, lm_weight=weight))]
+            for weight in _lm_weights(model.search)
+        ],
     }
     log.info(
         "model: LM weight %g, word penalty %g and prior scale %g give %.1f%% WER on %d dev "
@@ -87,7 +90,7 @@ def tune(
         weights, lattices = _tune_neural_lm(tuned, neural_lm, lattices, judge)
         tuned = replace(tuned, neural_lm=replace(neural_lm, weights=weights))
         results["neural_lm"], results["wer_without_neural_lm"] = asdict(weights), results["wer"]
-        results["wer"] = judge.percent(judge.errors(lattices, search))
+        results["wer"] = judge.wer(lattices, search)
         log.info("model: a neural LM weight of %g gives %.1f%%", weights.weight, results["wer"])
         if not weights.weight:
             log.warning("%s does not help on dev; is it for this language?", neural_lm.source)
@@ -105,12 +108,31 @@ class _Judge:
         self.dev, self.jobs, self._decoder = dev, jobs, decoder
         self.num_words = sum(map(len, dev.references.values()))
 
-    def errors(self, lattices: Lattices, settings: SearchSettings) -> int:
-        def count(key: str) -> int:
-            words = [w for each in lattices[key] for w in self._decoder.best_words(each, settings)]
-            return count_errors(self.dev.references[key], self.dev.scored_words(words))
+    def wer(self, lattices: Lattices, settings: SearchSettings) -> float:
+        return self.percent(sum(count_errors(*pair) for pair in self._pairs(lattices, settings)))
 
-        return sum(map(count, lattices))
+    def errors(self, lattices: Lattices, settings: SearchSettings) -> float:
+        """What tuning lowers: word errors, and for a model of letters the CER as much as the WER.
+
+        Where most words are wrong, leaving a word out costs no more than getting most of it right.
+        """
+        pairs = self._pairs(lattices, settings)
+        errors = sum(count_errors(*pair) for pair in pairs)
+        if not self._decoder.model.vocabulary.graphemic:
+            return errors
+        letters = [("".join(reference), "".join(words)) for reference, words in pairs]
+        words_per_letter = self.num_words / max(1, sum(len(each) for each, _ in letters))
+        return errors + words_per_letter * sum(count_errors(*pair) for pair in letters)
+
+    def _pairs(
+        self, lattices: Lattices, settings: SearchSettings
+    ) -> list[tuple[list[str], list[str]]]:
+        """Each utterance's reference and hypothesis."""
+        pairs = []
+        for key, pieces in lattices.items():
+            words = [word for each in pieces for word in self._decoder.best_words(each, settings)]
+            pairs.append((self.dev.references[key], self.dev.scored_words(words)))
+        return pairs
 
     def oracle_wer(self, lattices: Lattices) -> float | None:
         """That of the paths nearest to the references. Paths of subwords have none."""
@@ -130,15 +152,16 @@ def _decode(
     decoders: Sequence[Decoder], dev: Dev, prior_scales: Sequence[float], jobs: int
 ) -> dict[str, list[Piece]]:
     model = decoders[0].model
-    every = 1 + dev.num_frames * model.tree.num_pdfs // _KEPT_SCORES
-    kept = set(list(dev.references)[::every])
+    room = _KEPT_SCORES // model.tree.num_pdfs  # frames
+    kept = set(list(dev.references)[:: 1 + dev.num_frames // room])
 
     def decode(decoder: Decoder, piece: Scored) -> Piece:
         lattices = {
             scale: decoder.lattice(_with_prior_scale(scale, piece.scores, model.search, model))
             for scale in prior_scales
         }
-        return Piece(piece.start, lattices, piece.scores.astype("f2") if piece.id in kept else None)
+        keeps = piece.id in kept and piece.start < room  # one recording may be hours long
+        return Piece(piece.start, lattices, piece.scores.astype(np.float16) if keeps else None)
 
     return dict(dev.map_pieces(decode, decoders, jobs))
 
@@ -149,19 +172,23 @@ def _with_prior_scale(
     return scores + np.float32(made_with.prior_scale - scale) * model.network.log_priors
 
 
+def _lm_weights(base: SearchSettings) -> list[float]:
+    return [float(f"{base.lm_weight * factor:.3g}") for factor in _WEIGHT_FACTORS]
+
+
 def _tune_search(
     base: SearchSettings, by_scale: Mapping[float, Lattices], judge: _Judge
-) -> tuple[SearchSettings, ErrorGrid[SearchSettings]]:
+) -> SearchSettings:
     axes = {
-        "lm_weight": [float(f"{base.lm_weight * factor:.3g}") for factor in _WEIGHT_FACTORS],
+        "lm_weight": _lm_weights(base),
         "word_penalty": (base.word_penalty + _PENALTY_STEPS).tolist(),
     }
     found, search = [], base
     for scale, lattices in progress(by_scale.items(), "tuning"):
         grid = ErrorGrid(replace(base, prior_scale=scale), axes, partial(judge.errors, lattices))
         errors, search = grid.best(search)
-        found.append((errors, search, grid))
-    return min(found, key=lambda each: each[0])[1:]
+        found.append((errors, search))
+    return min(found, key=lambda each: each[0])[1]
 
 
 def _tune_neural_lm(
@@ -199,14 +226,16 @@ def _label_words(
     evidence: list[Evidence] = []
     right: list[bool] = []
     for key, reference in judge.dev.references.items():
-        words = []
+        words, num_before = [], len(evidence)
         for piece, lattice in zip(pieces[key], lattices[key], strict=True):
-            if piece.scores is not None:
-                scores = _with_prior_scale(model.search.prior_scale, piece.scores, made_with, model)
-                hypothesis = decoder.read(lattice, scores, piece.start)
-                words += [word.text for word in hypothesis.words]
-                evidence += hypothesis.evidence
-        right += _are_right(words, reference, judge.dev.scored_words)
+            if piece.scores is None:  # nor has any later piece, so these words only aid alignment
+                words += decoder.best_words(lattice, model.search)
+                continue
+            scores = _with_prior_scale(model.search.prior_scale, piece.scores, made_with, model)
+            hypothesis = decoder.read(lattice, scores, piece.start)
+            words += [word.text for word in hypothesis.words]
+            evidence += hypothesis.evidence
+        right += _are_right(words, reference, judge.dev.scored_words)[: len(evidence) - num_before]
     return evidence, right
 
 

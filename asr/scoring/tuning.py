@@ -15,11 +15,11 @@ class ErrorGrid(Generic[Weights]):
         self,
         base: Weights,
         axes: Mapping[str, Sequence[float]],
-        count_errors: Callable[[Weights], int],
+        count_errors: Callable[[Weights], float],
     ) -> None:
         self._base: Any = base
         self._axes, self._count_errors = axes, count_errors
-        self._errors: dict[Point, int] = {}
+        self._errors: dict[Point, float] = {}
 
     def best(self, start: Weights) -> tuple[float, Weights]:
         """The errors around the best point that can be reached from `start`, and that point.
@@ -36,13 +36,8 @@ class ErrorGrid(Generic[Weights]):
                 return self._smoothed(here), self._weights(here)
             here = ahead
 
-    def errors(self, weights: Weights) -> int:
+    def errors(self, weights: Weights) -> float:
         return self._at(self._nearest(weights))
-
-    def section(self, weights: Weights, name: str) -> list[tuple[float, int]]:
-        """The errors for each value of one field, with the others as in `weights`."""
-        base: Any = weights
-        return [(value, self.errors(replace(base, **{name: value}))) for value in self._axes[name]]
 
     def _smoothed(self, point: Point) -> float:
         around = [self._at(neighbour) for neighbour in self._neighbours(point)]
@@ -56,7 +51,7 @@ class ErrorGrid(Generic[Weights]):
             for step in (-1, 1)
         ]
 
-    def _at(self, point: Point) -> int:
+    def _at(self, point: Point) -> float:
         if point not in self._errors:
             self._errors[point] = self._count_errors(self._weights(point))
         return self._errors[point]

@@ -122,7 +122,8 @@ class _Expansion:
 
     def __init__(self, lattice: Lattice, costs: np.ndarray, texts: _Texts) -> None:
         ahead = lattice.backward(costs)
-        detours = costs + ahead[lattice.target] - ahead[lattice.source]
+        with np.errstate(invalid="ignore"):  # at dead ends, which an earlier rescorer may leave
+            detours = costs + ahead[lattice.target] - ahead[lattice.source]
         order = np.lexsort((detours, lattice.source))
         first = np.searchsorted(lattice.source[order], np.arange(1, len(ahead)))
         self._leaving = [arcs.tolist() for arcs in np.split(order, first)]  # best first

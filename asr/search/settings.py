@@ -24,3 +24,5 @@ class SearchSettings:
     max_active: Annotated[int, msgspec.Meta(ge=10, le=1_000_000)] = 7000
     first_pass_beam: Positive = 9.0
     """For the quick pass whose words supervise speaker adaptation."""
+    first_pass_search: bool = True
+    """Without it, each frame's best pdf supervises adaptation: faster, and a little worse."""

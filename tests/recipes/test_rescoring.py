@@ -8,11 +8,15 @@ import numpy as np
 import pytest
 
 import asr
+from asr.audio.recording import Recording
+from asr.corpus.utterance import Utterance
+from asr.decoding.decoder import Decoder
 from asr.model.directory import Model
 from asr.model.neural_lm import NeuralLm
-from asr.pipeline.dev import DevSet
+from asr.pipeline.dev import DevCorpus, DevSet
 from asr.pipeline.experiment import Experiment
 from asr.pipeline.tuning import make_model
+from asr.pipeline.weights import tune
 from asr.scoring.confidence import ConfidenceWeights
 from asr.scoring.wer import error_rate
 from tests.fixtures.causal_lms import save_tiny_lm
@@ -41,6 +45,20 @@ def test_the_tuned_wer_is_that_of_the_stored_model(exp):
     assert results["oracle_wer"] <= results["wer"] == pytest.approx(wer, abs=0.01)
     assert [model.search.lm_weight, results["wer"]] in results["wer_by_lm_weight"]
     assert model.confidence.bias == results["confidence"]["bias"] != ConfidenceWeights().bias
+
+
+def test_tuning_on_audio_knows_which_words_are_wrong():
+    model, heard = Model.load(RELEASED / "v1/model"), Recording(str(SPEECH))
+    utterances = [
+        Utterance("right", heard, "right", "How many shoes are near the house?"),
+        Utterance("wrong", heard, "wrong", "How many gnus are near the house?"),
+    ]
+    dev = DevCorpus(utterances, 40, model.vocabulary.rule)
+    tuned = tune([Decoder(model)], None, dev, [model.search.prior_scale], jobs=1)
+    assert tuned.results["wer"] == tuned.results["oracle_wer"] == round(100 / 14, 2)
+    assert {"words": 14, "errors": 1}.items() <= tuned.results["confidence"].items()
+    with pytest.raises(asr.AsrError, match="bare: has no transcript"):
+        DevCorpus([Utterance("bare", heard, "bare")], 40, model.vocabulary.rule)
 
 
 def test_a_released_model_keeps_the_confidence_weights_that_it_had():

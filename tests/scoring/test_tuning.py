@@ -34,4 +34,4 @@ def test_one_lucky_point_does_not_hold_it():
 
     grid = ErrorGrid(Pair(), AXES, errors)
     assert grid.best(Pair())[1] == Pair(3, 0)
-    assert grid.section(Pair(3, 0), "y")[9:12] == [(-1, 10), (0, 8), (1, 10)]
+    assert grid.errors(Pair()) < grid.errors(Pair(3, 0))

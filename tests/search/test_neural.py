@@ -89,3 +89,12 @@ def test_the_model_is_spared_a_single_path_and_a_weight_of_zero(decode):
     same = rescore(model, lattice, decode[0], weights=NeuralWeights(0, 1, 0))
     np.testing.assert_array_equal(same, lattice)
     assert model.asked == []
+
+
+@pytest.mark.filterwarnings("error")
+def test_dead_ends_are_passed_over():
+    arcs = [(0, 1, 0), (0, 2, 1), (0, 2, 2), (1, 3, 0), (2, 4, -1)]  # nothing leaves node 3
+    source, target, word = np.array(arcs).T
+    lattice = Lattice.build(source, target, word, target, 0 * word, 0 * word)
+    rescored = rescore(HashedModel(1), lattice, ["A", "B", "C"])
+    assert {words for words, _ in n_best(rescored, 9, SETTINGS)} == {(1,), (2,)}
