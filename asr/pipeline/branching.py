@@ -27,12 +27,12 @@ from asr.storage.settings import override, to_mapping
 from asr.training.history import finished_model, read_history
 from asr.training.settings import FREE_TO_CHANGE, TrainSettings
 
-_LINKED = (".bin", ".npy", ".safetensors", ".pt")
+_LINKED = (".bin", ".npy", ".safetensors", ".pt", "meta.json", "hashes.json", "lengths.json")
 _NEED_THE_NETWORK = ("train.json", "model.json", "decode")
 # The inputs, and the sections of settings, that have no bearing on the network's weights.
 _AFTER_THE_NETWORK = {
-    *("lm", "lm_text", "rescore_lm", "neural_lm", "subwords", "whole_words", "test", "mirror"),
-    *("allow_code", "search", "tuning", "corpus"),
+    *("lm", "lm_text", "rescore_lm", "neural_lm", "subwords", "whole_words"),
+    *("dev", "test", "mirror", "allow_code", "search", "tuning", "corpus"),
 }
 
 
@@ -162,9 +162,9 @@ def _share(source: Path, root: Path, folders: Iterable[str]) -> None:
 def _share_file(old: Path, new: Path) -> int:
     """The bytes that had to be copied for want of a link."""
     new.unlink(missing_ok=True)  # of an attempt that was interrupted
-    if old.suffix in _LINKED:
+    if old.name.endswith(_LINKED):
         with contextlib.suppress(OSError):
             new.hardlink_to(old.resolve())
             return 0
     shutil.copyfile(old, new)
-    return old.stat().st_size if old.suffix in _LINKED else 0
+    return old.stat().st_size if old.name.endswith(_LINKED) else 0

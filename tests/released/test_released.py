@@ -1,9 +1,11 @@
 """What each format version stored must open for ever. Never regenerate these folders.
 
 Each is a recipe's experiment on the sample's first eight utterances, with a tiny network, less its
-logs and its paths. Add one for each release that changes a format.
+logs and its paths. `others/` has the kinds of file that such an experiment lacks. Add a folder for
+each release that changes a format.
 """
 
+import re
 import shutil
 from pathlib import Path
 
@@ -11,19 +13,36 @@ import pytest
 
 import asr
 from asr import train
+from asr.decoding.cutting import Cut
+from asr.pipeline.segments import CUT
 from asr.search.lattice import Lattice
+from asr.storage.ownership import edited_files, foreign_files, stored_document
+from asr.storage.settings import from_mapping
 from asr.storage.shards import ArrayStore
 from asr.training.history import read_history
 
 HERE = Path(__file__).parent
-pytestmark = pytest.mark.parametrize("version", ["v1"])
+SAID = "HOW MANY SHOES ARE NEAR THE HOUSE"
+each_version = pytest.mark.parametrize("version", ["v1", "v2"])
 
 
-def test_its_model_decodes(version):
-    transcript = asr.Recognizer.load(HERE / version / "model").transcribe(HERE / "speech.flac")
-    assert transcript.text == "HOW MANY SHOES ARE NEAR THE HOUSE"
+@pytest.mark.parametrize(
+    "model",
+    [
+        "v1/model",
+        "v2/model",
+        "v2/others/exported",
+        "v2/others/own-network",
+        "v2/others/encoder-subwords",
+    ],
+)
+def test_its_model_decodes(model):
+    recognizer = asr.Recognizer.load(HERE / model, allow_code="own-network" in model)
+    text = recognizer.transcribe(HERE / "speech.flac").text
+    assert text == SAID
 
 
+@each_version
 def test_training_goes_on_from_its_features_alignments_and_checkpoint(version, tmp_path):
     exp = shutil.copytree(HERE / version, tmp_path / "exp")
     before = read_history(exp / "nnet")
@@ -33,8 +52,27 @@ def test_training_goes_on_from_its_features_alignments_and_checkpoint(version, t
     assert new.heldout_loss == pytest.approx(before[-1].heldout_loss, abs=0.1)
 
 
+@each_version
 def test_its_lattices_open(version):
     lattices = [
         Lattice.from_rows(rows) for rows in ArrayStore(HERE / version / "lattices").values()
     ]
     assert [lattice.word[-1] for lattice in lattices] == [-1, -1]
+
+
+@each_version
+def test_its_files_are_known_as_ours(version):
+    assert foreign_files(HERE / version / "model") + edited_files(HERE / version / "model") == []
+
+
+def test_its_cut_of_a_long_recording_opens():
+    path = HERE / "v2/others/cut.json"
+    assert from_mapping(Cut, CUT.read(path), path).num_kept_tokens > 0
+
+
+def test_every_format_is_here_in_its_present_version():
+    source = "".join(path.read_text() for path in Path(asr.__file__).parent.rglob("*.py"))
+    formats = {(name, int(n)) for name, n in re.findall(r'= Format\(\s*"(.*?)",\s*(\d+)', source)}
+    documents = filter(None, map(stored_document, [*HERE.rglob("*.json"), *HERE.rglob("*.model")]))
+    stored = {(document["format"], document["version"]) for document in documents}
+    assert formats - stored == {("checkpoint", 1)}  # in last.pt
