@@ -18,6 +18,7 @@ _BLOCK_CHARACTERS = 1 << 21
 _STOP = regex.compile(r"[\p{Sentence_Terminal}…]")
 _CHARACTERS_FOR_A_STOP = 600  # a text with fewer stops than that is not punctuated
 _FULL_LINE, _SHORT_LINE = 0.75, 0.6  # as shares of the width that a text is wrapped at
+_CAPITALS_IN_A_LIST = 0.8  # where more lines than this start with one, each is a sentence
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
@@ -54,12 +55,14 @@ def _wrapping_width(lines: Sequence[str]) -> float:
     sample = " ".join(lines[:: 1 + len(lines) // 1000])[:100_000]
     if len(_STOP.findall(sample)) * _CHARACTERS_FOR_A_STOP < len(sample):
         return 0.0
-    pairs = pairwise(lines)
-    lengths = [len(line) for line, after in pairs if line and after and not ends_with_stop(line)]
-    if not lengths:
+    cut = [(line, after) for line, after in pairwise(lines) if line and after]
+    cut = [(line, after) for line, after in cut if not ends_with_stop(line)]
+    capitals = sum(after[0].isupper() for _, after in cut)
+    if not cut or capitals > max(_CAPITALS_IN_A_LIST * len(cut), 2):
         return 0.0
-    middle, width = np.percentile(lengths, [50, 90])
-    return float(width) if middle >= _FULL_LINE * width else 0.0
+    width = np.percentile([len(line) for line in lines if line], 90)
+    is_full = np.median([len(line) for line, _ in cut]) >= _FULL_LINE * width
+    return float(width) if is_full else 0.0
 
 
 def _check(path: Path, lines: Sequence[str], done: int) -> None:

@@ -39,7 +39,6 @@ def read(tmp_path):
 @pytest.mark.parametrize("width", [30, 45, 72, 1000])
 def test_wrapping_changes_nothing(read, width):
     text = f"CHAPTER ONE\n{textwrap.fill(PARAGRAPH, width)}\n\n{textwrap.fill(PARAGRAPH, width)}"
-    text = text.replace("ONE\n", "ONE\n" if width < 100 else "ONE\n\n")
     assert read(text) == ["CHAPTER ONE", *SENTENCES, *SENTENCES]
 
 
@@ -65,6 +64,10 @@ def test_a_sentence_on_each_line_stays_so(read, spell):
         ("下雨了。我们走吧！", ["下 雨 了", "我 们 走 吧"]),
         ("Vu Mgr. Roy. " * 20 + "Vu Roy là, vu Roy ici. " * 2,
          ["VU MGR ROY"] * 20 + ["VU ROY LÀ VU ROY ICI"] * 2),
+        ("Call Dr. Roy\nOpen the map\nShut the door\nPlay a song",
+         ["CALL DOCTOR ROY", "OPEN THE MAP", "SHUT THE DOOR", "PLAY A SONG"]),
+        ("The Mill\nIt rained for the whole of that day.",
+         ["THE MILL", "IT RAINED FOR THE WHOLE OF THAT DAY"]),
         ("* * *\n\n", []),
     ],
 )  # fmt: skip
