@@ -124,15 +124,17 @@ def join_chapters(
     data: Path, truth: Truth, said: Mapping[str, Said], hours: float, work: Path
 ) -> tuple[list[Any], Said]:
     """One file in `work`, of the chapters again and again. Returns its text and its true times."""
-    given, times = [], {}
+    given, times, offset = [], {}, 0.0
     with soundfile.SoundFile(work / "long.flac", "w", RATE, 1) as file:
         for turn, chapter in enumerate(cycle(truth)):
-            if (offset := file.tell() / RATE) >= 3600 * hours:
+            if offset >= 3600 * hours:
                 break
-            file.write(soundfile.read(data / f"{chapter}.flac", dtype="int16")[0])
+            samples = soundfile.read(data / f"{chapter}.flac", dtype="int16")[0]
+            file.write(samples)
             given += [(word, kind, f"{turn} {key}") for word, kind, key in truth[chapter]["words"]]
             for key, (word, start, end) in said[chapter].items():
                 times[f"{turn} {key}"] = word, offset + start, offset + end
+            offset += len(samples) / RATE
     row = {"id": "long", "audio": "long.flac", "text": " ".join(word for word, _, _ in given)}
     (work / "long.jsonl").write_text(json.dumps(row))
     return given, times
