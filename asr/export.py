@@ -23,6 +23,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="DIR", help="the model to make")
     add("--int8", action="store_true", help="8-bit weights: smaller and faster, and hardly worse")
+    add("--fast", action="store_true", help="search less: faster again, with a few more errors")
     args = parser.parse_args(argv)
 
     source = find_model(args.model or default_model())
@@ -35,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     warn_if_outdated(source)
     with sole_writer(args.out), tempfile.TemporaryDirectory(prefix="asr-") as scratch:
         model = Model.load(source, allow_code=args.allow_code)
-        exported(model, Path(scratch), args.int8).save(args.out)
+        exported(model, Path(scratch), args.int8, args.fast).save(args.out)
     size = sum(file.stat().st_size for file in args.out.rglob("*") if file.is_file())
     if model.neural_lm is not None:
         log.warning("left out: the neural LM, which needs PyTorch, so expect more errors")

@@ -22,9 +22,9 @@ from asr.output.transcript import Transcript
 from asr.search.beam import Search
 
 # In frames.
-_STEP = 30  # the first pass moves on by this much at a time
+_STEP = 24  # the first pass moves on by this much at a time
 _LEFT_CONTEXT, _RIGHT_CONTEXT = 60, 24  # what the network sees around a step
-_PAUSE = 55  # of silence ends an utterance
+_PAUSE = 45  # of silence ends an utterance
 _PAUSE_IN_PHRASE = 150  # where the LM allows no end, as inside one of a closed list of phrases
 _SHORT_PAUSE, _LONG_UTTERANCE = 20, 2000  # the one is enough after the other
 _LISTENED = 100  # the latest audio, which is tested for any speech at all

@@ -7,9 +7,12 @@ from asr.model.directory import Model
 from asr.nnet.acoustic import AcousticModel
 from asr.nnet.encoder import TorchEncoder
 from asr.nnet.tracing import export_encoder, export_network
+from asr.search.settings import SearchSettings
+
+_FAST_BEAM, _FAST_LATTICE_BEAM = 11.0, 5.0
 
 
-def exported(model: Model, scratch: Path, int8: bool) -> Model:
+def exported(model: Model, scratch: Path, int8: bool, fast: bool = False) -> Model:
     """It has no neural LM. Its ONNX files lie in `scratch` until it is saved."""
     assert isinstance(model.network, AcousticModel)
     network = export_network(model.network, scratch / "network.onnx", int8)
@@ -18,4 +21,10 @@ def exported(model: Model, scratch: Path, int8: bool) -> Model:
         runner = export_encoder(encoder.network, scratch / "encoder.onnx", int8)
         encoder = replace(encoder, network=runner)
     front_end = replace(model.front_end, encoder=encoder)
-    return replace(model, network=network, front_end=front_end, neural_lm=None)
+    search = _narrowed(model.search) if fast else model.search
+    return replace(model, network=network, front_end=front_end, search=search, neural_lm=None)
+
+
+def _narrowed(search: SearchSettings) -> SearchSettings:
+    beam, lattice_beam = min(search.beam, _FAST_BEAM), min(search.lattice_beam, _FAST_LATTICE_BEAM)
+    return replace(search, beam=beam, lattice_beam=lattice_beam, first_pass_search=False)

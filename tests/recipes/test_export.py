@@ -17,6 +17,7 @@ import torch
 
 import asr
 from asr import export
+from asr.decoding.decoder import Decoder
 from asr.features.encoder import Encoder
 from asr.model.directory import Model
 from asr.nnet.acoustic import AcousticModel
@@ -81,6 +82,15 @@ def test_the_words_are_the_originals(model, exported, sample, tmp_path):
     assert count_errors([w.text for w in original], [w.text for w in rounded]) <= 1
     sizes = [(folder / "network/network.onnx").stat().st_size for folder in (exported, int8)]
     assert sizes[1] < 0.35 * sizes[0]
+
+
+def test_a_fast_model_adapts_without_a_search(model, sample, tmp_path, monkeypatch):
+    fast = asr.Recognizer.load(run_export(model, tmp_path / "fast", "--fast"))
+    monkeypatch.delattr(Decoder, "first_pass")
+    utterances = sample["test-sample"][:8]
+    said = " ".join(utterance.text for utterance in utterances).split()
+    heard = " ".join(fast.transcribe(u.recording.source).text for u in utterances).split()
+    assert count_errors(said, heard) < 0.1 * len(said)
 
 
 @pytest.mark.slow

@@ -31,7 +31,7 @@ from asr.text.rule import FIRST_RULE
 
 RATE, BLOCK = 16000, 1600
 CHECKOUT = Path(__file__).parents[2]
-SYSTEMS = ["released", "torch", "onnx", "int8", "pocketsphinx", "whisper-tiny"]
+SYSTEMS = ["released", "torch", "onnx", "int8", "fast", "pocketsphinx", "whisper-tiny"]
 
 
 def references(data: Path) -> dict[Path, list[str]]:
@@ -51,9 +51,8 @@ def model_of(system: str, args: argparse.Namespace, scratch: Path) -> Path:
     if system in ("released", "torch"):
         return args.model
     if not (out := scratch / system).exists():
-        export.main(
-            ["--model", str(args.model), "--out", str(out)] + ["--int8"] * (system == "int8")
-        )
+        flags = {"onnx": [], "int8": ["--int8"], "fast": ["--int8", "--fast"]}[system]
+        export.main(["--model", str(args.model), "--out", str(out), *flags])
     return out
 
 
@@ -80,7 +79,7 @@ def files(args: argparse.Namespace, scratch: Path) -> Iterator[str]:
     for system in args.systems:
         if system == "released" and not args.released:
             continue
-        if system in SYSTEMS[:4]:
+        if system in SYSTEMS[:5]:
             model = model_of(system, args, scratch)
             command = [sys.executable, "-m", "asr.decode", "--jobs", 1, "--model", model]
         else:
@@ -180,7 +179,7 @@ def main() -> None:
     add("--data", type=lambda text: Path(text).resolve(), required=True)
     add("--released", type=Path, metavar="CHECKOUT")
     add("--systems", type=lambda text: text.split(","), default=SYSTEMS, help=",".join(SYSTEMS))
-    add("--live-system", choices=SYSTEMS[1:4], default="int8")
+    add("--live-system", choices=SYSTEMS[1:5], default="int8")
     add("--every", type=int, default=1, metavar="N", help="take every Nth file")
     add("--every-chapter", type=int, default=1, metavar="N")
     add("--starts", type=int, default=3, metavar="N", help="runs on the 5 s file; the best counts")
