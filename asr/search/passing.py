@@ -25,6 +25,7 @@ from asr.search.tokens import (
     put,
 )
 
+_PLENTY = 10  # times `min_active` tokens are not worth counting
 _END = np.iinfo(np.int32).max  # the node on which all paths meet after the last frame
 
 
@@ -126,21 +127,29 @@ def _least_after(
 
 @kernel
 def _beam(limits: Limits, work: Work) -> np.float32:
-    """The beam, narrowed if it would keep over `max_active` of the old tokens."""
-    count, least = work.counts[0].old, work.old[work.counts[0].best].cost
+    """The beam, narrowed to keep `max_active` old tokens, or up to doubled to keep `min_active`."""
+    count = work.counts[0].old
     if count > limits.max_active:
-        width = limits.beam / HISTOGRAM_BINS
-        for column in range(HISTOGRAM_BINS):
-            work.histogram[column] = 0
-        for place in range(count):
-            above = (work.old[place].cost - least) / width
-            work.histogram[_index(above if above < HISTOGRAM_BINS else HISTOGRAM_BINS)] += 1
-        kept = 0
-        for column in range(HISTOGRAM_BINS):
-            kept += work.histogram[column]
-            if kept > limits.max_active:
-                return np.float32(width * (column + 1))
+        return _beam_keeping(limits.max_active, limits.beam, work)
+    if count < _PLENTY * limits.min_active:
+        return max(limits.beam, _beam_keeping(limits.min_active, limits.beam + limits.beam, work))
     return limits.beam
+
+
+@kernel
+def _beam_keeping(wanted: int, widest: np.float32, work: Work) -> np.float32:
+    least, width = work.old[work.counts[0].best].cost, widest / HISTOGRAM_BINS
+    for column in range(HISTOGRAM_BINS):
+        work.histogram[column] = 0
+    for place in range(work.counts[0].old):
+        above = (work.old[place].cost - least) / width
+        work.histogram[_index(above if above < HISTOGRAM_BINS else HISTOGRAM_BINS)] += 1
+    kept = 0
+    for column in range(HISTOGRAM_BINS):
+        kept += work.histogram[column]
+        if kept > wanted:
+            return np.float32(width * (column + 1))
+    return widest
 
 
 @kernel

@@ -22,6 +22,8 @@ class SearchSettings:
     beam: Positive = 13.0
     lattice_beam: NonNegative = 6.0
     max_active: Annotated[int, msgspec.Meta(ge=10, le=1_000_000)] = 7000
+    min_active: Annotated[int, msgspec.Meta(ge=0, le=1_000_000)] = 0
+    """Where fewer tokens than this are in the beam, it widens, to at most twice."""
     first_pass_beam: Positive = 9.0
     """For the quick pass whose words supervise speaker adaptation."""
     first_pass_search: bool = True

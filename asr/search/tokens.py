@@ -44,11 +44,18 @@ class Limits(NamedTuple):
     beam: np.float32
     lattice_beam: np.float32
     max_active: int
+    min_active: int
 
     @classmethod
     def of(cls, settings: SearchSettings) -> "Limits":
         costs = 1 / settings.lm_weight, settings.word_penalty, settings.beam, settings.lattice_beam
-        return cls._make([*map(np.float32, costs), settings.max_active])
+        return cls._make(
+            [
+                *map(np.float32, costs),
+                settings.max_active,
+                min(settings.min_active, settings.max_active),
+            ]
+        )
 
 
 class Work(NamedTuple):

@@ -213,3 +213,13 @@ def test_the_oracle_is_the_nearest_sentence_through_all_the_pieces(world, seed):
     ways = itertools.product(*(sentences(lattice, lm, WIDE) for lattice in pieces))
     fewest = min(count_errors(reference, [*first, *second]) for first, second in ways)
     assert oracle_errors(pieces, np.array([lm.word_ids[w] for w in reference], int)) == fewest
+
+
+def test_a_beam_that_keeps_too_few_tokens_widens_to_twice(world):
+    graph, scores = graph_of(world, language_model(2)), world.scores(300, 0)
+    narrow, widened, twice = (
+        search(graph, scores, replace(WIDE, beam=beam, min_active=least))
+        for beam, least in [(2.0, 0), (2.0, 1000), (4.0, 0)]
+    )
+    costs = [each.forward(each.costs(WIDE))[-1] for each in (narrow, widened, twice)]
+    assert costs[0] - 1 > costs[1] == pytest.approx(costs[2], abs=0.5)

@@ -78,7 +78,7 @@ class _Race:
         scratch: Path,
     ) -> None:
         self.model, self.scores, self.references, self.scratch = model, scores, references, scratch
-        self.settings = replace(model.search, word_penalty=0.0, lattice_beam=6.0)
+        self.settings = replace(model.search, word_penalty=0.0, lattice_beam=6.0, min_active=200)
         with kaldi_native_io.FloatMatrixWriter(f"ark:{scratch / 'scores.ark'}") as writer:
             for key, matrix in scores.items():
                 writer.write(key, matrix)
@@ -99,6 +99,7 @@ class _Race:
         """Its own clock, which leaves out reading the graph, less the time to read the scores."""
         options = [f"--beam={beam}", "--lattice-beam=6", f"--max-active={self.settings.max_active}"]
         options += [f"--acoustic-scale={1 / self.settings.lm_weight}", "--allow-partial"]
+        options += [f"--min-active={self.settings.min_active}"]
         files = ["gmm/final.mdl", "graph/HCLG.fst", "ark:scores.ark", "ark:lat", "ark,t:words"]
         reading = run(["feat-to-len", "ark:scores.ark", "ark:-"], cwd=self.scratch, **QUIET).seconds
         with (log := self.scratch / "latgen.log").open("w") as stream:
