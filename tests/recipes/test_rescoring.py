@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import asr
+from asr import customize, decode
 from asr.audio.recording import Recording
 from asr.corpus.utterance import Utterance
 from asr.decoding.decoder import Decoder
@@ -108,3 +109,15 @@ def test_a_weight_needs_a_neural_lm_and_must_not_be_negative(tiny_lm):
         asr.Recognizer.load(RELEASED / "v1/model", neural_lm_weight=1)
     with pytest.raises(asr.AsrError, match="--neural-lm-weight"):
         asr.Recognizer.load(RELEASED / "v1/model", neural_lm=tiny_lm, neural_lm_weight=-1)
+
+
+def test_customize_stores_a_tuned_neural_lm_and_decode_uses_it(tiny_lm, tmp_path, capsys):
+    (dev := tmp_path / "dev").mkdir()
+    shutil.copy(SPEECH, dev)
+    (dev / "speech.txt").write_text("How many shoes are near the house?")
+    out = tmp_path / "model"
+    options = ["--out", out, "--neural-lm", tiny_lm, "--tune-on", dev, "--jobs", 1]
+    customize.main(list(map(str, ["--model", RELEASED / "v1/model", *options])))
+    assert Model.load(out).neural_lm.source == out / "neural_lm"
+    decode.main(["--model", str(out), "--jobs", "1", str(SPEECH)])
+    assert capsys.readouterr().out == "speech HOW MANY SHOES ARE NEAR THE HOUSE\n"
