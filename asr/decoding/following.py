@@ -12,7 +12,7 @@ import numpy as np
 
 from asr.console import progress
 from asr.decoding.decoder import Decoder
-from asr.decoding.matching import Found, Match, Matcher
+from asr.decoding.matching import Found, Match, Matcher, Merit
 from asr.decoding.windows import Window, Windows
 from asr.features.fbank import FRAMES_PER_SECOND
 
@@ -27,49 +27,68 @@ class Followed(NamedTuple):
     misfit: float  # nats per frame of speech by which the path falls short of the best pdfs
 
 
+class Chain:
+    """All that was found, and the longest chain through it that is in the order of the text.
+
+    The text is searched backwards too when the place is lost. So a passage that is quoted early, or
+    that matches by chance, misleads only until the right place is found again, and is not in it.
+    """
+
+    def __init__(self) -> None:
+        self.found: list[Found] = []
+        self._places: list[int] = []  # of the last item of the best chain of each length
+        self._indices: list[int] = []  # of the same, in `found`
+        self._before: list[int] = []
+
+    def add(self, item: Found) -> None:
+        length = bisect_left(self._places, item.place)
+        self._places[length : length + 1] = [item.place]
+        self._indices[length : length + 1] = [len(self.found)]
+        self._before.append(self._indices[length - 1] if length else -1)
+        self.found.append(item)
+
+    def merit(self, place: int) -> float:
+        """Chooses among the repeats of a passage: many items found before it, and few missed."""
+        length = bisect_left(self._places, place)
+        return length - (place - length) / 2
+
+    def longest(self) -> list[Found]:
+        """Of two hearings of one item, it has the later."""
+        chain, index = [], self._indices[-1] if self.found else -1
+        while index >= 0:
+            chain.append(self.found[index])
+            index = self._before[index]
+        return chain[::-1]
+
+
 def follow(decoder: Decoder, windows: Windows, matcher: Matcher, *, adapt: bool) -> Followed:
     """With `adapt`, each window is scored again with the transform that its own words give."""
-    found: list[Found] = []
+    chain = Chain()
     speech, shortfall = [np.empty(0, bool)], [np.empty(0, np.float32)]
     cursor, window = 0, windows.at(0)
     with progress(None, "in this recording", unit=" s") as bar:
         while window:
-            match = _match(decoder, matcher, window, cursor, adapt)
+            match = _match(decoder, matcher, window, cursor, chain.merit, adapt)
             kept, stop = _settled(match, window)
-            found += kept
+            for item in kept:
+                chain.add(item)
             speech.append(match.speech[:stop])
             shortfall.append(match.shortfall[:stop][~np.isnan(match.shortfall[:stop])])
-            cursor = _next_item(found, any(run.start < stop < run.end for run, _ in match.runs))
+            cursor = _next_item(
+                chain.found, any(run.start < stop < run.end for run, _ in match.runs)
+            )
             bar.update(round(stop / FRAMES_PER_SECOND))
             window = None if window.is_last else windows.at(window.start + stop)
     misfit = sum(float(part.sum()) for part in shortfall) / max(1, sum(map(len, shortfall)))
-    return Followed(in_order(found), np.concatenate(speech), misfit)
+    return Followed(chain.longest(), np.concatenate(speech), misfit)
 
 
-def in_order(found: Sequence[Found]) -> list[Found]:
-    """The most items that are in the order of the text, and of two hearings of one the later.
-
-    The text is searched backwards too when the place is lost. So a passage that is quoted early, or
-    that matches by chance, misleads only until the right place is found again, and goes here.
-    """
-    last_places: list[int] = []  # of the best chain of each length
-    last_indices: list[int] = []
-    before = []
-    for index, item in enumerate(found):
-        length = bisect_left(last_places, item.place)
-        last_places[length : length + 1], last_indices[length : length + 1] = [item.place], [index]
-        before.append(last_indices[length - 1] if length else -1)
-    chain, index = [], last_indices[-1] if found else -1
-    while index >= 0:
-        chain.append(found[index])
-        index = before[index]
-    return chain[::-1]
-
-
-def _match(decoder: Decoder, matcher: Matcher, window: Window, cursor: int, adapt: bool) -> Match:
+def _match(
+    decoder: Decoder, matcher: Matcher, window: Window, cursor: int, merit: Merit, adapt: bool
+) -> Match:
     def match(transform: np.ndarray | None) -> Match:
         scores = decoder.scores(window.frames, transform)[window.context :]
-        return matcher.match(scores, window.lively, window.start, cursor, window.is_last)
+        return matcher.match(scores, window.lively, window.start, cursor, merit, window.is_last)
 
     first = match(None)
     if not (adapt and decoder.model.front_end.adapts and first.runs):

@@ -1,6 +1,6 @@
 """Matches one window's scores with a long text: which items are said in it, and when."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -29,6 +29,17 @@ _LEAD = 150  # phones before a located place at which the reach begins
 _FIRM = 30  # phones; a shorter run may be there by chance
 _LOST = 200  # frames of speech without a firm run, after which the whole text is searched
 _FREE = 150  # frames at the end of a window in which a run may stop at no cost
+
+
+Merit = Callable[[int], float]
+"""How well going on from an item would agree with all that has been found."""
+
+
+class _Heard(NamedTuple):
+    ratios: np.ndarray  # [frames, pdfs]
+    filler: np.ndarray
+    speech: np.ndarray
+    is_last: bool
 
 
 class Tolerance(NamedTuple):
@@ -70,13 +81,18 @@ class Matcher:
         self._unknown_pdfs = model.tree.pdfs(np.array([[0, *unknown, 0]]))[0]
 
     def match(
-        self, scores: np.ndarray, lively: np.ndarray, start: int, cursor: int, is_last: bool
+        self,
+        scores: np.ndarray,
+        lively: np.ndarray,
+        start: int,
+        cursor: int,
+        merit: Merit,
+        is_last: bool,
     ) -> Match:
         """`scores`, which it changes, begin at frame `start`, where item `cursor` is expected."""
         log_priors = self._model.network.log_priors
         # log p(frame | pdf) / p(frame): near 0 where the network is unsure, whatever the model.
         ratios = scores + np.float32(self._model.search.prior_scale - 1) * log_priors
-        best = ratios.argmax(axis=1)
         silence = ratios[:, :STATES_PER_PHONE]
         filler = np.maximum(self._tolerance.filler * ratios.max(axis=1), silence.max(axis=1))
         speech = lively & (np.exp(silence + log_priors[:STATES_PER_PHONE]).sum(axis=1) < 0.5)
@@ -85,52 +101,55 @@ class Matcher:
         scores[:, self._unknown_pdfs] = unknown + (scores.max(axis=1) - ratios.max(axis=1))[:, None]
         ratios[:, self._unknown_pdfs] = unknown
 
-        def spot_from(item: int, low: int, high: int) -> list[Run]:
-            ends = is_last or high < len(ratios)
-            runs = self._spot(item, ratios[low:high], filler[low:high], ends)
-            return [run._replace(start=run.start + low, end=run.end + low) for run in runs]
-
-        def mended(runs: list[Run], low: int, high: int) -> list[Run]:
-            """With the whole text searched for the speech that lies between the firm runs."""
-            result = []
-            for firm in [*filter(self._is_firm, runs), None]:
-                stop = firm.start if firm else high
-                between = [run for run in runs if low <= run.start < stop]
-                lost = speech[low:stop].sum() >= _LOST
-                if lost and (item := self._locate(best[low:stop], cursor)) is not None:
-                    others = spot_from(item, low, stop)
-                    if any(map(self._is_firm, others)):
-                        between = mended(others, low, stop)
-                result += [*between, firm] if firm else between
-                low = firm.end if firm else high
-            return result
-
-        runs = mended(spot_from(cursor, 0, len(ratios)), 0, len(ratios))
+        heard = _Heard(ratios, filler, speech, is_last)
+        runs = self._spot(heard, cursor, 0, len(ratios))
+        runs = self._mended(runs, heard, 0, len(ratios), cursor, merit)
         tail = max((run.end for run in runs if self._is_firm(run)), default=0)
         lost_from = tail if speech[tail:].sum() >= _LOST else None
         return self._aligned(runs, scores, speech, lively, start)._replace(lost_from=lost_from)
 
-    def _spot(self, first: int, ratios: np.ndarray, filler: np.ndarray, is_last: bool) -> list[Run]:
+    def _spot(self, heard: _Heard, first: int, low: int, high: int) -> list[Run]:
+        """In frames `low:high`, among the items within reach of `first`."""
         stop = max(first + 1, self._item_at(self._offsets[first] + _REACH))
         if not (items := self._items[first:stop]):
             return []
+        audio_ends = heard.is_last or high < len(heard.ratios)
         runs = spot(
             transcript_graph(items, self._lexicon, self._model.tree),
-            ratios,
-            filler,
+            heard.ratios[low:high],
+            heard.filler[low:high],
             self._tolerance.gaps,
-            free_after=None if is_last else len(ratios) - _FREE,
+            free_after=None if audio_ends else high - low - _FREE,
             text_goes_on=stop < len(self._items),
         )
-        return [run._replace(first=run.first + first, stop=run.stop + first) for run in runs]
+        return [Run(r.first + first, r.stop + first, r.start + low, r.end + low) for r in runs]
 
-    def _locate(self, best_pdfs: np.ndarray, cursor: int) -> int | None:
-        """The item to try from, unless the speech seems to be where it was looked for."""
-        expected = int(self._offsets[cursor])
-        phone = self._index.locate(best_pdfs, expected)
-        if phone is None or expected <= phone < expected + _REACH // 2:
-            return None
-        return self._item_at(max(0, phone - _LEAD))
+    def _mended(
+        self, runs: list[Run], heard: _Heard, low: int, high: int, cursor: int, merit: Merit
+    ) -> list[Run]:
+        """`runs`, with the whole text searched for the speech that lies between the firm ones."""
+        result = []
+        for firm in [*filter(self._is_firm, runs), None]:
+            stop = firm.start if firm else high
+            between = [run for run in runs if low <= run.start < stop]
+            if heard.speech[low:stop].sum() >= _LOST:
+                for item in self._locate(heard.ratios[low:stop].argmax(axis=1), cursor, merit):
+                    others = self._spot(heard, item, low, stop)
+                    if any(map(self._is_firm, others)):
+                        between = self._mended(others, heard, low, stop, cursor, merit)
+                        break
+            result += [*between, firm] if firm else between
+            low = firm.end if firm else high
+        return result
+
+    def _locate(self, best_pdfs: np.ndarray, cursor: int, merit: Merit) -> list[int]:
+        """The items to try from: none if the speech seems to be where it was looked for."""
+        if not (phones := self._index.locate(best_pdfs)):
+            return []
+        likeliest = max(phones, key=lambda phone: merit(self._item_at(phone)))
+        if 0 <= likeliest - self._offsets[cursor] < _REACH // 2:
+            return []
+        return [self._item_at(max(0, p - _LEAD)) for p in dict.fromkeys([likeliest, phones[0]])]
 
     def _aligned(
         self,

@@ -7,8 +7,8 @@ from asr.hmm.tree import Tree
 
 _ORDER = 4  # phones in a string
 _COMMON = 2000  # a string that occurs more often says little, and would be slow to count
-_BIN = 50  # phones by which the speech and the text may drift apart
-_NEAR_TIE = 0.9
+_DRIFT = 80  # phones by which the speech and the text may drift apart
+_NEAR_TIE = 0.6
 _MIN_FRAMES = 2  # a phone that is best for fewer is a flicker
 
 
@@ -23,26 +23,26 @@ class PhoneIndex:
         self._places = np.argsort(strings, kind="stable")
         self._sorted = strings[self._places]
 
-    def locate(self, best_pdfs: np.ndarray, expected: int) -> int | None:
+    def locate(self, best_pdfs: np.ndarray) -> list[int]:
         """About how many of the text's phones precede speech with these best pdfs, a frame each.
 
         A string at phone 12 of the speech and phone 512 of the text is a vote for 500, and a rare
-        string counts for more. Of repeated passages, the next after `expected` is taken.
+        string counts for more. The place with most votes comes first, then any with nearly as many.
         """
         strings = self._strings(self._heard(best_pdfs))
         low, high = (np.searchsorted(self._sorted, strings, side) for side in ("left", "right"))
         useful = np.flatnonzero((low < high) & (high - low <= _COMMON))
         if not len(useful):
-            return None
+            return []
         offsets = np.concatenate([self._places[low[n] : high[n]] - n for n in useful])
-        counts = (high - low)[useful]
+        counts, order = (high - low)[useful], offsets.argsort()
         weights = np.repeat(np.log1p(len(self._sorted) / counts), counts)
-        bins, members = np.unique(offsets.clip(min=0) // _BIN, return_inverse=True)
-        votes = np.bincount(members, weights)
-        votes[:-1] += votes[1:] * (np.diff(bins) == 1)
-        best = bins[votes >= _NEAR_TIE * votes.max()] * _BIN
-        ahead = best[best >= expected - 2 * _BIN]
-        return int(ahead[0] if len(ahead) else best[-1])
+        offsets, total = offsets[order], np.append(0, weights[order].cumsum())
+        votes = total[offsets.searchsorted(offsets + _DRIFT)] - total[:-1]
+        best = np.flatnonzero(votes >= _NEAR_TIE * votes.max())
+        peaks = np.split(best, 1 + np.flatnonzero(np.diff(offsets[best]) >= _DRIFT))
+        tops = sorted((peak[votes[peak].argmax()] for peak in peaks), key=lambda top: -votes[top])
+        return [max(0, int(offsets[top])) for top in tops]
 
     def _heard(self, best_pdfs: np.ndarray) -> np.ndarray:
         units = self._unit_of_pdf[best_pdfs]

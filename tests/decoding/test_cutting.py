@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asr.decoding.cutting import cut_placement
-from asr.decoding.following import in_order
+from asr.decoding.following import Chain
 from asr.decoding.matching import Found
 from asr.decoding.placement import Placement
 from asr.lang.lexicon import Lexicon
@@ -33,10 +33,22 @@ def placed(text, times, other_speech=()):
     return Placement(tokens, found, speech, len(speech) / 100, 0.0)
 
 
+def chain_of(places):
+    chain = Chain()
+    for time, place in enumerate(places):
+        chain.add(Found(place, [], time, time + 1, True))
+    return chain
+
+
+def test_after_a_quotation_the_repeat_that_was_due_is_chosen():
+    """The text repeats every 1000 items. The reader, at 1500, quotes from 2200 and goes on."""
+    chain = chain_of([*range(1500), *range(2200, 2350)])
+    assert max([500, 1500, 2500], key=chain.merit) == 1500
+
+
 @given(st.lists(st.integers(0, 6), max_size=8))
 def test_the_most_items_that_are_in_order_are_kept(places):
-    found = [Found(place, [], time, time + 1, True) for time, place in enumerate(places)]
-    kept = in_order(found)
+    kept = chain_of(places).longest()
     assert all(a.place < b.place and a.start < b.start for a, b in pairwise(kept))
     longer = combinations(places, len(kept) + 1)
     assert not any(all(a < b for a, b in pairwise(chain)) for chain in longer)

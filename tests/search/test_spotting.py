@@ -86,13 +86,12 @@ def test_the_reading_that_was_said_is_chosen(world, reading):
     assert chosen == [(0, "A"), *((1, word) for word in reading), (2, "AB")]
 
 
-def test_speech_is_located_despite_errors_and_a_repeat_is_taken_in_its_turn():
+def test_speech_is_located_despite_errors_wherever_it_is_repeated():
     tree, rng = Tree.monophone(PhoneSet(f"p{n}x" for n in range(30))), np.random.default_rng(0)
     text = np.tile(rng.integers(2, 32, 20_000), 2)
     heard = text[7000:7200].copy()
     heard[rng.random(200) < 0.3] = 5
     best_pdfs = np.repeat(3 * np.delete(heard, np.arange(0, 200, 12)), 4)
     index = PhoneIndex(text, tree)
-    assert index.locate(best_pdfs, 100) == pytest.approx(7000, abs=100)
-    assert index.locate(best_pdfs, 9000) == pytest.approx(27_000, abs=100)
-    assert index.locate(np.zeros(300, int), 0) is None
+    assert sorted(index.locate(best_pdfs)) == pytest.approx([7000, 27_000], abs=100)
+    assert index.locate(np.zeros(300, int)) == []
