@@ -60,10 +60,10 @@ def slip_in_words(model: NgramModel, words: Iterable[str]) -> tuple[NgramModel, 
     word = widened(trie.word, np.arange(len(model.words), len(vocabulary)))
     log_prob = widened(trie.log_prob, 0)
     log_prob[1 + np.flatnonzero(raised)] = np.log(unigrams[raised])
-    backoff, first_child, suffix = trie.backoff, trie.first_child.copy(), trie.suffix
+    backoff, first_child, suffix = trie.backoff, trie.first_child[:2].copy(), trie.suffix
     if model.order > 1:
         backoff, suffix = widened(backoff, 0), widened(suffix, 0)
-        first_child = widened(first_child, first_child[bigrams])
+        first_child = widened(trie.first_child, trie.first_child[bigrams])
         np.add(suffix, added, out=suffix, where=suffix >= bigrams)
     first_child[1:] += added
     order_start = trie.order_start + added * (np.arange(len(trie.order_start)) >= 2)
