@@ -30,6 +30,12 @@ class Lexicon(Mapping[str, tuple[Pronunciation, ...]]):
     def __init__(self, entries: Mapping[str, Iterable[Pronunciation]]) -> None:
         self._entries = {word: tuple(variants) for word, variants in entries.items()}
 
+    def __or__(self, other: "Lexicon") -> "Lexicon":
+        """The words of both. Where both have a word, its pronunciations are `other`'s."""
+        joined = Lexicon({})
+        joined._entries = self._entries | other._entries
+        return joined
+
     @property
     def phones(self) -> list[str]:
         used = {phone for variants in self.values() for v in variants for phone in v.phones}

@@ -19,7 +19,10 @@ num_pdfs = 200
 num_gaussians = 600
 mono_iterations = 10
 iterations = 4
+[augment]
+copies = 0
 [train]
+optimizer = "adamw"
 layers = 1
 hidden_size = 64
 bottleneck = 0

@@ -77,7 +77,7 @@ def test_whisper_tiny_by_name_on_8_khz_audio(shell, sample):
             soundfile.write(path, soxr.resample(samples, 16000, 8000), 8000)
             path.with_suffix(".txt").write_text(u.text)
     quick = (shell.folder / "quick.toml").read_text().replace("epochs = 3", "epochs = 5")
-    (shell.folder / "quick.toml").write_text(f"{quick}[augment]\ncopies = 0\n")
+    (shell.folder / "quick.toml").write_text(quick)
     options = "--train", "train", "--dev", "dev-sample", "--config", "quick.toml"
     shell.recipe("custom", *options, "--encoder", "openai/whisper-tiny", "--exp", "tiny")
     assert shell.results("tiny")["wer"]["dev"] < 25
