@@ -102,7 +102,7 @@ def report_coverage(name: str, text: Text, words: Container[str]) -> None:
 
 
 def with_guesses(vocabulary: Vocabulary, guessed: Lexicon) -> Vocabulary:
-    return replace(vocabulary, lexicon=Lexicon({**vocabulary.lexicon, **guessed}))
+    return replace(vocabulary, lexicon=vocabulary.lexicon | guessed)
 
 
 def estimate_each(
