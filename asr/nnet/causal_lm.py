@@ -125,7 +125,7 @@ class CausalLm:
 
         def errors(masked: bool) -> list[float]:
             found = self._logits(tokens, both, masked).log_softmax(1)
-            return (found - alone).abs().mean(1).tolist()  # type: ignore[no-any-return]
+            return (found - alone).abs().mean(1).tolist()
 
         foresight, unmasked = errors(False)
         tolerance = unmasked * (0.001 if self._model.dtype == torch.float32 else 0.1)

@@ -43,8 +43,8 @@ class Lattice(NamedTuple):
 
     def backward(self, costs: np.ndarray) -> np.ndarray:
         """For each node, the cost of the best path from it."""
-        columns = (np.ascontiguousarray(c[::-1]) for c in (self.target, self.source, costs))
-        return _sweep(*columns, self.target[-1] + 1, False)
+        source, target = self.target[::-1].copy(), self.source[::-1].copy()
+        return _sweep(source, target, costs[::-1].copy(), self.target[-1] + 1, False)
 
 
 Rescorer = Callable[[Lattice, SearchSettings], Lattice]
