@@ -138,6 +138,7 @@ def test_bad_options_are_refused_before_any_work(shell, recipe, arguments, messa
 
 def test_files_in_the_way_of_the_stages_are_not_lost(tmp_path):
     (tmp_path / "kaldi/lang").mkdir(parents=True)
+    (tmp_path / "kaldi/lang/words.txt").write_text("<eps> 0")
     with pytest.raises(AsrError, match="is no experiment"):
         configure("librispeech", tmp_path / "kaldi", {})
     exp = configure("librispeech", tmp_path / "exp", {})
