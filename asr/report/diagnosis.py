@@ -15,6 +15,7 @@ _SOME_UNKNOWN = 1.0
 _MOSTLY_NEW_WORDS = 15.0  # where letters and subwords are worth the loss of a lexicon
 _MANY_UNALIGNED = 0.02
 _STANDS_APART = 2.5  # times the score of the best of the worst-aligned
+_ANOTHER_TEXT = 16.0  # nats a frame, for when all those are wrong; right ones score up to about 12
 _ROOM_TO_RESCORE = 0.75  # the oracle WER as a share of the WER
 
 Remedy = Literal[
@@ -132,13 +133,13 @@ def _candidates(found: Findings) -> Iterator[tuple[str, Remedy, str]]:
     if is_good:
         return
     reason = "A pretrained encoder brings what it learnt from far more speech than this."
-    yield "encoder", "encoder", f"{reason} It needs the `pretrained` extra, and a download."
+    yield "encoder", "encoder", f"{reason} It needs the pretrained extra, and a download."
     if found.unknown >= _SOME_UNKNOWN:
         yield from _vocabulary(found)
     oracle, tuned = found.oracle_wer, found.tuned_wer
     if oracle is not None and tuned is not None and oracle < _ROOM_TO_RESCORE * tuned:
         reason = f"The lattices hold paths with {oracle:.1f}% WER, which a neural LM helps to find."
-        yield "rescoring", "neural lm", f"{reason} It needs the `pretrained` extra, and a download."
+        yield "rescoring", "neural lm", f"{reason} It needs the pretrained extra, and a download."
     reason = "More text in the language makes a better LM. TEXT is a file or a folder of it."
     yield "language model", "more text", reason
 
@@ -157,11 +158,12 @@ def _vocabulary(found: Findings) -> Iterator[tuple[str, Remedy, str]]:
 
 
 def _transcripts(found: Findings) -> Iterator[tuple[str, Remedy, str]]:
-    apart = [score for score in found.misfits if score > _STANDS_APART * found.misfits[-1] > 0]
+    limit = min(_STANDS_APART * min(found.misfits, default=0), _ANOTHER_TEXT)
+    apart = [score for score in found.misfits if score > limit > 0]
     if found.unaligned >= _MANY_UNALIGNED:
         fault = f"{found.unaligned:.0%} of the training utterances could not be aligned"
         yield "transcripts", "corrected", f"{fault}; dropped.txt lists them. Correct them, then:"
     elif apart:
-        fault = f"{len(apart)} of the training transcripts fit their audio far worse than the rest"
+        fault = f"{len(apart)} of the training transcripts fit their audio very badly"
         remedy = "Listen to the worst-aligned utterances in the report, correct the text, then:"
         yield "transcripts", "corrected", f"{fault}. {remedy}"

@@ -40,6 +40,7 @@ def test_the_held_out_loss_says_how_well_it_is_trained(losses, verdict):
         ({"fit": judge_fit([3, 2, 2.5])}, "fewer epochs"),
         ({"unaligned": 0.1}, "corrected"),
         ({"misfits": [9, 1.2, 1.1, 1]}, "corrected"),
+        ({"misfits": [25, 22, 20]}, "corrected"),
         ({"misfits": [1.5, 1.2, 1.1, 1]}, "encoder"),
     ],
 )
