@@ -16,3 +16,8 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
             return numba.njit(nogil=True, **options)(function)
 
     return decorate
+
+
+lean_kernel = kernel(_nrt=False)
+"""For a kernel that allocates nothing. Without numba's runtime it counts no references, which would
+otherwise take most of the time of a call that is passed arrays."""

@@ -48,7 +48,9 @@ def open_recording(recording: Recording) -> Iterator[Iterator[Reader]]:
         with path.open("rb", buffering=0) as stream, ExitStack() as stack:
             status = path.stat()
             bounds = _part_bounds(path, status.st_size, status.st_ctime_ns)
-            kind = "audio" + re.sub(r"[^.\w]", "", path.suffix)  # all that a library sees of the name
+            kind = "audio" + re.sub(
+                r"[^.\w]", "", path.suffix
+            )  # all that a library sees of the name
             parts = (ByteRange(stream.fileno(), *pair, kind) for pair in bounds)
             yield (_open_part(part, name, stack) for part in parts)
     except soundfile.LibsndfileError as error:
@@ -92,7 +94,11 @@ def _part_bounds(path: Path, size: int, changed: int) -> list[tuple[int, int]]:
             for offset in range(0, size, _SCAN_BYTES):
                 stream.seek(offset)
                 for match in beginning.finditer(stream.read(_SCAN_BYTES + _LONGEST_BEGINNING)):
-                    if starts[-1] + _SMALLEST_PART <= offset + match.start() <= size - _SMALLEST_PART:
+                    if (
+                        starts[-1] + _SMALLEST_PART
+                        <= offset + match.start()
+                        <= size - _SMALLEST_PART
+                    ):
                         starts.append(offset + match.start())
     return list(pairwise([*starts, size]))
 

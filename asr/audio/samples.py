@@ -166,7 +166,9 @@ def _read_up_to(reader: Reader, last: int, block_seconds: float) -> Iterator[np.
 def _check_end(name: str, seconds: float, missing: float, strict: bool) -> None:
     if missing <= SLACK_SECONDS:
         return
-    message = f"{name}: the audio is damaged or truncated, and ends at {seconds:.2f} s; copy it again"
+    message = (
+        f"{name}: the audio is damaged or truncated, and ends at {seconds:.2f} s; copy it again"
+    )
     if strict and missing > min(MAX_MISSING_SECONDS, seconds / 10):
         raise AsrError(message)
     log.warning("%s", message)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asr.lm.ngram import Trie, advance, kernel, score_word
+from asr.compiled import lean_kernel
+from asr.lm.ngram import Trie, advance, score_word
 from asr.lm.text import BOS_ID, EOS_ID
 
 BEAM = 10.0  # in natural log
@@ -63,7 +64,7 @@ def search_words(
     ]
 
 
-@kernel
+@lean_kernel
 def _search(
     trie: Trie,
     graphones: Graphones,
@@ -101,7 +102,7 @@ def _search(
                 best = beams[depth, best].previous
 
 
-@kernel
+@lean_kernel
 def _extend(
     trie: Trie,
     graphones: Graphones,
@@ -142,7 +143,7 @@ def _extend(
     return size
 
 
-@kernel
+@lean_kernel
 def _first_from(trie: Trie, state: int, word: int) -> int:
     """The first child of `state` whose word is not below `word`."""
     low, high = np.int64(trie.first_child[state]), np.int64(trie.first_child[state + 1])
@@ -152,7 +153,7 @@ def _first_from(trie: Trie, state: int, word: int) -> int:
     return int(low)
 
 
-@kernel
+@lean_kernel
 def _insert(beam: np.ndarray, size: int, score: float, graphone: int, previous: int) -> int:
     place = min(size, len(beam) - 1)
     while place and beam[place - 1].score < score:
@@ -162,7 +163,7 @@ def _insert(beam: np.ndarray, size: int, score: float, graphone: int, previous: 
     return min(size + 1, len(beam))
 
 
-@kernel
+@lean_kernel
 def _sum_alignments(trie: Trie, beam: np.ndarray, totals: np.ndarray) -> None:
     """The first hypothesis with some phones gets the score of all that have them; others, -inf."""
     for place in range(len(beam)):

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from asr.compiled import kernel
 from asr.graph.transcript import Pronunciations, TranscriptGraph
 from asr.hmm.alignment import Alignment
 from asr.hmm.phones import STATES_PER_PHONE
@@ -129,7 +129,7 @@ def _mean_and_variance(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return means, squares - means**2
 
 
-@numba.njit(cache=True, nogil=True, fastmath=_FAST_MATH)
+@kernel(fastmath=_FAST_MATH)
 def _score_gaussians(scorer: Scorer, terms: np.ndarray, pdf: int, out: np.ndarray) -> int:
     """Write one frame's log-likelihood under each Gaussian of `pdf`; return the best place."""
     first, best = scorer.first[pdf], 0
@@ -143,7 +143,7 @@ def _score_gaussians(scorer: Scorer, terms: np.ndarray, pdf: int, out: np.ndarra
     return best
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _sweep(
     scorer: Scorer, terms: np.ndarray, graph: TranscriptGraph, trellis: Trellis, beam: float
 ) -> bool:
@@ -165,7 +165,7 @@ def _sweep(
     return True
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _best_gaussians(scorer: Scorer, terms: np.ndarray, labels: np.ndarray) -> np.ndarray:
     parts = np.empty(len(scorer.constant), np.float32)
     best = np.empty(len(labels), np.int64)
@@ -174,7 +174,7 @@ def _best_gaussians(scorer: Scorer, terms: np.ndarray, labels: np.ndarray) -> np
     return best
 
 
-@numba.njit(cache=True, nogil=True, fastmath=_FAST_MATH)
+@kernel(fastmath=_FAST_MATH)
 def _accumulate(scorer: Scorer, terms: np.ndarray, labels: np.ndarray, out: np.ndarray) -> float:
     parts = np.empty(len(scorer.constant), np.float32)
     log_likelihood = 0.0

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from asr.compiled import kernel
 from asr.gmm.mixtures import Mixtures
 
 _SWEEPS = 20
@@ -103,7 +103,7 @@ def _weighted_scatters(weights: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return scatters
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _pair_products(vectors: np.ndarray) -> np.ndarray:
     count, size = vectors.shape
     products = np.empty((count, size * (size + 1) // 2), np.float32)
@@ -117,7 +117,7 @@ def _pair_products(vectors: np.ndarray) -> np.ndarray:
     return products
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _update_rows(
     transform: np.ndarray,
     cofactors: np.ndarray,
@@ -149,7 +149,7 @@ def _update_rows(
                     cofactors[other, i] -= overlap * cofactors[row, i]
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _dot(longer: np.ndarray, shorter: np.ndarray) -> float:
     total = 0.0
     for i in range(len(shorter)):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from asr.compiled import lean_kernel
 from asr.graph.grammar import Grammar
 from asr.graph.junctions import NO_PHONE, Contexts, junction_key, key_parts
 from asr.graph.spellings import Spellings
@@ -27,7 +28,6 @@ from asr.graph.word_tree import (
 )
 from asr.hmm.phones import BEGINS_WORD, ENDS_WORD, NUM_POSITIONS, SILENCE, STATES_PER_PHONE
 from asr.hmm.tree import CENTRE, LEFT, RIGHT
-from asr.lm.ngram import kernel
 
 PDF_BITS = 20
 NOT_FINAL = np.iinfo(np.int32).max
@@ -106,7 +106,7 @@ def determinize(parts: Parts, first: int, stop: int) -> Block | None:
         room *= 4
 
 
-@kernel
+@lean_kernel
 def _determinize(parts: Parts, first: int, stop: int, tree: WordTree, work: _Work) -> bool:
     """False asks for more room."""
     counts = work.counts[0]
@@ -134,7 +134,7 @@ def _determinize(parts: Parts, first: int, stop: int, tree: WordTree, work: _Wor
     return True
 
 
-@kernel
+@lean_kernel
 def _expand(parts: Parts, history: int, tree: WordTree, work: _Work, index: int) -> None:
     """Give a subset its edges, and make the subsets that they lead to."""
     subset, branches, size = work.subsets[index], tree.branches, 0
@@ -168,7 +168,7 @@ def _expand(parts: Parts, history: int, tree: WordTree, work: _Work, index: int)
     subset.end_edge = work.counts[0].edges
 
 
-@kernel
+@lean_kernel
 def _may_follow(parts: Parts, history: int, pending: int, child: int, branches: np.ndarray) -> bool:
     """At a junction. A piece that ends no word can be followed only by one that begins none."""
     between_words = pending <= SILENCE or (pending & ENDS_WORD) > 0
@@ -179,7 +179,7 @@ def _may_follow(parts: Parts, history: int, pending: int, child: int, branches: 
     return between_words == ((branches[child].phone & BEGINS_WORD) > 0)
 
 
-@kernel
+@lean_kernel
 def _add_exits(
     parts: Parts, history: int, tree: WordTree, work: _Work, index: int, place: int
 ) -> None:
@@ -201,7 +201,7 @@ def _add_exits(
         _add_exit(parts, work, key, np.int64(grammar.word[arc]), cost - subset.cost)
 
 
-@kernel
+@lean_kernel
 def _add_exit(parts: Parts, work: _Work, key: int, word: int, cost: int) -> None:
     low, high = parts.first_junction[key >> 32], parts.first_junction[(key >> 32) + 1]
     while high - low > 1:
@@ -211,7 +211,7 @@ def _add_exit(parts: Parts, work: _Work, key: int, word: int, cost: int) -> None
     _add_edge(work, np.int64(TO_JUNCTION), low, word, cost)
 
 
-@kernel
+@lean_kernel
 def _subset_of(history: int, branches: np.ndarray, work: _Work, first: int, stop: int) -> int:
     """The subset of `work.children[first:stop]`. One that is forgotten is merely made twice."""
     only = branches[work.children[first] >> 16]
@@ -235,7 +235,7 @@ def _subset_of(history: int, branches: np.ndarray, work: _Work, first: int, stop
     return counts.subsets - 1
 
 
-@kernel
+@lean_kernel
 def _pdfs(contexts: Contexts, work: _Work, left: int, phone: int, right: int) -> int:
     """The three pdfs of a triphone, in one number that sorts by the first."""
     key = (left << 20 | phone) << 16 | right
@@ -255,7 +255,7 @@ def _pdfs(contexts: Contexts, work: _Work, left: int, phone: int, right: int) ->
     return work.known_pdfs[row, 1]
 
 
-@kernel
+@lean_kernel
 def scramble(value: int) -> int:
     """A 64-bit hash."""
     bits = np.uint64(value)
@@ -264,7 +264,7 @@ def scramble(value: int) -> int:
     return np.int64(bits ^ bits >> np.uint64(32))  # type: ignore[return-value]
 
 
-@kernel
+@lean_kernel
 def _add_subset(work: _Work, junction: int, cost: int, num_items: int) -> None:
     """Of the items that have just been written after the last subset's."""
     counts = work.counts[0]
@@ -275,7 +275,7 @@ def _add_subset(work: _Work, junction: int, cost: int, num_items: int) -> None:
     counts.items += num_items
 
 
-@kernel
+@lean_kernel
 def _add_edge(work: _Work, pdfs: int, target: int, word: int, cost: int) -> None:
     edge = work.edges[work.counts[0].edges]
     edge.pdfs, edge.target, edge.word, edge.cost = pdfs, target, word, cost

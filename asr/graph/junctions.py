@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from asr.compiled import lean_kernel
 from asr.graph.grammar import Grammar
 from asr.graph.spellings import Spellings
 from asr.hmm.phones import BEGINS_WORD, ENDS_WORD, NUM_POSITIONS, SILENCE
 from asr.hmm.tree import LEFT, Tree
-from asr.lm.ngram import NgramModel, kernel
+from asr.lm.ngram import NgramModel
 
 NO_PHONE = -1  # is pending at the start of an utterance
 _MOST_UNITS_FOR_ALL_ENDINGS = 200
@@ -47,13 +48,13 @@ def contexts_of(tree: Tree) -> Contexts:
     )
 
 
-@kernel
+@lean_kernel
 def junction_key(history: int, phone: int, left: int) -> int:
     """A number that sorts by history. The arguments may be int64 arrays."""
     return history << 32 | (phone + 1) << 15 | left
 
 
-@kernel
+@lean_kernel
 def key_parts(key: int) -> tuple[int, int, int]:
     return key >> 32, ((key & 0xFFFFFFFF) >> 15) - 1, key & 0x7FFF
 

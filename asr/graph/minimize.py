@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from asr.compiled import lean_kernel
 from asr.errors import AsrError
 from asr.graph.decoding import ARC, NODE, DecodingGraph
 from asr.graph.determinize import NOT_FINAL, PDF_BITS, TO_SUBSET, Block, scramble
 from asr.graph.word_tree import QUANTA, sort_together
-from asr.lm.ngram import kernel
 
 _MOST_ARCS = 2**31 - 1
 _NOT_ENTERED = -(2**31)  # in place of the pdf of a state's first node
@@ -94,7 +94,7 @@ class GraphBuilder:
             self._graph = self._graph._replace(**{name: new})
 
 
-@kernel
+@lean_kernel
 def _add_block(
     graph: _Graph, block: Block, states: np.ndarray, arcs: _Arcs, second: _Arcs, third: _Arcs
 ) -> None:
@@ -119,7 +119,7 @@ def _add_block(
             _extend_junction(graph, np.int64(subset.junction), arcs, size)
 
 
-@kernel
+@lean_kernel
 def _add_hmms(
     graph: _Graph,
     edges: np.ndarray,
@@ -146,7 +146,7 @@ def _add_hmms(
     return place
 
 
-@kernel
+@lean_kernel
 def _lead_to(graph: _Graph, arcs: _Arcs, size: int, pdf: int, before: _Arcs, slot: int) -> None:
     """Put in `before` an arc to the state that has `arcs`. It takes over their least cost."""
     least = np.int64(_FIELD)
@@ -158,7 +158,7 @@ def _lead_to(graph: _Graph, arcs: _Arcs, size: int, pdf: int, before: _Arcs, slo
     before.targets[slot] = _enter(graph, _find_state(graph, arcs, size, np.int64(NOT_FINAL)), pdf)
 
 
-@kernel
+@lean_kernel
 def _find_state(graph: _Graph, arcs: _Arcs, size: int, final: int) -> int:
     """The state that has these arcs, which is made if there is none."""
     sort_together(arcs.keys, arcs.targets, size)
@@ -181,7 +181,7 @@ def _find_state(graph: _Graph, arcs: _Arcs, size: int, final: int) -> int:
     return state
 
 
-@kernel
+@lean_kernel
 def _enter(graph: _Graph, state: int, pdf: int) -> int:
     """The node for a state that is entered by `pdf`."""
     if graph.nodes[state].pdf == _NOT_ENTERED:
@@ -198,7 +198,7 @@ def _enter(graph: _Graph, state: int, pdf: int) -> int:
     return node
 
 
-@kernel
+@lean_kernel
 def _extend_junction(graph: _Graph, node: int, arcs: _Arcs, size: int) -> None:
     for index in range(graph.nodes[node].first_arc, graph.nodes[node].end_arc):
         arcs.keys[size], arcs.targets[size] = (
@@ -210,7 +210,7 @@ def _extend_junction(graph: _Graph, node: int, arcs: _Arcs, size: int) -> None:
     _write_arcs(graph, node, arcs, size)
 
 
-@kernel
+@lean_kernel
 def _write_arcs(graph: _Graph, state: int, arcs: _Arcs, size: int) -> None:
     node, first = graph.nodes[state], graph.counts[0].arcs
     node.first_arc = node.first_epsilon = first
@@ -222,7 +222,7 @@ def _write_arcs(graph: _Graph, state: int, arcs: _Arcs, size: int) -> None:
         node.first_epsilon += key >> 2 * _FIELD_BITS == 0
 
 
-@kernel
+@lean_kernel
 def _has_arcs(graph: _Graph, state: int, arcs: _Arcs, size: int) -> bool:
     first = np.int64(graph.nodes[state].first_arc)
     if graph.nodes[state].end_arc - first != size:
@@ -235,18 +235,18 @@ def _has_arcs(graph: _Graph, state: int, arcs: _Arcs, size: int) -> bool:
     return True
 
 
-@kernel
+@lean_kernel
 def _key(takes_no_frame: int, cost: int, label: int) -> int:
     return (takes_no_frame << _FIELD_BITS | cost + _NO_COST) << _FIELD_BITS | label + 1
 
 
-@kernel
+@lean_kernel
 def _stored_key(graph: _Graph, node: int, index: int) -> int:
     arc, takes_no_frame = graph.arcs[index], index >= graph.nodes[node].first_epsilon
     return _key(np.int64(takes_no_frame), np.int64(arc.cost * QUANTA), np.int64(arc.label))
 
 
-@kernel
+@lean_kernel
 def _rehash(old: np.ndarray, new: np.ndarray) -> None:
     for entry in old:
         if entry:
@@ -256,7 +256,7 @@ def _rehash(old: np.ndarray, new: np.ndarray) -> None:
             new[slot] = entry
 
 
-@kernel
+@lean_kernel
 def _mark_depths(nodes: np.ndarray, arcs: np.ndarray, entered_without_frame: np.ndarray) -> None:
     """Lower each such node's negative `pdf` until it is below that of any that leads to it."""
     changed = True

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from asr.compiled import lean_kernel
 from asr.graph.grammar import Grammar
 from asr.graph.spellings import Spellings
 from asr.hmm.phones import SILENCE
-from asr.lm.ngram import kernel
 
 QUANTA = 4096  # costs are whole numbers of these to the nat, so that equal ones compare equal
 ROOT, PAUSE, END, FIRST_BRANCH = range(4)  # PAUSE and END are silences, after the last word
@@ -39,12 +39,12 @@ class WordTree(NamedTuple):
     arcs: np.ndarray  # int64: the grammar's arc for each of those
 
 
-@kernel
+@lean_kernel
 def quantised(cost: float) -> int:
     return int(np.floor(min(cost, 500.0) * QUANTA + 0.5))
 
 
-@kernel
+@lean_kernel
 def sort_together(keys: np.ndarray, values: np.ndarray, size: int) -> None:
     """Shell's sort of the first `size`, as most lists have a few entries and some have many."""
     gap = 1
@@ -60,7 +60,7 @@ def sort_together(keys: np.ndarray, values: np.ndarray, size: int) -> None:
         gap //= 3
 
 
-@kernel
+@lean_kernel
 def grow_tree(tree: WordTree, grammar: Grammar, spellings: Spellings, history: int) -> None:
     branches, num_words = tree.branches, 0
     for arc in range(grammar.first_arc[history], grammar.first_arc[history + 1]):
@@ -100,12 +100,12 @@ def grow_tree(tree: WordTree, grammar: Grammar, spellings: Spellings, history: i
     branches[ROOT].end = size
 
 
-@kernel
+@lean_kernel
 def word_cost(tree: WordTree, grammar: Grammar, spellings: Spellings, place: int) -> float:
     return grammar.cost[tree.arcs[place]] + spellings.cost[tree.spellings[place]]
 
 
-@kernel
+@lean_kernel
 def _start_branch(branches: np.ndarray, index: int, phone: int, parent: int) -> None:
     branch = branches[index]
     branch.phone, branch.parent, branch.end = phone, parent, index + 1

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import numba
 import numpy as np
 
+from asr.compiled import kernel
 from asr.hmm.alignment import Alignment
 from asr.hmm.phones import NUM_POSITIONS, SILENCE, STATES_PER_PHONE, PhoneSet, split_stress
 from asr.storage.fingerprint import fingerprint
@@ -67,7 +67,7 @@ class Tree:
         return cls(PhoneSet(fields["units"]), **{name: np.array(a) for name, a in arrays.items()})
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _descend(
     roots: np.ndarray, splits: np.ndarray, questions: np.ndarray, contexts: np.ndarray
 ) -> np.ndarray:
@@ -79,7 +79,7 @@ def _descend(
     return pdfs
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _label(
     roots: np.ndarray,
     splits: np.ndarray,
@@ -104,7 +104,7 @@ def _label(
     return labels
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def _leaf(splits: np.ndarray, questions: np.ndarray, link: int, context: np.ndarray) -> int:
     while link >= 0:
         link = splits[link, 2 if questions[link, context[splits[link, 0]]] else 1]

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
-from numba import njit
 
+from asr.compiled import kernel
 from asr.errors import AsrError
 from asr.storage.textfile import MAX_LINE_CHARACTERS
 
@@ -153,14 +153,14 @@ def index_spellings(words: list[bytes]) -> Spellings:
     return spellings
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _fill_slots(spellings: Spellings) -> None:
     for position in range(len(spellings.start) - 1):
         slot, _ = _find_slot(spellings.text, spellings.start[position], spellings)
         spellings.slots[slot] = position
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _find_slot(text: np.ndarray, start: int, spellings: Spellings) -> tuple[int, int]:
     """The slot of the word at `start`, which is empty if the table lacks it, and the word's end."""
     code, end = 0, start
@@ -181,14 +181,14 @@ def _find_slot(text: np.ndarray, start: int, spellings: Spellings) -> tuple[int,
     return slot, end
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _skip_blanks(text: np.ndarray, at: int) -> int:
     while text[at] == _SPACE or text[at] == _TAB:
         at += 1
     return at
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _read_decimal(text: np.ndarray, at: int) -> tuple[float, int]:
     """The signed decimal at `at`, NaN if it has no digit or very many, and where it ends."""
     sign = -1.0 if text[at] == _MINUS else 1.0
@@ -206,7 +206,7 @@ def _read_decimal(text: np.ndarray, at: int) -> tuple[float, int]:
     return (sign * value / scale if 0 < digits < 40 else np.nan), at
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _read_number(text: np.ndarray, at: int) -> tuple[float, int]:
     """The number that fills the field at `at`, or NaN, and where the next field starts."""
     value, at = _read_decimal(text, at)
@@ -218,7 +218,7 @@ def _read_number(text: np.ndarray, at: int) -> tuple[float, int]:
     return (LOG10_ZERO if value < LOG10_ZERO else value), _skip_blanks(text, at)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _scan(
     text: np.ndarray, offset: int, spellings: Spellings, batch: Entries, row: int
 ) -> tuple[int, int]:

@@ -5,7 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from asr.lm.ngram import Trie, advance_all, find_child, kernel, score_word
+from asr.compiled import lean_kernel
+from asr.lm.ngram import Trie, advance_all, find_child, score_word
 from asr.parallel import thread_map
 
 # Probabilities are float32, so a sum of them that comes this close to one may well be one.
@@ -147,7 +148,7 @@ def insert_ngrams(trie: Trie, extra: Sequence[tuple[np.ndarray, np.ndarray, np.n
     return builder.trie
 
 
-@kernel
+@lean_kernel
 def child_mass(trie: Trie, state: int) -> tuple[float, float]:
     """The sums over the children w of state h of p(w | h) and of p(w | h')."""
     own = lower = 0.0
@@ -157,7 +158,7 @@ def child_mass(trie: Trie, state: int) -> tuple[float, float]:
     return own, lower
 
 
-@kernel
+@lean_kernel
 def _renormalise(
     trie: Trie, first: int, stop: int, log_prob: np.ndarray, backoff: np.ndarray, least: float
 ) -> None:
@@ -173,7 +174,7 @@ def _renormalise(
                 log_prob[node] += np.log(kept / own)
 
 
-@kernel
+@lean_kernel
 def _count_children(parents: np.ndarray, first_child: np.ndarray, first: int, stop: int) -> None:
     """Fill `first_child[first + 1 : stop + 1]`, which is zero, from the children's parents."""
     for parent in parents:
@@ -182,7 +183,7 @@ def _count_children(parents: np.ndarray, first_child: np.ndarray, first: int, st
         first_child[state + 1] += first_child[state]
 
 
-@kernel
+@lean_kernel
 def _link_suffixes(trie: Trie, first: int, stop: int, suffix: np.ndarray) -> None:
     """Fill `suffix` for the children of states `first:stop`, whose own suffixes are known."""
     for parent in range(first, stop):

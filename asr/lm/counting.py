@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from asr.compiled import lean_kernel
 from asr.errors import AsrError
-from asr.lm.ngram import MAX_NGRAMS, kernel
+from asr.lm.ngram import MAX_NGRAMS
 from asr.lm.text import BOS_ID, tally
 
 
@@ -69,14 +70,14 @@ def count_ngrams(tokens: np.ndarray, num_words: int, order: int) -> Counts:
     return Counts(word, seen, suffix, counts.first_child[: states + 1], counts.order_start)
 
 
-@kernel
+@lean_kernel
 def _list_by_word(tokens: np.ndarray, cursor: np.ndarray, places: np.ndarray) -> None:
     for place in range(len(tokens)):
         places[cursor[tokens[place]]] = place
         cursor[tokens[place]] += 1
 
 
-@kernel
+@lean_kernel
 def _step_back(
     tokens: np.ndarray,
     places: np.ndarray,
@@ -106,7 +107,7 @@ def _step_back(
         begin = end
 
 
-@kernel
+@lean_kernel
 def _add_nodes(buckets: _Buckets, counts: Counts, order: int, first_node: np.ndarray) -> None:
     """Make a node of order + 1 for each run of one suffix in a bucket, and close the buckets' gaps.
 

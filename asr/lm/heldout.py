@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from asr.lm.ngram import EOS, NgramModel, Trie, advance, kernel
+from asr.compiled import lean_kernel
+from asr.lm.ngram import EOS, NgramModel, Trie, advance
 from asr.text.normalize import UNKNOWN_WORD
 
 LEAST_WEIGHT = 0.05  # a source that held-out text has no use for was still given for a reason
@@ -66,7 +67,7 @@ def token_scores(model: NgramModel, sentences: Sentences) -> np.ndarray:
     return scores
 
 
-@kernel
+@lean_kernel
 def _score(trie: Trie, start: int, eos: int, tokens: np.ndarray, scores: np.ndarray) -> None:
     state = start
     for place in range(len(tokens)):

@@ -11,10 +11,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from asr.compiled import lean_kernel
 from asr.errors import AsrError
 from asr.lm.builder import in_blocks
 from asr.lm.counting import count_ngrams
-from asr.lm.ngram import BOS, EOS, MAX_ORDER, NgramModel, Trie, kernel
+from asr.lm.ngram import BOS, EOS, MAX_ORDER, NgramModel, Trie
 from asr.lm.text import BOS_ID, Text, tally
 from asr.text.normalize import UNKNOWN_WORD
 
@@ -76,7 +77,7 @@ def discounts(counts: np.ndarray, scale: float = 1.0) -> np.ndarray:
     return np.concatenate([[0.0], np.minimum(values * scale, k)])
 
 
-@kernel
+@lean_kernel
 def _interpolate(trie: Trie, first: int, stop: int, seen: np.ndarray, taken: np.ndarray) -> None:
     """The equation above, for the children of states `first:stop`. Every node has a suffix."""
     for state in range(first, stop):

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from asr.lm.ngram import kernel
+from asr.compiled import lean_kernel
 from asr.lm.text import BOS_ID, EOS_ID, Text
 
 RUN = 8  # words, of which so many in a row hardly ever recur by chance
@@ -50,7 +50,7 @@ def _hashes(tokens: np.ndarray) -> np.ndarray:
     return out
 
 
-@kernel
+@lean_kernel
 def _roll(tokens: np.ndarray, earlier: np.ndarray, out: np.ndarray) -> None:
     """The hash of all the words so far, less that of the words before the run, shifted along."""
     shift = np.uint64(1)

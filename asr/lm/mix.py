@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from asr.compiled import lean_kernel
 from asr.errors import AsrError
 from asr.lm.builder import NO_MASS, TrieBuilder, in_blocks, pack
-from asr.lm.ngram import NgramModel, Trie, advance, kernel, score_word
+from asr.lm.ngram import NgramModel, Trie, advance, score_word
 
 
 class _Part(NamedTuple):
@@ -84,7 +85,7 @@ def _mix_two(
     return list(ids), builder
 
 
-@kernel
+@lean_kernel
 def _unite(
     part: _Part,
     order: int,
@@ -122,7 +123,7 @@ def _unite(
     first_child[states[1]] = node
 
 
-@kernel
+@lean_kernel
 def _mix_children(
     trie: Trie,
     first: int,
@@ -147,7 +148,7 @@ def _mix_children(
             )
 
 
-@kernel
+@lean_kernel
 def _follow(part: _Part, state: int, word: int, node: int) -> float:
     """The weighted log-probability of `word` after the mixture's `state`, which leads to `node`."""
     own_state, own_word = np.int64(part.states[state]), np.int64(part.own_id[word])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asr import compiled
+from asr.compiled import lean_kernel
 from asr.errors import AsrError
 from asr.storage.formats import Format
 from asr.text.normalize import UNKNOWN_WORD
@@ -26,10 +26,6 @@ MAX_NGRAMS = 2_000_000_000  # nodes are numbered in 32 bits
 Integer = int | np.integer
 
 NGRAM_MODEL = Format("ngram-model", 1)
-
-# For kernels that allocate nothing. Without numba's runtime they also count no references, which
-# would otherwise take most of the time of a call that is passed a trie.
-kernel = compiled.kernel(_nrt=False)
 
 
 class Trie(NamedTuple):
@@ -83,7 +79,7 @@ class Trie(NamedTuple):
         return Trie(*views)
 
 
-@kernel
+@lean_kernel
 def find_child(trie: Trie, state: Integer, word: Integer) -> int:
     """The node of `state`'s n-gram followed by `word`, or -1."""
     if state == 0:
@@ -99,7 +95,7 @@ def find_child(trie: Trie, state: Integer, word: Integer) -> int:
     return int(low) if low < end and trie.word[low] == word else -1
 
 
-@kernel
+@lean_kernel
 def score_word(trie: Trie, state: Integer, word: Integer) -> float:
     """log p(word | state), backing off as needed."""
     history, label = np.int64(state), np.int64(word)
@@ -112,7 +108,7 @@ def score_word(trie: Trie, state: Integer, word: Integer) -> float:
     return score + trie.log_prob[node]
 
 
-@kernel
+@lean_kernel
 def advance(trie: Trie, state: Integer, word: Integer) -> tuple[float, int]:
     """`score_word`, and the state after the word."""
     history, label = np.int64(state), np.int64(word)
@@ -138,7 +134,7 @@ def advance_all(trie: Trie, states: np.ndarray, words: np.ndarray) -> tuple[np.n
     return scores, following
 
 
-@kernel
+@lean_kernel
 def _advance_each(
     trie: Trie, states: np.ndarray, words: np.ndarray, scores: np.ndarray, following: np.ndarray
 ) -> None:

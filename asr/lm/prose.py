@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from asr.compiled import lean_kernel
 from asr.console import progress
 from asr.errors import AsrError
 from asr.lm.layout import BREAK, CLOSERS, ends_with_stop, unwrapped_blocks
-from asr.lm.ngram import BOS, EOS, kernel
+from asr.lm.ngram import BOS, EOS
 from asr.lm.text import BOS_ID, EOS_ID, Text, tally
 from asr.text.rule import TextRule
 
@@ -178,7 +179,7 @@ def _titles(chunks: Sequence[str], uses: np.ndarray) -> set[str]:
     }
 
 
-@kernel
+@lean_kernel
 def _make_sentences(
     stream: np.ndarray, chunks: _Chunks, out: np.ndarray, inside: np.ndarray
 ) -> int:

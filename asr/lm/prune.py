@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from asr.compiled import lean_kernel
 from asr.errors import AsrError
 from asr.lm.builder import TrieBuilder, child_mass, in_blocks
-from asr.lm.ngram import NgramModel, Trie, kernel, score_word
+from asr.lm.ngram import NgramModel, Trie, score_word
 
 # No word is taken to be less likely than e^-30, so no n-gram hw to matter more than 30 p(h).
 _MOST_ENTROPY = 30.0
@@ -70,7 +71,7 @@ def _worth(model: NgramModel, least: float, jobs: int) -> np.ndarray:
     return worth
 
 
-@kernel
+@lean_kernel
 def _weigh_children(
     trie: Trie, first: int, stop: int, log_history: np.ndarray, least: float, worth: np.ndarray
 ) -> None:
@@ -102,7 +103,7 @@ def _weigh_children(
                 worth[node] = history * loss
 
 
-@kernel
+@lean_kernel
 def _inherit(trie: Trie, first: int, stop: int, worth: np.ndarray) -> None:
     for state in range(first, stop):
         for node in range(trie.first_child[state], trie.first_child[state + 1]):

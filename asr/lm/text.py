@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from asr.lm.ngram import BOS, EOS, kernel
+from asr.compiled import lean_kernel
+from asr.lm.ngram import BOS, EOS
 from asr.text.normalize import UNKNOWN_WORD
 
 BOS_ID, EOS_ID = 0, 1
@@ -77,7 +78,7 @@ def tally(values: np.ndarray, size: int) -> np.ndarray:
     return counts[:size]
 
 
-@kernel
+@lean_kernel
 def _rewrite(tokens: np.ndarray, first: np.ndarray, flat: np.ndarray, out: np.ndarray) -> int:
     size = 0
     for token in tokens:

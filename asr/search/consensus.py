@@ -4,9 +4,9 @@ Every path of the lattice is aligned to a hypothesis, and votes with its posteri
 each gap between words. The winners are the next hypothesis (Xu, Povey, Mangu and Zhu, 2011).
 """
 
-import numba
 import numpy as np
 
+from asr.compiled import kernel
 from asr.search.lattice import Lattice
 from asr.search.settings import SearchSettings
 
@@ -48,7 +48,7 @@ class Consensus:
         return _count(self._lattice, self._labels, self._shares, moves)[1:]
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _align(
     lattice: Lattice, labels: np.ndarray, shares: np.ndarray, places: np.ndarray
 ) -> np.ndarray:
@@ -74,7 +74,7 @@ def _align(
     return moves
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _count(
     lattice: Lattice, labels: np.ndarray, shares: np.ndarray, moves: np.ndarray
 ) -> np.ndarray:

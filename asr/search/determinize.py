@@ -12,10 +12,10 @@ second, the source of the CAT arc stands for {THE: 0, A: 0.7}. Equal subsets are
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 
+from asr.compiled import lean_kernel
 from asr.search.lattice import Lattice
 from asr.search.settings import SearchSettings
 from asr.search.traces import FORK, prune
@@ -42,8 +42,6 @@ _ARC = np.dtype(
 )
 _COUNTS = np.dtype([("members", "i8"), ("nodes", "i8"), ("arcs", "i8"), ("steps_left", "i8")])
 _FINAL, _START = 0, 1  # nodes
-
-_kernel = numba.njit(cache=True, nogil=True, _nrt=False)  # type: ignore[call-overload]
 
 
 class _Work(NamedTuple):
@@ -100,7 +98,7 @@ def _lattice(work: _Work, settings: SearchSettings) -> Lattice:
     return Lattice.build(source, target, words["word"], words["frame"], acoustic, graph)
 
 
-@_kernel
+@lean_kernel
 def _build(work: _Work, beam: np.float32) -> bool:
     """Nodes go latest first, so that all their outgoing arcs are known. False if out of room."""
     zero, last = np.float32(0), len(work.traces) - 1
@@ -117,7 +115,7 @@ def _build(work: _Work, beam: np.float32) -> bool:
     return True
 
 
-@_kernel
+@lean_kernel
 def _expand(work: _Work, target: int, beam: np.float32) -> bool:
     """Give a node an arc for each word of its subset that is within the beam."""
     node, counts = work.nodes[target], work.counts[0]
@@ -149,7 +147,7 @@ def _expand(work: _Work, target: int, beam: np.float32) -> bool:
     return True
 
 
-@_kernel
+@lean_kernel
 def _step_back(work: _Work, target: int, place: int, beam: np.float32) -> None:
     """Append the subset that comes before the word of member `place`, through any forks."""
     node, leader = work.nodes[target], work.members[place]
@@ -177,7 +175,7 @@ def _step_back(work: _Work, target: int, place: int, beam: np.float32) -> None:
             num_waiting += _reach(work, trace.loser, cost + trace.cost, graph + trace.graph)
 
 
-@_kernel
+@lean_kernel
 def _reach(work: _Work, trace: np.int32, cost: np.float32, graph: np.float32) -> bool:
     """Keep the cheaper way to `trace`. True if it is the first."""
     mask = np.uint64(1) << np.uint64(trace & 63)
@@ -188,7 +186,7 @@ def _reach(work: _Work, trace: np.int32, cost: np.float32, graph: np.float32) ->
     return is_new
 
 
-@_kernel
+@lean_kernel
 def _node_for(work: _Work, first: int, excess: np.float32) -> int:
     """The node whose subset equals the members from `first` on, which are dropped if it exists."""
     counts, latest = work.counts[0], work.members[first].trace
@@ -212,7 +210,7 @@ def _node_for(work: _Work, first: int, excess: np.float32) -> int:
     return counts.nodes - 1
 
 
-@_kernel
+@lean_kernel
 def _equal(work: _Work, old: np.int32, new: int) -> bool:
     for offset in range(work.counts[0].members - new):
         one, other = work.members[old + offset], work.members[new + offset]
@@ -222,7 +220,7 @@ def _equal(work: _Work, old: np.int32, new: int) -> bool:
     return True
 
 
-@_kernel
+@lean_kernel
 def _add_member(work: _Work, trace: int, cost: np.float32, graph: np.float32) -> None:
     member = work.members[work.counts[0].members]
     member.trace, member.word = trace, work.traces[trace].word
@@ -230,7 +228,7 @@ def _add_member(work: _Work, trace: int, cost: np.float32, graph: np.float32) ->
     work.counts[0].members += 1
 
 
-@_kernel
+@lean_kernel
 def _add_arc(
     work: _Work, source: int, target: int, trace: np.int32, cost: np.float32, graph: np.float32
 ) -> None:

@@ -4,9 +4,9 @@ import heapq
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from asr.compiled import kernel
 from asr.search.settings import SearchSettings
 
 
@@ -92,7 +92,7 @@ def oracle_errors(lattices: Iterable[Lattice], reference: np.ndarray) -> int:
     return int(distances[-1])
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _nearest(
     source: np.ndarray,
     target: np.ndarray,
@@ -115,7 +115,7 @@ def _nearest(
     return table[-1].astype(np.int64)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _sweep(
     source: np.ndarray, target: np.ndarray, costs: np.ndarray, num_nodes: int, total: bool
 ) -> np.ndarray:
@@ -127,7 +127,7 @@ def _sweep(
     return reached
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _trace_back(source: np.ndarray, target: np.ndarray, arrivals: np.ndarray) -> np.ndarray:
     """The best path's arcs, last first."""
     path = np.empty(target[-1], np.int64)

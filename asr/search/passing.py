@@ -20,16 +20,16 @@ from asr.search.tokens import (
     admit,
     close_frame,
     has_room_for_frame,
-    kernel,
     open_frame,
     put,
+    search_kernel,
 )
 
 _PLENTY = 10  # times `min_active` tokens are not worth counting
 _END = np.iinfo(np.int32).max  # the node on which all paths meet after the last frame
 
 
-@kernel
+@search_kernel
 def begin(graph: DecodingGraph, limits: Limits, work: Work) -> None:
     zero = np.float32(0)
     open_frame(work)
@@ -40,7 +40,7 @@ def begin(graph: DecodingGraph, limits: Limits, work: Work) -> None:
     close_frame(work)
 
 
-@kernel
+@search_kernel
 def run(graph: DecodingGraph, scores: np.ndarray, limits: Limits, work: Work) -> int:
     """Returns the number of frames passed: all, unless the traces need more room."""
     for frame in range(len(scores)):
@@ -54,7 +54,7 @@ def run(graph: DecodingGraph, scores: np.ndarray, limits: Limits, work: Work) ->
     return len(scores)
 
 
-@kernel
+@search_kernel
 def finish(graph: DecodingGraph, limits: Limits, work: Work) -> None:
     """Join the final tokens in one last trace. If none is final, the audio was cut: take all."""
     open_frame(work)
@@ -71,7 +71,7 @@ def finish(graph: DecodingGraph, limits: Limits, work: Work) -> None:
     add_trace(work, end.trace, np.int32(-1), end.cost, end.graph)
 
 
-@kernel
+@search_kernel
 def _emit(graph: DecodingGraph, scores: np.ndarray, limits: Limits, work: Work) -> np.float32:
     """Pass the surviving tokens over one frame. Returns the cost above which new ones die."""
     best, beam, scale = work.old[work.counts[0].best], _beam(limits, work), limits.acoustic_scale
@@ -104,7 +104,7 @@ def _emit(graph: DecodingGraph, scores: np.ndarray, limits: Limits, work: Work) 
     return min(cutoff, admit(limits, work, count) + beam)
 
 
-@kernel
+@search_kernel
 def _peak(scores: np.ndarray) -> np.float32:
     peak = scores[0]
     for score in scores:
@@ -112,7 +112,7 @@ def _peak(scores: np.ndarray) -> np.float32:
     return peak
 
 
-@kernel
+@search_kernel
 def _least_after(
     graph: DecodingGraph, scores: np.ndarray, scale: np.float32, token: Token
 ) -> np.float32:
@@ -125,7 +125,7 @@ def _least_after(
     return least
 
 
-@kernel
+@search_kernel
 def _beam(limits: Limits, work: Work) -> np.float32:
     """The beam, narrowed to keep `max_active` old tokens, or up to doubled to keep `min_active`."""
     count = work.counts[0].old
@@ -136,7 +136,7 @@ def _beam(limits: Limits, work: Work) -> np.float32:
     return limits.beam
 
 
-@kernel
+@search_kernel
 def _beam_keeping(wanted: int, widest: np.float32, work: Work) -> np.float32:
     least, width = work.old[work.counts[0].best].cost, widest / HISTOGRAM_BINS
     for column in range(HISTOGRAM_BINS):
@@ -152,7 +152,7 @@ def _beam_keeping(wanted: int, widest: np.float32, work: Work) -> np.float32:
     return widest
 
 
-@kernel
+@search_kernel
 def _follow_epsilons(graph: DecodingGraph, cutoff: np.float32, limits: Limits, work: Work) -> None:
     """Take word and back-off arcs. Shallow nodes go first, so that each token moves only once."""
     counts = work.counts[0]
@@ -175,7 +175,7 @@ def _follow_epsilons(graph: DecodingGraph, cutoff: np.float32, limits: Limits, w
         depth += 1
 
 
-@kernel
+@search_kernel
 def _take_epsilons(
     graph: DecodingGraph, cutoff: np.float32, limits: Limits, work: Work, num_chosen: int
 ) -> None:
@@ -202,6 +202,6 @@ def _take_epsilons(
     admit(limits, work, count)
 
 
-@kernel
+@search_kernel
 def _silence(token: Token, pdf: np.int32) -> int:
     return (token.silence + 1) * (pdf < STATES_PER_PHONE)  # silence owns the first pdfs

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from asr.compiled import kernel
 from asr.lm.ngram import NgramModel, Trie, advance
 from asr.search.lattice import Lattice
 from asr.search.settings import SearchSettings
@@ -60,7 +60,7 @@ class NgramRescorer:
         return Lattice.build(source, target, *copied, lattice.graph[arc] + out.change[order])
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _expand(
     source: np.ndarray,
     target: np.ndarray,
@@ -91,7 +91,7 @@ def _expand(
     return count
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _score(side: _Side, state: int, arc: int) -> tuple[float, int]:
     if side.words[arc] < 0:
         return _WORST, 0
@@ -99,7 +99,7 @@ def _score(side: _Side, state: int, arc: int) -> tuple[float, int]:
     return max(score, _WORST), following
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _merge(
     out: _Expansion, states: np.ndarray, arrivals: np.ndarray, begin: int, end: int, first: int
 ) -> tuple[int, int]:

@@ -9,9 +9,9 @@ short one can be cheap to open and a long one cheap to extend. Nothing is pruned
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from asr.compiled import kernel
 from asr.graph.transcript import NO_PAUSE, TranscriptGraph
 from asr.hmm.phones import STATES_PER_PHONE
 
@@ -113,7 +113,7 @@ def _new_gaps(kinds: Sequence[Gap], places: int, num_frames: int) -> _Gaps:
     return _Gaps(table, cost, exits, np.empty(points, np.int32), np.empty(points, np.int32))
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _search(
     graph: TranscriptGraph,
     text: _Text,
@@ -132,7 +132,7 @@ def _search(
     return leaving[-1]
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _leave_gaps(gaps: _Gaps, frame: int) -> np.ndarray:
     """The cost of beginning a run at each place."""
     kinds, places = gaps.cost.shape
@@ -145,7 +145,7 @@ def _leave_gaps(gaps: _Gaps, frame: int) -> np.ndarray:
     return entering
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _advance_text(
     graph: TranscriptGraph, text: _Text, entering: np.ndarray, scores: np.ndarray, frame: int
 ) -> None:
@@ -170,7 +170,7 @@ def _advance_text(
         cost[hmm, 0] -= scores[pdfs[hmm, 0]]
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _leave_text(text: _Text, gaps: _Gaps, frames: int) -> np.ndarray:
     """The cost of ending a run at each place, after this many frames."""
     places = gaps.cost.shape[1]
@@ -182,7 +182,7 @@ def _leave_text(text: _Text, gaps: _Gaps, frames: int) -> np.ndarray:
     return leaving
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _advance_gaps(gaps: _Gaps, leaving: np.ndarray, filler: float, frames: int, free: bool) -> None:
     """A gap lasts one more frame, or opens here, or passes over the item before."""
     cost, exits, places = gaps.cost, gaps.exit, len(leaving)

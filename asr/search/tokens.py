@@ -8,10 +8,10 @@ item at the end of a list, and add 0 or 1 to the list's length.
 
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from numpy import uint32 as _index  # which spares numba its test for a negative one
 
+from asr.compiled import kernel
 from asr.search.prefetch import prefetch
 from asr.search.settings import SearchSettings
 from asr.search.traces import FORK, TRACE
@@ -33,9 +33,8 @@ BATCH = 256  # of offers, which then stay in the fastest cache
 _TRACES_PER_TOKEN = 4  # the most that a frame may add, for each token that it has room for
 HISTOGRAM_BINS = 256
 
-# These kernels allocate nothing. Without numba's runtime they also count no references, which
-# would otherwise take most of the time of a call that is passed arrays.
-kernel = numba.njit(cache=True, nogil=True, _nrt=False, error_model="numpy")  # type: ignore[call-overload]
+# As `lean_kernel`, and with no check for a division by zero.
+search_kernel = kernel(_nrt=False, error_model="numpy")
 
 
 class Limits(NamedTuple):
@@ -83,19 +82,19 @@ class Work(NamedTuple):
         )
 
 
-@kernel
+@search_kernel
 def has_room_for_frame(work: Work) -> bool:
     return work.counts[0].traces + _TRACES_PER_TOKEN * len(work.new) < len(work.traces)
 
 
-@kernel
+@search_kernel
 def open_frame(work: Work) -> None:
     """Each frame may add as many traces, so that the size of their buffer changes no result."""
     counts = work.counts[0]
     counts.new, counts.trace_limit = 1, counts.traces + _TRACES_PER_TOKEN * len(work.new)
 
 
-@kernel
+@search_kernel
 def close_frame(work: Work) -> None:
     """The new tokens become the old. If none is left, the old ones wait out the frame."""
     counts, least = work.counts[0], np.float32(np.inf)
@@ -107,7 +106,7 @@ def close_frame(work: Work) -> None:
     counts.old = counts.new - 1 or counts.old
 
 
-@kernel
+@search_kernel
 def admit(limits: Limits, work: Work, count: int) -> np.float32:
     """Put each offer on its node, or let it compete for it. Returns the least of their costs."""
     new, slots, mask = work.new, work.slots, len(work.slots) - 1
@@ -130,7 +129,7 @@ def admit(limits: Limits, work: Work, count: int) -> np.float32:
     return least
 
 
-@kernel
+@search_kernel
 def _compete(work: Work, limits: Limits, num_rivals: int) -> None:
     """The cheaper of each pair stays. A fork keeps the other's trace, if it is close behind."""
     count, limit = work.counts[0].traces, work.counts[0].trace_limit
@@ -152,7 +151,7 @@ def _compete(work: Work, limits: Limits, num_rivals: int) -> None:
     work.counts[0].traces = count
 
 
-@kernel
+@search_kernel
 def put(
     token: Token, node: int, trace: int, cost: np.float32, graph: np.float32, silence: int
 ) -> None:
@@ -160,7 +159,7 @@ def put(
     token.cost, token.graph = cost, graph
 
 
-@kernel
+@search_kernel
 def add_trace(
     work: Work, previous: np.int32, word: np.int32, cost: np.float32, graph: np.float32
 ) -> np.int32:

@@ -1,7 +1,8 @@
 """What tokens leave behind them: a link for each word, and a fork wherever two tokens met."""
 
-import numba
 import numpy as np
+
+from asr.compiled import kernel
 
 FORK = -2
 TRACE = np.dtype(
@@ -16,7 +17,7 @@ TRACE = np.dtype(
 )
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def prune(traces: np.ndarray, ends: np.ndarray, beam: float) -> int:
     """Keep the traces on paths that reach one of `ends` within `beam` of its best path.
 
@@ -51,7 +52,7 @@ def prune(traces: np.ndarray, ends: np.ndarray, beam: float) -> int:
     return count
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def best_words(traces: np.ndarray, end: int) -> np.ndarray:
     """The word traces on the best path to trace `end`, in order."""
     path = []

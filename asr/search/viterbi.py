@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from asr.compiled import kernel
 from asr.graph.transcript import (
     Item,
     Pronunciations,
@@ -82,7 +82,7 @@ def _new_trellis(graph: TranscriptGraph, num_frames: int, width: int) -> Trellis
     )
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def propagate(graph: TranscriptGraph, trellis: Trellis, frame: int) -> bool:
     """Take one transition into `frame`. Going backwards lets the costs be updated in place."""
     cost, moves = trellis.cost, trellis.moves
@@ -107,7 +107,7 @@ def propagate(graph: TranscriptGraph, trellis: Trellis, frame: int) -> bool:
     return True
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def emit(graph: TranscriptGraph, trellis: Trellis, scores: np.ndarray, beam: float) -> None:
     """Add one frame's `[pdfs]` log-likelihoods to the live states, then prune."""
     cost = trellis.cost
@@ -129,7 +129,7 @@ def emit(graph: TranscriptGraph, trellis: Trellis, scores: np.ndarray, beam: flo
     trellis.window[0], trellis.window[1] = new_first, max(new_first, new_stop)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _sweep(scores: np.ndarray, graph: TranscriptGraph, trellis: Trellis, beam: float) -> bool:
     for frame in range(len(scores)):
         if not propagate(graph, trellis, frame):
@@ -138,7 +138,7 @@ def _sweep(scores: np.ndarray, graph: TranscriptGraph, trellis: Trellis, beam: f
     return True
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _trace_back(graph: TranscriptGraph, trellis: Trellis, hmm: int) -> np.ndarray:
     """`[hmms, states]`: the frames that the best path spends in each."""
     durations = np.zeros(graph.pdfs.shape, np.int32)

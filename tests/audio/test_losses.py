@@ -80,7 +80,9 @@ def test_other_containers_need_no_program(tmp_path, logged, monkeypatch, kind):
 
 @pytest.mark.parametrize("kind", [*PCM, "flac", "ogg", "mp3", *sorted(CODECS.keys() - {"wv"})])
 def test_joined_files_are_read_to_the_last(tmp_path, logged, kind):
-    path = joined(write(tmp_path / f"a.{kind}", sweep(3)), write(tmp_path / f"b.{kind}", sweep(2) / 2))
+    path = joined(
+        write(tmp_path / f"a.{kind}", sweep(3)), write(tmp_path / f"b.{kind}", sweep(2) / 2)
+    )
     samples = read(path, strict=True)
     assert len(samples) / RATE == pytest.approx(5, abs=0.3)
     assert audio_info(Recording(str(path))).seconds == pytest.approx(5, abs=0.3)
@@ -91,7 +93,9 @@ def test_joined_files_are_read_to_the_last(tmp_path, logged, kind):
 @pytest.mark.parametrize("kind", ["wav", "mp3"])
 def test_joined_files_may_differ_in_rate_and_channels(tmp_path, kind):
     stereo = np.c_[sweep(2, 44100), sweep(2, 44100)]
-    path = joined(write(tmp_path / f"a.{kind}", sweep(1)), write(tmp_path / f"b.{kind}", stereo, 44100))
+    path = joined(
+        write(tmp_path / f"a.{kind}", sweep(1)), write(tmp_path / f"b.{kind}", stereo, 44100)
+    )
     assert len(read(path)) / RATE == pytest.approx(3, abs=0.2)
     if kind == "wav":
         expected = np.r_[sweep(1)[8000:], sweep(2)[:8000]]
@@ -209,7 +213,9 @@ def test_pyav_is_imported_only_when_needed(tmp_path):
 @pytest.fixture(scope="module")
 def intact(tmp_path_factory):
     folder = tmp_path_factory.mktemp("intact")
-    return [write(folder / f"a.{kind}", sweep(1)[:4000]) for kind in ["wav", "aiff", "ogg", *CODECS]]
+    return [
+        write(folder / f"a.{kind}", sweep(1)[:4000]) for kind in ["wav", "aiff", "ogg", *CODECS]
+    ]
 
 
 @given(st.integers(0, 11), st.integers(0, 600), st.binary(min_size=1, max_size=8), st.booleans())
