@@ -18,7 +18,7 @@ ENCODER_RATE = 16000
 STEP_SAMPLES = 320  # 20 ms
 STEPS_PER_SECOND = ENCODER_RATE // STEP_SAMPLES
 FRAMES_PER_STEP = 2
-CONTEXT_STEPS = 50  # that a window reads beyond a cut, and does not keep
+CONTEXT_STEPS = 50  # the most that a window reads beyond a cut, and does not keep
 _LOUD_LEVEL = 0.1  # the root mean square that loud steps are brought to
 _FEWEST_STEPS = 10  # the encoders' convolutions need a few
 
@@ -88,13 +88,14 @@ def windows_of(steps: int, most: int) -> list[tuple[slice, slice]]:
 
     500 steps in windows of 300 are read as 0:300 and 200:500, of which 0:250 and 50:300 are kept.
     """
-    count = max(1, -(-(steps - 2 * CONTEXT_STEPS) // (most - 2 * CONTEXT_STEPS)))
-    cuts = np.linspace(CONTEXT_STEPS, steps - CONTEXT_STEPS, count + 1).round().astype(int).tolist()
+    context = min(CONTEXT_STEPS, most // 5)
+    count = max(1, -(-(steps - 2 * context) // (most - 2 * context)))
+    cuts = np.linspace(context, steps - context, count + 1).round().astype(int).tolist()
     cuts[0], cuts[-1] = 0, steps
     windows = []
     for start, stop in pairwise(cuts):
-        first = max(0, start - CONTEXT_STEPS)
-        windows.append((slice(first, stop + CONTEXT_STEPS), slice(start - first, stop - first)))
+        first = max(0, start - context)
+        windows.append((slice(first, stop + context), slice(start - first, stop - first)))
     return windows
 
 

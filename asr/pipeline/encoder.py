@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     pass
 
 _PROBE_STEPS = 30_000  # ten minutes, of which a third is held out
-_WINDOW_STEPS = (300, 1000)  # 6 to 20 s
+_WINDOW_STEPS = (125, 1000)  # 2.5 to 20 s
 
 
 def make_encoder(exp: Experiment, jobs: int, gpus: str | None) -> None:

@@ -12,15 +12,16 @@ def loudness(rows):
     return [row.reshape(-1, STEP_SAMPLES).std(axis=1, keepdims=True) for row in rows]
 
 
-@given(st.integers(1, 5000), st.integers(300, 1000))
+@given(st.integers(1, 5000), st.integers(125, 1000))
 def test_windows_keep_each_step_once_with_context_on_both_sides(count, most):
     steps, windows = np.arange(count), windows_of(count, most)
     assert np.concatenate([steps[read][kept] for read, kept in windows]).tolist() == steps.tolist()
+    context = min(CONTEXT_STEPS, most // 5)
     for read, kept in windows:
         seen = steps[read]
         assert len(seen) <= most
-        assert seen[0] == max(0, seen[kept][0] - CONTEXT_STEPS)
-        assert seen[-1] == min(count - 1, seen[kept][-1] + CONTEXT_STEPS)
+        assert seen[0] == max(0, seen[kept][0] - context)
+        assert seen[-1] == min(count - 1, seen[kept][-1] + context)
 
 
 def test_steps_keep_their_time_at_any_rate_and_gain():

@@ -38,9 +38,8 @@ def wer(recognizer, utterances, change=lambda samples: (samples, 16000)):
     return score({u.id: u.text.split() for u in utterances}, heard).wer
 
 
-@pytest.mark.parametrize("kind", ["whisper", "wav2vec2"])
-def test_a_model_with_an_encoder_stands_alone(finished, tiny_encoder, sample, write_folder, kind):
-    folder = tiny_encoder(kind)
+def test_a_model_with_an_encoder_stands_alone(finished, tiny_encoder, sample, write_folder):
+    folder = tiny_encoder("whisper")
     log = branch(finished, "encoded", "--encoder", folder).stderr
     assert "alignments: already done" in log
     assert "GB is free" in log
@@ -56,8 +55,6 @@ def test_a_model_with_an_encoder_stands_alone(finished, tiny_encoder, sample, wr
     long = recognizer.transcribe(np.concatenate(clips))
     assert score({"all": text.split()}, {"all": long.text.split()}).wer < 35
     assert recognizer.align(clips[0], utterances[0].text).text == utterances[0].text
-    if kind == "whisper":
-        return
     (finished.folder / "words.txt").write_text("ZEBRA\n")
     finished.asr("customize", "--model", model, "--words", "words.txt", "--out", "zebra")
     assert wer(asr.Recognizer.load(finished.folder / "zebra"), utterances) < 30
@@ -93,7 +90,7 @@ def test_encoding_resumes_and_training_sees_what_decoding_will(
 ):
     settings = "[augment]\ncopies = 0\n[encoder]\nlayers = [1]\n"
     branch(
-        finished, "e", "--encoder", tiny_encoder("whisper"), "--stop-stage", 4, settings=settings
+        finished, "e", "--encoder", tiny_encoder("wav2vec2"), "--stop-stage", 4, settings=settings
     )
     exp, written = Experiment(finished.folder / "e"), []
     assert exp.require("encoder").results["weights"] == {"1": 1.0}
