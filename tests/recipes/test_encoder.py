@@ -55,9 +55,9 @@ def test_a_model_with_an_encoder_stands_alone(finished, tiny_encoder, sample, wr
     long = recognizer.transcribe(np.concatenate(clips))
     assert score({"all": text.split()}, {"all": long.text.split()}).wer < 35
     assert recognizer.align(clips[0], utterances[0].text).text == utterances[0].text
-    (finished.folder / "words.txt").write_text("ZEBRA\n")
-    finished.asr("customize", "--model", model, "--words", "words.txt", "--out", "zebra")
-    assert wer(asr.Recognizer.load(finished.folder / "zebra"), utterances) < 30
+    (finished.folder / "words.txt").write_text("BESKET B EH S K AX T\n")
+    finished.asr("customize", "--model", model, "--words", "words.txt", "--out", "more")
+    assert wer(asr.Recognizer.load(finished.folder / "more"), utterances) < 30
     (finished.folder / "tune.toml").write_text("[augment]\ncopies=0\n[train]\nepochs=1\nlr=1e-4\n")
     data = write_folder(finished.folder / "data", sample["test-sample"])
     options = "--train", data, "--init", model, "--config", "tune.toml", "--exp", "tuned"
