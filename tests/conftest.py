@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 from hypothesis import settings
 
@@ -5,6 +7,14 @@ pytest_plugins = ["tests.fixtures.corpora", "tests.fixtures.encoders"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def log_reaches_caplog(monkeypatch):
+    """`run_command` takes the log over for good, which would blind the tests after it."""
+    log = logging.getLogger("asr")
+    monkeypatch.setattr(log, "propagate", True)
+    monkeypatch.setattr(log, "handlers", [])
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -13,6 +13,7 @@ import numpy as np
 _LEAST = 1e-3
 _SPREADS = np.array([1.0, 0.2, 0.4])  # of the Gaussian prior on each weight, about its default
 _LEAST_SLOPE = 0.05
+_FEWEST_ERRORS = 30  # ten for each weight
 
 
 class Evidence(NamedTuple):
@@ -36,9 +37,11 @@ class ConfidenceWeights:
 def fit_confidence(evidence: Sequence[Evidence], right: Sequence[bool]) -> ConfidenceWeights:
     """The likeliest weights under a prior, which is what keeps them sane on little evidence.
 
-    A few words move them little from the defaults, and words that are all right do not make every
-    confidence 1. More posterior or less surprise never lowers a confidence.
+    A dev set with hardly any errors cannot show what a wrong word looks like, and would make every
+    word sure, so it leaves the defaults. More posterior or less surprise never lowers a confidence.
     """
+    if len(right) - sum(right) < _FEWEST_ERRORS:
+        return ConfidenceWeights()
     from scipy.optimize import minimize  # which takes long to import, and decoding does not need
 
     signed = _features(evidence) * np.where(right, 1.0, -1.0)[:, None]

@@ -13,6 +13,7 @@ import asr
 from asr import align, prepare, segment
 from asr.corpus.datadir import read_data_dir
 from asr.decoding.decoder import Decoder
+from asr.model.directory import Model
 from asr.pipeline import seed, segments
 from asr.pipeline.corpus import prepare_corpus, utterances_of
 from asr.pipeline.experiment import Experiment, Stamp
@@ -106,7 +107,10 @@ def test_no_word_is_found_in_silence(recognizer, seconds):
         recognizer.align(silence, UNSAID)
 
 
-def test_a_word_with_no_pronunciation_is_named_as_that(recognizer, sample, caplog):
+def test_a_word_with_no_pronunciation_is_named_as_that(model, sample, caplog):
+    english = Model.load(model)  # which would read the number out
+    vocabulary = replace(english.vocabulary, rule=replace(english.vocabulary.rule, language=""))
+    recognizer = asr.Recognizer(Decoder(replace(english, vocabulary=vocabulary)))
     one = Talk(sample["test-sample"][:1])
     words = one.text().split()
     text = " ".join([*words[:2], "51259", *words[3:]])

@@ -38,7 +38,8 @@ def exp(tmp_path):
     return exp
 
 
-def test_the_tuned_wer_is_that_of_the_stored_model(exp):
+def test_the_tuned_wer_is_that_of_the_stored_model(exp, monkeypatch):
+    monkeypatch.setattr("asr.scoring.confidence._FEWEST_ERRORS", 0)  # this dev set is tiny
     make_model(exp, jobs=1)
     results, recognizer = exp.require("model").results, asr.Recognizer.load(exp.root / "model")
     dev, model = DevSet(exp, exp.settings.tuning.minutes), recognizer._decoder.model

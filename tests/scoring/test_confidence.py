@@ -17,8 +17,9 @@ def test_the_weights_that_made_the_labels_are_found():
     assert astuple(fit_confidence(evidence, right)) == pytest.approx(astuple(true), abs=0.07)
 
 
-def test_no_words_leave_the_defaults():
+def test_no_words_or_hardly_any_errors_leave_the_defaults():
     assert fit_confidence([], []) == ConfidenceWeights()
+    assert fit_confidence(evidence_of(260), [True] * 258 + [False] * 2) == ConfidenceWeights()
 
 
 @pytest.mark.parametrize("count", [3, 300, 5000])
