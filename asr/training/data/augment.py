@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from asr.features.encoder import at_times
 from asr.training.settings import TrainSettings
 
 
@@ -11,12 +12,7 @@ def stretch(features: np.ndarray, labels: np.ndarray, frames: int) -> tuple[np.n
     if frames == len(labels):
         return features, labels
     times = np.arange(frames) * ((len(labels) - 1) / max(1, frames - 1))
-    before = times.astype(np.intp)
-    left, result = features.take(before, 0), features.take(before + 1, 0, mode="clip")
-    result -= left
-    result *= (times - before).astype(np.float32)[:, None]
-    result += left
-    return result, labels[(times + 0.5).astype(np.intp)]
+    return at_times(features, times), labels[(times + 0.5).astype(np.intp)]
 
 
 def mask(
