@@ -20,13 +20,32 @@ def orthogonalized(matrices: Tensor) -> Tensor:
     """`[count, rows, columns]` with all but the least singular values brought near to 1."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalized(matrices.mT).mT
-    linear, cubic, quintic = _QUINTIC
     result = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+    if result.element_size() >= 4 and result.shape[2] >= 2 * result.shape[1]:
+        return _all_factors(result @ result.mT) @ result
     for _ in range(_ITERATIONS):
-        gram = result @ result.mT
-        polynomial = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
-        result = torch.baddbmm(result, polynomial, result, beta=linear)
+        result = torch.baddbmm(result, _excess(result @ result.mT), result, beta=_QUINTIC[0])
     return result
+
+
+def _excess(gram: Tensor) -> Tensor:
+    """What an iteration multiplies by, less its multiple of the identity."""
+    return torch.baddbmm(gram, gram, gram, beta=_QUINTIC[1], alpha=_QUINTIC[2])
+
+
+def _all_factors(gram: Tensor) -> Tensor:
+    """The product of all that the iterations multiply by, found among square matrices alone.
+
+    For an LSTM's weights that is 60% of the work. It squares the singular values, and so needs
+    more digits than bf16 has.
+    """
+    scaled_identity = _QUINTIC[0] * torch.eye(gram.shape[1], dtype=gram.dtype, device=gram.device)
+    product = factor = _excess(gram) + scaled_identity
+    for _ in range(_ITERATIONS - 1):
+        gram = factor @ gram @ factor
+        factor = _excess(gram) + scaled_identity
+        product = factor @ product
+    return product
 
 
 class Muon:

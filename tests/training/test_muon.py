@@ -28,3 +28,16 @@ def test_a_step_goes_downhill_by_about_adam_s_size_and_a_skipped_one_changes_not
     weights[0].grad[0] = torch.inf
     muon.step(0.01, torch.tensor(torch.nan), skip=torch.tensor(1.0))
     assert all(map(torch.equal, before, [*weights, *muon.momenta]))
+
+
+@pytest.mark.parametrize("shape", [(48, 192), (192, 48), (48, 60)])
+@pytest.mark.parametrize("decades", [1, 6])
+def test_each_singular_value_follows_the_quintic_however_wide_the_matrix(shape, decades):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(shape, dtype=torch.float64), full_matrices=False)
+    values = torch.logspace(0, -decades, 48, dtype=torch.float64)
+    found = orthogonalized(((left * values) @ right).float()[None])[0]
+    values /= values.norm()
+    for _ in range(4):
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    assert torch.allclose(found.double(), (left * values) @ right, atol=1e-3)
