@@ -1,9 +1,9 @@
 """Kaldi archives and script files of matrices and integer vectors, read one entry at a time.
 
-kaldi-native-io cannot serve here, and is what the tests compare with. Its readers take an archive
-that is cut short or damaged for one that has ended, so utterances would be lost without an error.
-They also run any command that a script file names, reach gzip only through a shell, and read
-neither UTF-16 nor ids that are not UTF-8.
+kaldi-native-io cannot serve here, and is what the tests compare with. On a damaged header
+(1.22) it takes gigabytes or segfaults, and its readers take an archive that is cut short for one
+that has ended. They also run any command that a script file names, reach gzip only through a
+shell, and read neither UTF-16 nor ids that are not UTF-8.
 """
 
 import gzip

@@ -1,5 +1,6 @@
 import gzip
 import json
+import struct
 
 import kaldi_native_io as kaldi
 import numpy as np
@@ -120,6 +121,15 @@ def test_damage_gives_a_message_and_truncation_no_short_matrix(tmp_path, form, p
             assert str(path) in str(error)
         else:
             assert noise or all(MATRICES[key].shape == v.shape for key, v in entries.items())
+
+
+@pytest.mark.parametrize("shape", [(-1, 3), (1000, 1000), (2**28, 4), (2**31 - 1, 2**31 - 1)])
+def test_a_size_that_the_file_cannot_hold_gives_a_message(tmp_path, shape):
+    ark, _ = write_features(tmp_path)
+    header = b"bad \0BFM " + struct.pack("<bibi", 4, shape[0], 4, shape[1])
+    ark.write_bytes(ark.read_bytes() + header + bytes(40))
+    with pytest.raises(AsrError, match="cannot read a feature matrix at bad"):
+        list(Table(str(ark), "matrix"))
 
 
 @pytest.mark.parametrize(
