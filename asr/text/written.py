@@ -64,8 +64,11 @@ class WrittenForms:
                 and (forms[form] or word not in self.forms)
             ):
                 best[word] = form
-        irregular = {w: f for w, f in (self.forms | best).items() if f != result._regular(w, rule)}
-        return WrittenForms(result.lower_case, dict(sorted(irregular.items())))
+        merged = self.forms | best
+        for word in best if result.lower_case == self.lower_case else list(merged):
+            if merged[word] == result._regular(word, rule):
+                del merged[word]
+        return WrittenForms(result.lower_case, dict(sorted(merged.items())))
 
     def save(self, directory: Path) -> None:
         if self != WrittenForms():
