@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -22,9 +22,6 @@ from asr.pipeline.features import features_of
 from asr.storage.atomic import atomic_directory
 from asr.storage.fingerprint import path_fingerprint
 from asr.storage.shards import ArrayStore
-
-if TYPE_CHECKING:
-    pass
 
 _PROBE_STEPS = 30_000  # ten minutes, of which a third is held out
 _WINDOW_STEPS = (125, 1000)  # 2.5 to 20 s
