@@ -27,7 +27,13 @@ SIGNS = {
 
 def start_until(shell, command, exp, sign):
     process = subprocess.Popen(
-        command, cwd=shell.folder, env=shell.env, stderr=subprocess.PIPE, start_new_session=True
+        command,
+        cwd=shell.folder,
+        env=shell.env,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+        # As at a terminal. If pytest is a background job, its children inherit an ignored Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     while not any(exp.glob(sign)):
         assert process.poll() is None, process.stderr.read()
