@@ -11,6 +11,7 @@ of them. --segments scores what the custom recipe cut.
 import argparse
 import json
 import resource
+import subprocess
 import sys
 import tempfile
 from collections import Counter, defaultdict
@@ -109,6 +110,15 @@ def asr(name: str, model: Path, data: Path, *options: object, out: Path) -> tupl
     return cpu_seconds() - before, cost.resident_mb
 
 
+def align_clean(model: Path, data: Path, out: Path) -> None:
+    """A weak model refuses a few right texts. Having no reference, their words count as missed."""
+    try:
+        asr("align", model, data / "clean.jsonl", out=out)
+    except subprocess.CalledProcessError:
+        if not out.stat().st_size:
+            sys.exit(out.with_suffix(".log").read_text())
+
+
 def align(model: Path, manifest: Path, out: Path) -> dict[str, list[tuple[float, float]]]:
     seconds, megabytes = asr("align", model, manifest, "--partial", "--format", "json", out=out)
     results = list(map(json.loads, out.read_text().splitlines()))
@@ -157,7 +167,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
         if not args.times:
-            asr("align", args.model, data / "clean.jsonl", out=work / "clean.ctm")
+            align_clean(args.model, data, work / "clean.ctm")
         said = read_times(args.times or work / "clean.ctm", data, truth)
         if args.segments:
             print(describe_pieces(read_data_dir(args.segments), said, data))
