@@ -4,13 +4,16 @@ All that enters or leaves `forward` is a padded, batch-first tensor, and the mod
 between calls. docs/devices.md gives the reasons.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
+from asr.nnet.convolutions import CONTEXT, BandConvolutions
 from asr.nnet.description import Route
 from asr.nnet.devices import autocast
 
@@ -33,6 +36,8 @@ class Architecture:
     splice: int = 0
     stack: int = 1
     bottleneck: int = 0
+    conv_channels: int = 0
+    bands: int = 0  # the first columns, which the convolutions read; 0 for all
 
 
 class BLSTM(nn.Module):
@@ -60,6 +65,11 @@ class BLSTM(nn.Module):
         self.register_buffer("input_scale", torch.ones(shape.input_dim))
 
         window = shape.input_dim * (shape.stack + 2 * shape.splice)
+        self.convolutions = None
+        if shape.conv_channels:
+            frames, bands = shape.stack + 2 * CONTEXT, shape.bands or shape.input_dim
+            self.convolutions = BandConvolutions(frames, bands, shape.conv_channels)
+            window += self.convolutions.out_features
         width = shape.projection or 2 * shape.hidden_size
         self.input = nn.Linear(window, width) if shape.projection else nn.Identity()
         first = width if shape.projection else window
@@ -96,7 +106,7 @@ class BLSTM(nn.Module):
         steps = (lengths + stack - 1) // stack
         packs = self.route == "packed" or (self.route == "auto" and not features.is_cpu)
         with autocast(features, self.precision):
-            inputs = self.input(self._windows(features, lengths)).to(self.precision)
+            inputs = self._first_inputs(features, partial(_windows, lengths, stack))
             if packs or state is not None:  # only packing yields each row's last cell state
                 outputs, state = self._run_packed(inputs, steps, state)
             else:
@@ -129,19 +139,15 @@ class BLSTM(nn.Module):
             raise ValueError(f"lengths must be from 1 to {frames}, not {lengths.tolist()}")
         return lengths
 
-    def _windows(self, features: Tensor, lengths: Tensor) -> Tensor:
-        """The normalised frames that each step sees, `[steps, batch, window]`.
-
-        Beyond its ends a row repeats its first or last frame, so padding is never read.
-        """
-        batch, frames, dim = features.shape
-        stack, splice = self.architecture.stack, self.architecture.splice
-        seen = torch.arange(0, frames, stack)[:, None, None] + torch.arange(-splice, stack + splice)
-        seen = seen.clamp(min=0).minimum(lengths[:, None] - 1)
-        sources = (seen + frames * torch.arange(batch)[:, None]).flatten()
-        normalised = ((features - self.input_mean) * self.input_scale).reshape(-1, dim)
-        windows = normalised.index_select(0, sources.to(features.device, non_blocking=True))
-        return windows.view(len(seen), batch, -1)
+    def _first_inputs(self, features: Tensor, windows: Callable[[Tensor, int], Tensor]) -> Tensor:
+        """The first layer's input. `windows` is given some columns, and the frames of context."""
+        shape, normalised = self.architecture, (features - self.input_mean) * self.input_scale
+        inputs = windows(normalised, shape.splice).flatten(2)
+        if self.convolutions is not None:
+            bands = normalised[..., : shape.bands or shape.input_dim].to(self.precision)
+            found = self.convolutions(windows(bands, CONTEXT))
+            inputs = torch.cat([inputs.to(found.dtype), found], 2)
+        return self.input(inputs).to(self.precision)
 
     def _run_packed(
         self, inputs: Tensor, steps: Tensor, state: State | None
@@ -169,6 +175,19 @@ class BLSTM(nn.Module):
             assert isinstance(layer, Layer)
             inputs = layer.padded(inputs, reversal, tail)
         return inputs
+
+
+def _windows(lengths: Tensor, stack: int, features: Tensor, context: int) -> Tensor:
+    """The frames that each step sees, `[steps, batch, stack + 2 * context, dim]`.
+
+    Beyond its ends a row repeats its first or last frame, so padding is never read.
+    """
+    batch, frames, dim = features.shape
+    seen = torch.arange(0, frames, stack)[:, None, None] + torch.arange(-context, stack + context)
+    seen = seen.clamp(min=0).minimum(lengths[:, None] - 1)
+    sources = (seen + frames * torch.arange(batch)[:, None]).flatten()
+    rows = features.reshape(-1, dim).index_select(0, sources.to(features.device, non_blocking=True))
+    return rows.view(*seen.shape, dim)
 
 
 class _Tail(NamedTuple):

@@ -5,7 +5,8 @@ from typing import Literal
 
 from asr.storage.formats import Format
 
-NETWORK = Format("network", 2, (lambda fields: fields,))  # 2 may name a user's module
+# Version 2 may name a user's module, and 3 may have convolutions.
+NETWORK = Format("network", 3, (lambda fields: fields,) * 2)
 Route = Literal["auto", "packed", "padded"]
 
 
@@ -14,5 +15,7 @@ def describe(directory: Path) -> str:
     fields = NETWORK.read(directory / "network.json")
     shape = fields["architecture"]
     kind = fields.get("module") or f"BLSTM, {shape['layers']} layers of 2 x {shape['hidden_size']}"
+    if shape.get("conv_channels"):
+        kind += " after convolutions"
     weights = (directory / "weights.safetensors").stat().st_size / 4
     return f"{kind}, {weights / 1e6:.1f}M weights, {shape['num_pdfs']} pdfs"

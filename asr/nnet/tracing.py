@@ -135,10 +135,13 @@ class _OneRowBlstm(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         network, frames = self.network, features.shape[0]
-        stack, splice = network.architecture.stack, network.architecture.splice
-        seen = torch.arange(0, frames, stack)[:, None] + torch.arange(-splice, stack + splice)
-        normalised = (features - network.input_mean) * network.input_scale
-        hidden = network.input(normalised[seen.clamp(0, frames - 1)].flatten(1)[:, None])
+        stack = network.architecture.stack
+
+        def windows(columns: Tensor, context: int) -> Tensor:
+            seen = torch.arange(0, frames, stack)[:, None] + torch.arange(-context, stack + context)
+            return columns[seen.clamp(0, frames - 1)][:, None]
+
+        hidden = network._first_inputs(features, windows)
         for layer in network.layers:
             assert isinstance(layer, Layer)
             hidden = layer._combine(hidden, layer.lstm(hidden)[0])

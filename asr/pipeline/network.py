@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from asr.console import log
 from asr.decoding.decoder import Decoder
 from asr.model.location import find_model, network_directory
-from asr.pipeline.alignments import HELDOUT, has_encoder, tree_of
+from asr.pipeline.alignments import HELDOUT, gmm_front_end_of, has_encoder, tree_of
 from asr.pipeline.branching import keep_train_settings, share_network
 from asr.pipeline.config import Settings
 from asr.pipeline.corpus import TRAIN
@@ -52,6 +52,7 @@ def make_job(root: Path, overrides: Mapping[str, Any], jobs: int) -> Job:
         evaluate=partial(_dev_wer, exp, jobs),
         allow_code=exp.inputs.allow_code,
         identity_defaults=_spelled_out(to_mapping(Settings())),
+        bands=gmm_front_end_of(exp).features.num_bins,
     )
 
 

@@ -18,7 +18,9 @@ from asr.training.settings import TrainSettings
 from asr.training.statistics import input_statistics
 
 
-def architecture_of(settings: TrainSettings, input_dim: int, num_pdfs: int) -> AnyArchitecture:
+def architecture_of(
+    settings: TrainSettings, input_dim: int, num_pdfs: int, bands: int = 0
+) -> AnyArchitecture:
     sizes = int(input_dim), int(num_pdfs)
     if settings.network:
         return UserArchitecture(*sizes, UserCode.find(settings.network), settings.network_options)
@@ -27,7 +29,8 @@ def architecture_of(settings: TrainSettings, input_dim: int, num_pdfs: int) -> A
             "network_options are for a network of your own; name it with --network, or set "
             "`network_options = {}` under [train] in --config"
         )
-    return Architecture(*sizes, *(getattr(settings, f.name) for f in fields(Architecture)[2:]))
+    chosen = {f.name: getattr(settings, f.name) for f in fields(Architecture)[2:-1]}
+    return Architecture(*sizes, **chosen, bands=bands)
 
 
 def first_network(job: Job, counts: np.ndarray) -> tuple[Network, np.ndarray]:
@@ -45,7 +48,7 @@ def first_network(job: Job, counts: np.ndarray) -> tuple[Network, np.ndarray]:
 
 
 def _new_network(job: Job, counts: np.ndarray) -> Network:
-    network = build_network(architecture_of(job.settings, job.train.dim, job.num_pdfs))
+    network = build_network(architecture_of(job.settings, job.train.dim, job.num_pdfs, job.bands))
     mean, scale = input_statistics(job.train)
     with torch.no_grad():
         network.input_mean.copy_(torch.from_numpy(mean))

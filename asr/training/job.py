@@ -40,3 +40,4 @@ class Job:
     identity_defaults: Mapping[str, str] = field(default_factory=dict)
     allow_code: bool = False  # whether `init` may run its own network's code
     elsewhere: str = "choose another --exp"  # how to train it without losing the run that is here
+    bands: int = 0  # how many of the first columns are filterbanks; 0 if that is not known

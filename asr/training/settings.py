@@ -31,6 +31,7 @@ class TrainSettings:
     splice: Context = 0  # frames of context on each side
     stack: Few = 3  # frames that one LSTM step consumes
     bottleneck: OptionalWidth = 160  # linear layer before the output; 0 for none
+    conv_channels: Annotated[int, msgspec.Meta(ge=0, le=512)] = 0  # 0 for no convolutions
     dropout: Rate = 0.15
 
     # One batch is one update, however many devices share it.

@@ -135,6 +135,8 @@ def _describe(job: Job, network: Network, devices: Sequence[str], cores: int, ra
             f"BLSTM: {shape.input_dim} inputs (splice {shape.splice}, stack {shape.stack}), "
             f"{shape.layers} layers of 2 x {shape.hidden_size}"
         )
+        if shape.conv_channels:
+            kind += f" after convolutions of {shape.conv_channels} channels"
     else:
         kind = f"{shape.code.name}: {shape.input_dim} inputs"
     total = sum(weight.numel() for weight in network.parameters())

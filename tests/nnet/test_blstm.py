@@ -9,6 +9,7 @@ from torch.testing import assert_close
 from asr.errors import AsrError
 from asr.nnet.acoustic import AcousticModel
 from asr.nnet.blstm import BLSTM, Architecture, _dropout, _tail_of
+from asr.nnet.convolutions import CONTEXT
 from asr.parallel import thread_map
 from asr.training import loss
 from asr.training.data.examples import IGNORE_INDEX
@@ -26,6 +27,8 @@ architectures = st.builds(
     splice=st.integers(0, 2),
     stack=st.integers(1, 3),
     bottleneck=st.sampled_from([0, 5]),
+    conv_channels=st.sampled_from([0, 2]),
+    bands=st.integers(0, 3),
 )
 
 
@@ -75,8 +78,21 @@ def test_steps_see_their_own_frames_and_context_with_the_edges_repeated():
     network = BLSTM(Architecture(1, 2, 1, 2, splice=1, stack=2))
     network.input_mean += 10
     network.input_scale *= 2
-    windows = network._windows(10 + torch.arange(5.0).view(1, 5, 1) / 2, torch.tensor([4]))
-    assert windows[:2, 0].tolist() == [[0, 0, 1, 2], [1, 2, 3, 3]]
+    seen = []
+    network.input.register_forward_hook(lambda _, inputs, output: seen.append(output))
+    network(10 + torch.arange(5.0).view(1, 5, 1) / 2, torch.tensor([4]))
+    assert seen[0][:2, 0].tolist() == [[0, 0, 1, 2], [1, 2, 3, 3]]
+
+
+def test_the_convolutions_are_those_over_time_and_the_bands_of_each_row_alone():
+    network = BLSTM(Architecture(12, 2, 1, 2, stack=3, conv_channels=4, bands=9))
+    features, seen = torch.randn(2, 40, 12), []
+    network.convolutions.register_forward_hook(lambda _, inputs, output: seen.append(output))
+    network(features, torch.tensor([40, 21]))
+    first, second = network.convolutions.layers
+    row = nn.functional.pad(features[1:, None, :21, :9], (0, 0, CONTEXT, CONTEXT), "replicate")
+    plain = nn.functional.conv2d(row, first.weight.transpose(1, 2), first.bias, (3, 2), (0, 2))
+    assert_close(seen[0][:7, 1], second(plain.relu()).relu()[0].permute(1, 2, 0).flatten(1))
 
 
 def test_stacked_outputs_return_to_their_own_frames():
@@ -109,12 +125,12 @@ def test_the_blockwise_loss_is_pytorch_s_cross_entropy(smoothing, monkeypatch):
 
 @pytest.mark.parametrize("route", ["packed", "padded"])
 def test_bf16_gradients_point_where_fp32_s_do(route):
-    network = BLSTM(Architecture(3, 6, 2, 8, stack=2, bottleneck=5), route=route)
+    network = BLSTM(Architecture(3, 6, 2, 8, stack=2, bottleneck=5, conv_channels=2), route=route)
     inputs = batch([20, 9])
     gradients = []
     for network.precision in (torch.float32, torch.bfloat16):
         parts = torch.autograd.grad(FrameLoss(network)(*inputs)[0], list(network.parameters()))
-        gradients.append(nn.utils.parameters_to_vector(parts))
+        gradients.append(torch.cat([part.flatten() for part in parts]))
     assert 0 < (gradients[0] - gradients[1]).norm() < 0.05 * gradients[0].norm()
 
 
@@ -126,7 +142,8 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
 
 @pytest.fixture
 def model():
-    network = BLSTM(Architecture(3, 6, 2, 4, splice=1, stack=3, bottleneck=5), dropout=0.5)
+    shape = Architecture(3, 6, 2, 4, splice=1, stack=3, bottleneck=5, conv_channels=2, bands=2)
+    network = BLSTM(shape, dropout=0.5)
     return AcousticModel(network, log_priors(np.arange(6)))
 
 

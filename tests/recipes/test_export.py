@@ -137,6 +137,7 @@ def features(frames, dim):
         {"stack": 1, "residual": False},
         {"stack": 3, "splice": 2, "projection": 12, "bottleneck": 6},
         {"stack": 2},
+        {"stack": 3, "conv_channels": 3, "bands": 4},
     ],
 )
 def test_every_shape_of_blstm_scores_the_same_at_any_length(shape, tmp_path):

@@ -1,8 +1,8 @@
 """What each format version stored must open for ever. Never regenerate these folders.
 
-Each is a recipe's experiment on the sample's first eight utterances, with a tiny network, less its
-logs and its paths. `others/` has the kinds of file that such an experiment lacks. Add a folder for
-each release that changes a format.
+v1 and v2 are each a recipe's experiment on the sample's first eight utterances, with a tiny network, less its
+logs and its paths. `others/` has the kinds of file that such an experiment lacks, and v3 only the
+model whose format changed. Add a folder for each release that changes a format.
 """
 
 import re
@@ -34,6 +34,7 @@ each_version = pytest.mark.parametrize("version", ["v1", "v2"])
         "v2/others/exported",
         "v2/others/own-network",
         "v2/others/encoder-subwords",
+        "v3/convolutions",
     ],
 )
 def test_its_model_decodes(model):

@@ -27,7 +27,7 @@ def three():
 
 def test_replicas_match_the_cpu_with_flat_weights_and_lengths_on_the_gpu(three):
     keep_fp32_exact(torch.device("cuda"))
-    network = BLSTM(Architecture(840, 4800))
+    network = BLSTM(Architecture(840, 4800, conv_channels=8, bands=40))
     features, lengths = torch.randn(12, 40, 840), torch.randint(1, 41, (12,))
     expected = network(features, lengths, network.zero_state(features))
     features, lengths = features.cuda(), lengths.cuda()

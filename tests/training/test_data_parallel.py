@@ -30,7 +30,8 @@ LENGTHS = torch.tensor([5, 17, 9, 2, 3, 11, 1, 8, 4, 2, 6, 3])
 
 @pytest.fixture
 def network():
-    return BLSTM(Architecture(4, 9, layers=3, hidden_size=5, splice=1), route="packed")
+    shape = Architecture(4, 9, layers=3, hidden_size=5, splice=1, conv_channels=2)
+    return BLSTM(shape, route="packed")
 
 
 @pytest.fixture

@@ -130,7 +130,8 @@ def test_three_replicas_and_accumulation_give_one_device_s_updates(
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_saves_and_a_rerun_replays_nothing(make_job, steps, assert_same_run, number):
-    alone, stopped = make_job("alone", optimizer="muon"), make_job("stopped", optimizer="muon")
+    settings = {"optimizer": "muon", "conv_channels": 2}
+    alone, stopped = make_job("alone", **settings), make_job("stopped", **settings)
     train(alone)
     rates = steps.copy()
     steps.clear()

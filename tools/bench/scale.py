@@ -74,7 +74,7 @@ def training(exp: Experiment, folder: Path, jobs: int) -> float:
     parts = tree, front_end_of(exp), exp.settings.augment
     examples = AlignedExamples(FeatureStore(folder / "feats"), folder / "ali", *parts)
     count_labels(examples, tree.num_pdfs)
-    shape = architecture_of(settings, examples.dim, tree.num_pdfs)
+    shape = architecture_of(settings, examples.dim, tree.num_pdfs, parts[1].features.num_bins)
     precision = choose_precision(settings.precision, torch.device("cpu"))
     learner = Learner(BLSTM(shape, settings.dropout, "auto", precision), settings, ["cpu"], Ranks())
     plan = plan_epoch(examples.num_frames, settings, 0)

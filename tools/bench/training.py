@@ -144,7 +144,7 @@ def _seconds(work: Callable[[], object], repeats: int) -> float:
 def loop_overhead(job: Job, steps: int = 60) -> Row:
     """What reading, augmenting and padding add to a CPU's steps, each timed where it happens."""
     settings = replace(job.settings, accumulate=1)
-    shape = architecture_of(settings, job.train.dim, job.num_pdfs)
+    shape = architecture_of(settings, job.train.dim, job.num_pdfs, job.bands)
     precision = choose_precision(settings.precision, torch.device("cpu"))
     network = BLSTM(shape, settings.dropout, settings.route, precision)
     learner = Learner(network, settings, ["cpu"], Ranks())
