@@ -1,8 +1,8 @@
 """What each format version stored must open for ever. Never regenerate these folders.
 
-v1 and v2 are each a recipe's experiment on the sample's first eight utterances, with a tiny network, less its
-logs and its paths. `others/` has the kinds of file that such an experiment lacks, and v3 only the
-model whose format changed. Add a folder for each release that changes a format.
+v1 and v2 are each a recipe's experiment on the sample's first eight utterances, with a tiny
+network, less its logs and its paths. `others/` has the kinds of file that such an experiment lacks,
+and v3 only the model whose format changed. Add a folder for each release that changes a format.
 """
 
 import re
