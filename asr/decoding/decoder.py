@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from asr.decoding.letters import Letters
 from asr.features.fbank import FRAMES_PER_SECOND
 from asr.hmm.alignment import Alignment
 from asr.hmm.phones import PhoneSet
@@ -25,6 +27,13 @@ class Hypothesis(NamedTuple):
     words: list[Word]
     alternatives: list[tuple[list[str], float]]  # words, and cost above the best
     evidence: Sequence[Evidence] = ()  # for each word's confidence
+
+
+class _Choice(NamedTuple):
+    lattice: Lattice  # of the LM's tokens, or of their letters
+    path: np.ndarray  # its best
+    consensus: Consensus | None  # None if it has no sentence
+    tokens: np.ndarray  # of least risk
 
 
 class Decoder:
@@ -88,7 +97,7 @@ class Decoder:
         self, lattice: Lattice, scores: np.ndarray, start_frame: int, nbest: int = 0
     ) -> Hypothesis:
         """The words of a rescored lattice. Their times come from aligning them to `scores`."""
-        path, consensus, tokens = self._choose(lattice, self.model.search)
+        lattice, path, consensus, tokens = self._choose(lattice, self.model.search)
         if consensus is None:
             return Hypothesis([], [([], 0.0)])
         text = self.text(tokens)
@@ -116,19 +125,28 @@ class Decoder:
 
     def best_words(self, lattice: Lattice, settings: SearchSettings) -> list[str]:
         """The words that `read` would give under `settings`, without aligning them."""
-        return self.text(self._choose(lattice, settings)[2])
+        return self.text(self._choose(lattice, settings).tokens)
 
-    def _choose(
-        self, lattice: Lattice, settings: SearchSettings
-    ) -> tuple[np.ndarray, Consensus | None, np.ndarray]:
-        """The best path, the votes, and the tokens of least risk; none if there is no sentence."""
-        path = best_path(lattice, settings)
-        if not self._is_sentence(lattice.word[path]):
-            return path, None, path[:0]
+    def _choose(self, lattice: Lattice, settings: SearchSettings) -> _Choice:
+        path, letters = best_path(lattice, settings), settings.letter_bonus and self._letters
+        if not self._is_sentence(self._names(lattice.word[path])):
+            return _Choice(lattice, path, None, path[:0])
+        if letters:
+            lattice = letters.spelled(lattice, settings)
+            path = best_path(lattice, settings)
         consensus = Consensus(lattice, settings)
         tokens = consensus.improved(lattice.word[path])
-        is_blend = not self._is_sentence(tokens)  # of two closed phrases
-        return path, consensus, lattice.word[path] if is_blend else tokens
+        if letters:
+            tokens = letters.without_empty_words(tokens)
+        said = self.model.vocabulary.tokens(self.text(tokens)) if letters else self._names(tokens)
+        is_blend = not self._is_sentence(said)  # of two closed phrases
+        return _Choice(lattice, path, consensus, lattice.word[path] if is_blend else tokens)
+
+    @cached_property
+    def _letters(self) -> Letters | None:
+        if self.model.vocabulary.subwords is None:
+            return None
+        return Letters(self.model.lm.words, self.model.vocabulary.rule.alphabet)
 
     def _surprises(self, alignment: Alignment, scores: np.ndarray) -> list[float]:
         """For each word, the mean over its frames of the network's `-log p(pdf)`."""
@@ -151,13 +169,16 @@ class Decoder:
             distinct.setdefault(tuple(self.text(tokens)), cost - paths[0][1])
         return [(list(words), cost) for words, cost in distinct.items()][:count]
 
-    def _is_sentence(self, tokens: np.ndarray) -> bool:
+    def _is_sentence(self, tokens: Sequence[str]) -> bool:
         """A search that reaches no end gives what it has, which may be half of a closed phrase."""
-        lm = self.model.lm
-        return lm.log_probability([lm.words[token] for token in tokens]) > -np.inf
+        return self.model.lm.log_probability(tokens) > -np.inf
+
+    def _names(self, tokens: Sequence[int] | np.ndarray) -> list[str]:
+        names = self._letters.tokens if self._letters else self.model.lm.words
+        return [names[token] for token in tokens]
 
     def _words(self, tokens: Sequence[int] | np.ndarray) -> list[tuple[str, slice]]:
-        return self.model.vocabulary.join([self.model.lm.words[token] for token in tokens])
+        return self.model.vocabulary.join(self._names(tokens))
 
     def align_words(self, words: list[str], scores: np.ndarray) -> Alignment | None:
         tree = self.model.tree

@@ -80,14 +80,26 @@ class Subwords:
         units = alphabet.spell(word)
         if not units:
             return (UNKNOWN_WORD,)
-        pieces, waiting, done = [], "", 0
-        for piece in self._processor.encode(word, out_type=str):
-            waiting += piece
-            own = spell_piece(waiting, alphabet)
-            if own and own == units[done : done + len(own)]:
-                pieces.append(waiting)
-                waiting, done = "", done + len(own)
-        return (*pieces[:-1], "".join(pieces[-1:]) + waiting)
+        return _speakable(self._processor.encode(word, out_type=str), units, alphabet)
+
+
+def letters_of(piece: str, alphabet: Alphabet) -> tuple[str, ...]:
+    """`WORD_START` if the piece has it, then the shortest parts of it that can each be spoken."""
+    text = piece.removeprefix(WORD_START)
+    letters = _speakable(text, alphabet.spell(text), alphabet)
+    return letters if text == piece else (WORD_START, *letters)
+
+
+def _speakable(parts: Iterable[str], units: tuple[str, ...], alphabet: Alphabet) -> tuple[str, ...]:
+    """`parts`, joined until each spells the next of `units`."""
+    pieces, waiting, done = [], "", 0
+    for part in parts:
+        waiting += part
+        own = spell_piece(waiting, alphabet)
+        if own and own == units[done : done + len(own)]:
+            pieces.append(waiting)
+            waiting, done = "", done + len(own)
+    return (*pieces[:-1], "".join(pieces[-1:]) + waiting)
 
 
 def spell_piece(piece: str, alphabet: Alphabet) -> tuple[str, ...]:

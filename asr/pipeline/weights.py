@@ -28,6 +28,7 @@ from asr.search.settings import SearchSettings
 
 _WEIGHT_FACTORS = np.geomspace(0.5, 2, 11)  # about the LM weight that the lattices were made with
 _PENALTY_STEPS = np.arange(-2, 2.1, 0.5)
+_LETTER_BONUSES = [0.0, 0.5, 1.0, 1.5, 2.0]
 _NEURAL_AXES = {
     "weight": [step / 10 for step in range(16)],
     "graph_weight": [step / 10 for step in range(1, 13)],
@@ -69,6 +70,9 @@ def tune(
     }
     search = _tune_search(model.search, by_scale, judge)
     lattices: Lattices = by_scale[search.prior_scale]
+    if model.vocabulary.subwords is not None:
+        search = _tune_letter_bonus(model.search, search, lattices, judge)
+        log.info("model: the letter bonus is %g", search.letter_bonus)
     results: dict[str, Any] = {
         "utterances": len(dev.references),
         "words": judge.num_words,
@@ -176,19 +180,28 @@ def _lm_weights(base: SearchSettings) -> list[float]:
     return [float(f"{base.lm_weight * factor:.3g}") for factor in _WEIGHT_FACTORS]
 
 
+def _axes(base: SearchSettings) -> dict[str, list[float]]:
+    penalties = (base.word_penalty + _PENALTY_STEPS).tolist()
+    return {"lm_weight": _lm_weights(base), "word_penalty": penalties}
+
+
 def _tune_search(
     base: SearchSettings, by_scale: Mapping[float, Lattices], judge: _Judge
 ) -> SearchSettings:
-    axes = {
-        "lm_weight": _lm_weights(base),
-        "word_penalty": (base.word_penalty + _PENALTY_STEPS).tolist(),
-    }
-    found, search = [], base
+    axes, found, search = _axes(base), [], base
     for scale, lattices in progress(by_scale.items(), "tuning"):
         grid = ErrorGrid(replace(base, prior_scale=scale), axes, partial(judge.errors, lattices))
         errors, search = grid.best(search)
         found.append((errors, search))
     return min(found, key=lambda each: each[0])[1]
+
+
+def _tune_letter_bonus(
+    base: SearchSettings, search: SearchSettings, lattices: Lattices, judge: _Judge
+) -> SearchSettings:
+    """With the other weights once more, as the word penalty has so far stood in for it."""
+    axes = _axes(base) | {"letter_bonus": _LETTER_BONUSES}
+    return ErrorGrid(search, axes, partial(judge.errors, lattices)).best(search)[1]
 
 
 def _tune_neural_lm(

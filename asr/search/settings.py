@@ -28,3 +28,5 @@ class SearchSettings:
     """For the quick pass whose words supervise speaker adaptation."""
     first_pass_search: bool = True
     """Without it, each frame's best pdf supervises adaptation: faster, and a little worse."""
+    letter_bonus: Annotated[float, msgspec.Meta(ge=0, le=100)] = 0.0
+    """Above 0, a lattice of subwords is read by its letters, and each takes this off the cost."""

@@ -107,6 +107,14 @@ def test_subwords_give_whole_words(shell):
     shell.recipe("librispeech", "--subwords", 60, "--config", "quick.toml")
     assert shell.results("exp/sample")["wer"]["test-sample"] < 30
     assert "▁" not in shell.asr("decode", "--nbest", 3).stdout
+    path = shell.folder / "exp/sample/model/model.json"
+    description = json.loads(path.read_text())
+    description["search"]["letter_bonus"] = 0.5
+    path.write_text(json.dumps(description))
+    assert "▁" not in shell.asr("decode", "--nbest", 3).stdout
+    (shell.folder / "exp/sample/decode/test-sample.txt").unlink()
+    shell.asr("evaluate", "--exp", "exp/sample")
+    assert shell.results("exp/sample")["wer"]["test-sample"] < 30
     (shell.folder / "words").write_text("blinder\n")
     shell.asr("customize", "--model", "exp/sample", "--words", "words", "--out", "new")
     rows = shell.asr("align", "--model", "new", "--data", "exp/sample/data/dev-sample").stdout
