@@ -28,7 +28,7 @@ from asr.search.settings import SearchSettings
 
 _WEIGHT_FACTORS = np.geomspace(0.5, 2, 11)  # about the LM weight that the lattices were made with
 _PENALTY_STEPS = np.arange(-2, 2.1, 0.5)
-_LETTER_BONUSES = [0.0, 0.5, 1.0, 1.5, 2.0]
+_LETTER_BONUSES = [step / 2 for step in range(7)]
 _NEURAL_AXES = {
     "weight": [step / 10 for step in range(16)],
     "graph_weight": [step / 10 for step in range(1, 13)],
