@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from asr.decoding.live_stream import Stream
     from asr.errors import AsrError
+    from asr.live.stream import Stream
     from asr.output.transcript import Alternative, Phone, Transcript, Word
     from asr.recognizer import Recognizer
 

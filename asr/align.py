@@ -4,19 +4,19 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from asr.alignment.aligner import add_language_argument, align_audio, in_language, warn_of_gaps
 from asr.audio.samples import stream_audio
 from asr.console import add_jobs_argument, make_parser, progress, run_command
 from asr.corpus.options import CorpusOptions, add_corpus_arguments
 from asr.corpus.sources import read_corpus
 from asr.corpus.utterance import Utterance
-from asr.decoding.aligner import add_language_argument, align_audio, in_language, warn_of_gaps
 from asr.decoding.decoder import Decoder
 from asr.decoding.loading import add_model_arguments, load_decoders
 from asr.errors import AsrError
+from asr.experiment.folder import default_model
 from asr.output.transcript import Transcript
 from asr.output.writer import TranscriptWriter, add_output_arguments
 from asr.parallel import round_robin_map
-from asr.pipeline.experiment import default_model
 from asr.storage.textfile import add_encoding_argument, use_encoding
 
 

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from asr.console import log, make_parser, run_command
 from asr.errors import AsrError
+from asr.experiment.folder import Experiment, is_experiment
 from asr.lm.arpa import write_arpa
 from asr.lm.ngram import NgramModel
 from asr.model.checksums import verify
 from asr.model.location import MODEL, find_model
 from asr.model.texts import describe
-from asr.pipeline.experiment import Experiment, is_experiment
-from asr.pipeline.language import lm_of, whole_lm_of
+from asr.stages.language import lm_of, whole_lm_of
 
 
 def main(argv: Sequence[str] | None = None) -> None:

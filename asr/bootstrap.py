@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from asr.console import run_command
-from asr.pipeline.command import run_stage
-from asr.pipeline.examples import make_examples
+from asr.runner.command import run_stage
+from asr.stages.examples import make_examples
 
 
 def main(argv: Sequence[str] | None = None) -> None:

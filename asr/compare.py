@@ -6,10 +6,10 @@ Each is tested against the first. The table is printed too.
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from asr.analysis.comparing import entry_of
 from asr.console import log, make_parser, run_command
 from asr.errors import AsrError
-from asr.pipeline.comparing import entry_of
-from asr.pipeline.experiment import Experiment
+from asr.experiment.folder import Experiment
 from asr.report.comparison import Table, differing_settings, paired_tests
 from asr.report.page import is_comparison, write_comparison
 

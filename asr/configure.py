@@ -13,10 +13,10 @@ from asr.augment.sounds import sound_files
 from asr.console import add_jobs_argument, log, make_parser, positive_int, run_command
 from asr.corpus.options import add_corpus_arguments
 from asr.errors import AsrError
-from asr.pipeline import starting
-from asr.pipeline.config import NO_LEXICON, Inputs
-from asr.pipeline.experiment import recipe_command
-from asr.pipeline.setup import configure
+from asr.experiment.config import NO_LEXICON, Inputs
+from asr.experiment.folder import recipe_command
+from asr.runner import starting
+from asr.runner.setup import configure
 from asr.storage.textfile import add_encoding_argument
 
 RECIPES = ("librispeech", "an4", "custom")

@@ -16,6 +16,8 @@ from asr.corpus.sources import read_corpus
 from asr.corpus.utterance import Utterance
 from asr.decoding.decoder import Decoder
 from asr.errors import AsrError
+from asr.experiment.config import TuningSettings
+from asr.experiment.folder import Experiment
 from asr.lm.settings import LmSettings
 from asr.lm.sources import find_sources
 from asr.model.directory import Model
@@ -23,15 +25,13 @@ from asr.model.domain import Domain
 from asr.model.editing import Changes, customized
 from asr.model.location import find_model
 from asr.model.neural_lm import add_neural_lm_arguments, chosen_neural_lm
-from asr.pipeline.config import TuningSettings
-from asr.pipeline.corpus import Catalog
-from asr.pipeline.dev import DevCorpus
-from asr.pipeline.experiment import Experiment
-from asr.pipeline.language import transcripts_of
-from asr.pipeline.weights import tune
+from asr.stages.corpus import Catalog
+from asr.stages.language import transcripts_of
 from asr.storage.atomic import atomic_directory, sole_writer
 from asr.storage.ownership import written_files
 from asr.storage.textfile import add_encoding_argument, use_encoding
+from asr.tuning.dev import DevCorpus
+from asr.tuning.weights import tune
 
 GUESSED = "guessed.txt"
 

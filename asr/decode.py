@@ -19,16 +19,16 @@ from asr.corpus.options import CorpusOptions, add_corpus_arguments
 from asr.corpus.sources import read_corpus, utterances_from_paths
 from asr.corpus.utterance import Utterance
 from asr.decoding.decoder import Decoder
-from asr.decoding.live_command import LIVE_FORMATS, decode_live
 from asr.decoding.loading import add_model_arguments, load_decoders
 from asr.decoding.startup import quick_start
 from asr.decoding.transcription import sources_of, transcribe_all
 from asr.errors import AsrError
+from asr.experiment.folder import default_model
+from asr.live.command import LIVE_FORMATS, decode_live
 from asr.model.location import find_model
 from asr.model.neural_lm import add_neural_lm_arguments
 from asr.output.transcript import Transcript
 from asr.output.writer import TranscriptWriter, add_output_arguments
-from asr.pipeline.experiment import default_model
 from asr.storage.textfile import add_encoding_argument, use_encoding
 
 _EXAMPLES = 3

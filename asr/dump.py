@@ -13,10 +13,10 @@ from pathlib import Path
 from asr.console import add_jobs_argument, log, make_parser, run_command
 from asr.decoding.loading import load_decoders
 from asr.errors import AsrError
-from asr.pipeline import dumping
-from asr.pipeline.alignments import HELDOUT
-from asr.pipeline.corpus import Catalog
-from asr.pipeline.experiment import Experiment
+from asr.experiment.folder import Experiment
+from asr.interchange import dumping
+from asr.stages.alignments import HELDOUT
+from asr.stages.corpus import Catalog
 
 WRITERS = {
     "features": dumping.dump_features,

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from asr.console import run_command
-from asr.pipeline.command import run_stage
-from asr.pipeline.evaluation import evaluate
+from asr.runner.command import run_stage
+from asr.stages.evaluation import evaluate
 
 
 def main(argv: Sequence[str] | None = None) -> None:

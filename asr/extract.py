@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from asr.console import run_command
-from asr.pipeline.command import run_stage
-from asr.pipeline.features import make_features
+from asr.runner.command import run_stage
+from asr.stages.features import make_features
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from asr.console import run_command
-from asr.pipeline.command import run_stage
-from asr.pipeline.language import make_language
+from asr.runner.command import run_stage
+from asr.stages.language import make_language
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from asr.console import run_command
-from asr.pipeline.command import run_stage
-from asr.pipeline.tuning import make_model
+from asr.runner.command import run_stage
+from asr.stages.model import make_model
 
 
 def main(argv: Sequence[str] | None = None) -> None:

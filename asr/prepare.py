@@ -6,8 +6,8 @@ Training recordings that are too long are cut into utterances first.
 from collections.abc import Sequence
 
 from asr.console import run_command
-from asr.pipeline.command import run_stage
-from asr.pipeline.segments import prepare_and_cut
+from asr.runner.command import run_stage
+from asr.stages.segments import prepare_and_cut
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from asr.configure import RECIPES
 from asr.console import make_parser, run_command
 from asr.errors import AsrError
-from asr.pipeline.config import bundled
+from asr.experiment.config import bundled
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from asr.alignment.aligner import align_audio
 from asr.audio.recording import Recording
 from asr.audio.samples import from_array, stream_audio
-from asr.decoding.aligner import align_audio
 from asr.decoding.decoder import Decoder
-from asr.decoding.live_stream import Stream
 from asr.decoding.loading import load_decoders
 from asr.decoding.transcription import Source, transcribe_all
 from asr.errors import AsrError
+from asr.live.stream import Stream
 from asr.output.transcript import Transcript
 
 PathLike = str | os.PathLike[str]

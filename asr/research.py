@@ -19,18 +19,18 @@ from torch import Tensor, nn
 
 from asr.decoding.decoder import Decoder
 from asr.errors import AsrError
-from asr.pipeline import experiment
-from asr.pipeline.alignments import HELDOUT, tree_of
-from asr.pipeline.corpus import Catalog
-from asr.pipeline.dev import DevSet
-from asr.pipeline.examples import heldout_examples, training_examples
-from asr.pipeline.graph import assemble_model, make_graph
+from asr.experiment import folder as experiment
 from asr.scoring.wer import error_rate
+from asr.stages.alignments import HELDOUT, tree_of
+from asr.stages.corpus import Catalog
+from asr.stages.examples import heldout_examples, training_examples
+from asr.stages.graph import assemble_model, make_graph
 from asr.storage.settings import override
 from asr.text.normalize import join_words
 from asr.training import statistics
 from asr.training.data.batches import Augmentation, Batches, Layout
 from asr.training.data.plan import plan_epoch, plan_evaluation
+from asr.tuning.dev import DevSet
 
 __all__ = ["Batch", "Experiment"]
 

@@ -7,18 +7,18 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from asr.alignment.aligner import add_language_argument, in_language
+from asr.alignment.cutting import MAX_SECONDS, Cut, cut_recording, describe_yield, write_cuts
 from asr.console import add_jobs_argument, log, make_parser, positive_int, progress, run_command
 from asr.corpus.options import CorpusOptions, add_corpus_arguments
 from asr.corpus.sources import read_corpus
 from asr.corpus.utterance import Utterance
 from asr.corpus.validation import MAX_TRAINING_SECONDS
-from asr.decoding.aligner import add_language_argument, in_language
-from asr.decoding.cutting import MAX_SECONDS, Cut, cut_recording, describe_yield, write_cuts
 from asr.decoding.decoder import Decoder
 from asr.decoding.loading import add_model_arguments, load_decoders
 from asr.errors import AsrError
+from asr.experiment.folder import default_model
 from asr.parallel import round_robin_map
-from asr.pipeline.experiment import default_model
 from asr.storage.atomic import sole_writer
 from asr.storage.ownership import foreign_files, written_files
 from asr.storage.textfile import add_encoding_argument, use_encoding

@@ -60,9 +60,9 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _train_experiment(
     args: argparse.Namespace, overrides: Mapping[str, Any], ranks: "Ranks", held: ExitStack
 ) -> None:
-    from asr.pipeline.branching import branch_command
-    from asr.pipeline.network import make_job, record_training
-    from asr.pipeline.preparation import branch_experiment, choose_experiment, prepare_from
+    from asr.runner.branching import branch_command
+    from asr.runner.preparation import branch_experiment, choose_experiment, prepare_from
+    from asr.stages.network import make_job, record_training
     from asr.training.ranks import relaunched
 
     if args.source:
@@ -81,8 +81,8 @@ def _train_experiment(
 def _train_on_archives(
     args: argparse.Namespace, overrides: Mapping[str, Any], ranks: "Ranks", held: ExitStack
 ) -> None:
+    from asr.interchange.imported import Archives, archive_job, check_folder, export_model
     from asr.kaldi.archives import Table
-    from asr.pipeline.imported import Archives, archive_job, check_folder, export_model
 
     exp = args.exp or ARCHIVE_EXP
 

@@ -7,17 +7,18 @@ import re
 from pathlib import Path
 
 from asr.__main__ import COMMANDS
-from asr.pipeline.config import Settings
+from asr.experiment.config import Settings
 
 ROOT = Path(__file__).parent.parent
 LAYERS = """
 __version__ errors console parallel compiled
 storage text audio corpus datasets features augment
 lang lm g2p hmm graph search gmm kaldi nnet
-scoring output report model decoding
+scoring output report model decoding alignment live
 training.settings training.data training
-pipeline recognizer server
+experiment stages+tuning+analysis+runner interchange recognizer server
 """.split()  # noqa: SIM905
+HEIGHTS = {name: n for n, layer in enumerate(LAYERS) for name in layer.split("+")}
 
 
 def imports(path):
@@ -34,8 +35,8 @@ def module_name(path):
 
 def height(module):
     """The place of the innermost layer that holds `module`. Commands stand above all."""
-    holders = [layer for layer in LAYERS if f"{module}.".startswith(f"asr.{layer}.")]
-    return LAYERS.index(max(holders, key=len)) if holders else len(LAYERS)
+    holders = [layer for layer in HEIGHTS if f"{module}.".startswith(f"asr.{layer}.")]
+    return HEIGHTS[max(holders, key=len)] if holders else len(LAYERS)
 
 
 def test_imports_point_one_way():
@@ -50,7 +51,7 @@ def test_imports_point_one_way():
 
 def test_every_package_at_any_depth_is_a_layer():
     packages = {module_name(path.parent) for path in ROOT.glob("asr/*/**/*.py")}
-    assert packages <= {f"asr.{layer}" for layer in LAYERS}
+    assert packages <= {f"asr.{layer}" for layer in HEIGHTS}
 
 
 def test_every_package_is_shipped_and_every_command_listed():

@@ -20,8 +20,8 @@ from threadpoolctl import threadpool_limits
 
 from asr.console import log
 from asr.decoding.decoder import Decoder
-from asr.decoding.live_stream import Stream
 from asr.errors import AsrError
+from asr.live.stream import Stream
 from asr.server.openai_format import error_response
 from asr.server.service import Limits, Service
 from asr.server.uploads import transcriptions

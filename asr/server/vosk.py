@@ -12,8 +12,8 @@ import msgspec
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from asr.console import log
-from asr.decoding.live_stream import Stream
 from asr.errors import AsrError
+from asr.live.stream import Stream
 from asr.output.transcript import Transcript, Word, times_of
 from asr.server.service import Refusal, Service
 from asr.text.normalize import join_words

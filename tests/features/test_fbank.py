@@ -9,6 +9,7 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
+from asr.experiment.config import bundled
 from asr.features.fbank import (
     FeatureSettings,
     fbank,
@@ -16,7 +17,6 @@ from asr.features.fbank import (
     stream_fbank,
 )
 from asr.features.normalize import delta_matrix, normalize, speech_mean, splice
-from asr.pipeline.config import bundled
 
 WIDE = FeatureSettings(16000)
 SPEECH = next(iter(sorted(bundled("data").rglob("*.flac"))))

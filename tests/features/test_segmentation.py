@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import soundfile
 
+from asr.experiment.config import bundled
 from asr.features.fbank import FeatureSettings, fbank
 from asr.features.segmentation import MAX_FRAMES, segment
-from asr.pipeline.config import bundled
 
 WIDE = FeatureSettings(16000)
 

@@ -13,10 +13,10 @@ from praatio import textgrid
 
 from asr import dump, train
 from asr.errors import AsrError
+from asr.experiment.folder import Experiment
 from asr.kaldi.lattices import Piece, lattice_entry
-from asr.pipeline.examples import training_examples
-from asr.pipeline.experiment import Experiment
 from asr.search.lattice import Lattice
+from asr.stages.examples import training_examples
 from asr.training.history import finished_model
 
 RELEASED = Path(__file__).parents[1] / "released" / "v1"

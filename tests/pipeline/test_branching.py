@@ -9,9 +9,9 @@ import pytest
 
 from asr import train
 from asr.errors import AsrError
-from asr.pipeline.experiment import Experiment, locked
-from asr.pipeline.features import features_of
-from asr.pipeline.setup import configure
+from asr.experiment.folder import Experiment, locked
+from asr.runner.setup import configure
+from asr.stages.features import features_of
 from asr.storage.atomic import write_text
 from asr.storage.shards import ArrayStore
 from asr.training.history import finished_model, read_history

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from asr import compare
+from asr.analysis.reporting import epochs_of
 from asr.errors import AsrError
-from asr.pipeline.experiment import Experiment, Stamp
-from asr.pipeline.reporting import epochs_of
-from asr.pipeline.setup import configure
+from asr.experiment.folder import Experiment, Stamp
 from asr.report.comparison import Entry, paired_tests
 from asr.report.content import ScoredSet
+from asr.runner.setup import configure
 from asr.storage.atomic import write_text
 from asr.training.history import read_history, write_history
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from asr.errors import AsrError
-from asr.pipeline import setup
-from asr.pipeline.corpus import prepare_corpus
-from asr.pipeline.experiment import Experiment, Stamp, last_prepared
-from asr.pipeline.presets import read_preset
-from asr.pipeline.setup import configure
+from asr.experiment.folder import Experiment, Stamp, last_prepared
+from asr.experiment.presets import read_preset
+from asr.runner import setup
+from asr.runner.setup import configure
+from asr.stages.corpus import prepare_corpus
 from asr.storage.atomic import write_text
 
 RELEASED = Path(__file__).parents[1] / "released" / "v1"

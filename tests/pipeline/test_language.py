@@ -8,11 +8,11 @@ import pytest
 
 from asr import arpa
 from asr.errors import AsrError
+from asr.experiment.config import Config, Inputs, Settings
+from asr.experiment.folder import Experiment, Stamp
 from asr.lm.arpa import read_arpa
-from asr.pipeline.config import Config, Inputs, Settings
-from asr.pipeline.corpus import CORPUS, Catalog
-from asr.pipeline.experiment import Experiment, Stamp
-from asr.pipeline.language import lm_of, make_language, vocabulary_of, whole_lm_of
+from asr.stages.corpus import CORPUS, Catalog
+from asr.stages.language import lm_of, make_language, vocabulary_of, whole_lm_of
 
 SYLLABLES = ["ba", "ko", "mi", "tu", "ne", "sa"]
 COMMON = [first + second for first in SYLLABLES for second in SYLLABLES]

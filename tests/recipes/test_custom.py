@@ -9,8 +9,8 @@ import soundfile
 import soxr
 
 from asr.corpus.datadir import read_data_dir
+from asr.experiment.config import bundled
 from asr.lang.lexicon import read_lexicon
-from asr.pipeline.config import bundled
 
 LEXICON = bundled("data") / "sample/librispeech-lexicon.txt"
 

@@ -10,14 +10,14 @@ import soxr
 
 import asr
 from asr.errors import AsrError
+from asr.experiment.folder import Experiment
 from asr.features.normalize import speech_mean
 from asr.features.segmentation import Segment
-from asr.pipeline import encoded
-from asr.pipeline.alignments import front_end_of
-from asr.pipeline.examples import training_examples
-from asr.pipeline.experiment import Experiment
-from asr.pipeline.features import features_of
 from asr.scoring.wer import score
+from asr.stages import encoded
+from asr.stages.alignments import front_end_of
+from asr.stages.examples import training_examples
+from asr.stages.features import features_of
 from asr.storage.shards import ArrayStore
 
 pytestmark = pytest.mark.slow

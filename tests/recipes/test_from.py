@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from asr import compare, train
-from asr.pipeline.experiment import PREPARED
+from asr.experiment.folder import PREPARED
 
 pytestmark = pytest.mark.slow
 

@@ -13,11 +13,12 @@ import asr
 from asr import align, prepare, segment
 from asr.corpus.datadir import read_data_dir
 from asr.decoding.decoder import Decoder
+from asr.experiment.folder import Experiment, Stamp
 from asr.model.directory import Model
-from asr.pipeline import seed, segments
-from asr.pipeline.corpus import prepare_corpus, utterances_of
-from asr.pipeline.experiment import Experiment, Stamp
-from asr.pipeline.setup import configure
+from asr.runner import seed
+from asr.runner.setup import configure
+from asr.stages import segments
+from asr.stages.corpus import prepare_corpus, utterances_of
 from asr.storage.settings import override
 
 RATE = 16000

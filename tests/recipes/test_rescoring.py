@@ -12,14 +12,14 @@ from asr import customize, decode
 from asr.audio.recording import Recording
 from asr.corpus.utterance import Utterance
 from asr.decoding.decoder import Decoder
+from asr.experiment.folder import Experiment
 from asr.model.directory import Model
 from asr.model.neural_lm import NeuralLm
-from asr.pipeline.dev import DevCorpus, DevSet
-from asr.pipeline.experiment import Experiment
-from asr.pipeline.tuning import make_model
-from asr.pipeline.weights import tune
 from asr.scoring.confidence import ConfidenceWeights
 from asr.scoring.wer import error_rate
+from asr.stages.model import make_model
+from asr.tuning.dev import DevCorpus, DevSet
+from asr.tuning.weights import tune
 from tests.fixtures.causal_lms import save_tiny_lm
 
 RELEASED = Path(__file__).parents[1] / "released"

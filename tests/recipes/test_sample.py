@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from asr.errors import AsrError
-from asr.pipeline.experiment import Experiment, locked
-from asr.pipeline.setup import configure
+from asr.experiment.folder import Experiment, locked
+from asr.runner.setup import configure
 
 EXP = "exp/sample"
 

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from asr.pipeline.config import bundled
+from asr.experiment.config import bundled
 
 pytestmark = pytest.mark.slow
 CHECKOUT = bundled("data").parent

@@ -13,9 +13,9 @@ import pytest
 
 import asr
 from asr import train
-from asr.decoding.cutting import Cut
-from asr.pipeline.segments import CUT
+from asr.alignment.cutting import Cut
 from asr.search.lattice import Lattice
+from asr.stages.segments import CUT
 from asr.storage.ownership import edited_files, foreign_files, stored_document
 from asr.storage.settings import from_mapping
 from asr.storage.shards import ArrayStore

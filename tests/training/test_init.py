@@ -7,7 +7,7 @@ import pytest
 
 from asr import configure, train
 from asr.errors import AsrError
-from asr.pipeline.experiment import Experiment
+from asr.experiment.folder import Experiment
 from asr.storage.ownership import stored_document
 from asr.training.history import finished_model, read_history
 

@@ -9,11 +9,11 @@ import torch
 from torch import nn
 
 from asr.errors import AsrError
+from asr.experiment import folder as experiment
 from asr.nnet.acoustic import AcousticModel
-from asr.pipeline import experiment
-from asr.pipeline.dev import references_of
-from asr.pipeline.network import make_job
 from asr.research import Experiment
+from asr.stages.network import make_job
+from asr.tuning.dev import references_of
 
 RELEASED = Path(__file__).parents[1] / "released" / "v1"
 

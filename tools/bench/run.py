@@ -19,8 +19,8 @@ import soundfile
 from measure import QUIET, Row, run
 
 from asr.audio.samples import read_audio
-from asr.pipeline.corpus import Catalog, utterances_of
-from asr.pipeline.experiment import Experiment
+from asr.experiment.folder import Experiment
+from asr.stages.corpus import Catalog, utterances_of
 
 ASR = [sys.executable, "-m", "asr"]
 
@@ -44,7 +44,7 @@ def step(exp: Experiment, scratch: Path, args: argparse.Namespace) -> Iterator[R
 def loop(exp: Experiment, scratch: Path, args: argparse.Namespace) -> Iterator[Row]:
     import training
 
-    from asr.pipeline.network import make_job
+    from asr.stages.network import make_job
 
     yield training.loop_overhead(make_job(exp.root, {}, 1))
 

@@ -12,14 +12,14 @@ from kaldi_twin import write_twin
 from measure import QUIET, Row, in_new_process, run
 
 from asr.decoding.decoder import Decoder
+from asr.experiment.folder import Experiment
 from asr.model.building import graph_for
 from asr.model.directory import Model
 from asr.parallel import thread_map
-from asr.pipeline.dev import DevSet
-from asr.pipeline.experiment import Experiment
 from asr.scoring.wer import error_rate
 from asr.search.beam import search
 from asr.search.lattice import best_path, oracle_errors
+from asr.tuning.dev import DevSet
 
 BEAMS = range(7, 17)
 SLACK = 0.2  # WER points

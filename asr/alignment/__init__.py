@@ -1,0 +1,1 @@
+"""Finds the times of known text, exact or loose, in recordings of any length."""

@@ -1,0 +1,117 @@
+"""Word and phone times for known text, from the BLSTM."""
+
+import argparse
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+
+from asr.alignment.placement import Placement, as_written, place_text
+from asr.console import log
+from asr.decoding.decoder import Decoder
+from asr.errors import AsrError
+from asr.features.fbank import FRAMES_PER_SECOND
+from asr.graph.transcript import Pronunciations
+from asr.hmm.alignment import Alignment
+from asr.output.transcript import Transcript, Word, join_written, written_tokens
+from asr.search.viterbi import align
+from asr.storage.settings import override
+
+MAX_MISFIT = 3.0
+"""Nats per frame of speech by which the text's path may fall short of each frame's best pdf."""
+_LISTED = 20  # stretches of each kind that a warning names
+_QUOTED = 60  # characters of a text
+
+
+def add_language_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--language", metavar="CODE", help="in which numbers are said (default: the model's)"
+    )
+
+
+def in_language(decoders: Sequence[Decoder], language: str | None) -> Sequence[Decoder]:
+    if language is None:
+        return decoders
+    vocabulary = decoders[0].model.vocabulary
+    rule = override(vocabulary.rule, {"language": language}, "--language")
+    vocabulary = replace(vocabulary, rule=rule)
+    return [Decoder(replace(decoder.model, vocabulary=vocabulary)) for decoder in decoders]
+
+
+def align_frames(
+    decoder: Decoder,
+    frames: np.ndarray,
+    words: Sequence[str],
+    lexicon: Pronunciations,
+    transform: np.ndarray | None,
+) -> tuple[Alignment, np.ndarray]:
+    """The forced alignment of a training utterance, and its scores. `FrontEnd.frames` is given."""
+    scores = decoder.scores(frames, transform)
+    return align(words, lexicon, decoder.model.tree, scores), scores
+
+
+def align_audio(
+    decoder: Decoder, name: str, samples: Iterable[np.ndarray], text: str, *, partial: bool = False
+) -> Transcript:
+    """Every word of `text`. One that is not found is an error, or with `partial` has no times."""
+    placement = place_text(decoder, name, samples, text, partial=partial)
+    spans = [(a / FRAMES_PER_SECOND, b / FRAMES_PER_SECOND) for a, b in placement.untranscribed()]
+    transcript = Transcript(tuple(_words(placement)), placement.seconds, untranscribed=tuple(spans))
+    if not partial:
+        if reason := _misfit(placement):
+            raise AsrError(
+                f"{name}: the text does not fit the audio ({reason}); correct the transcript, or "
+                "align what fits with --partial (partial=True in Python)"
+            )
+        warn_of_gaps(name, transcript)
+    return transcript
+
+
+def warn_of_gaps(name: str, transcript: Transcript) -> None:
+    """Name the audio with no text, and the text with no audio."""
+    if spans := transcript.untranscribed:
+        seconds = sum(end - start for start, end in spans)
+        places = [(end - start, f"{start:.1f} to {end:.1f} s") for start, end in spans]
+        log.warning("%s: %.1f s of audio with no text: %s", name, seconds, _longest(places))
+    tokens, time, unsaid = written_tokens(transcript.words), 0.0, []
+    for missing, group in groupby(tokens, lambda token: token.end is None):
+        stretch = list(group)
+        if missing:
+            unsaid.append((len(stretch), f"{_quoted(join_written(stretch))} after {time:.1f} s"))
+        time = stretch[-1].end or time
+    if unsaid:
+        counts = f"{sum(count for count, _ in unsaid):,} of {len(tokens):,} words"
+        log.warning("%s: text with no audio, %s: %s", name, counts, _longest(unsaid))
+
+
+def _words(placement: Placement) -> Iterator[Word]:
+    found = {item.place: item.words for item in placement.found}
+    for place, token in enumerate(placement.tokens):
+        first, *rest = found.get(place) or [Word(text, None, None) for text in token.readings[0]]
+        yield replace(first, written=token.written, attached=token.attached)
+        yield from (replace(word, written="") for word in rest)
+
+
+def _misfit(placement: Placement) -> str | None:
+    for tokens, frame in placement.unsaid():
+        return f"{_quoted(as_written(tokens))} is not heard after {frame / FRAMES_PER_SECOND:.1f} s"
+    if placement.misfit <= MAX_MISFIT:
+        return None
+    reason = f"its misfit is {placement.misfit:.1f}, and the limit {MAX_MISFIT:g}"
+    if spans := list(placement.untranscribed()):
+        start, end = np.divide(max(spans, key=lambda span: span[1] - span[0]), FRAMES_PER_SECOND)
+        reason += f"; {start:.1f} to {end:.1f} s has no text"
+    return reason
+
+
+def _quoted(text: str) -> str:
+    half = _QUOTED // 2
+    return f'"{text}"' if len(text) <= _QUOTED else f'"{text[:half]} … {text[-half:]}"'
+
+
+def _longest(stretches: Sequence[tuple[float, str]]) -> str:
+    """The descriptions of the longest, in their order."""
+    chosen = sorted(sorted(range(len(stretches)), key=lambda n: -stretches[n][0])[:_LISTED])
+    listed, others = ", ".join(stretches[n][1] for n in chosen), len(stretches) - len(chosen)
+    return f"{listed}, and {others} shorter, which --format json has" if others else listed

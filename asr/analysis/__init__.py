@@ -1,0 +1,1 @@
+"""What an experiment's results say: its diagnosis, report and comparisons."""

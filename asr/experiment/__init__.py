@@ -1,0 +1,1 @@
+"""An experiment's folder, its settings, and the record of what is finished."""

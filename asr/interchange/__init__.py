@@ -1,0 +1,1 @@
+"""Features, labels and lattices that come from other tools, or go to them."""

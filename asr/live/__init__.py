@@ -1,0 +1,1 @@
+"""Recognition of audio as it arrives."""

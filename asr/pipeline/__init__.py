@@ -1,1 +1,0 @@
-"""The stages of a recipe. Each turns folders of an experiment into one more."""

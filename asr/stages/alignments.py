@@ -1,0 +1,165 @@
+"""Stage 4: a label for every training frame, and each speaker's fMLLR transform, in `EXP/ali`.
+
+They come from a GMM trained from a flat start, or with `--init` from that model's BLSTM.
+"""
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from asr.alignment.aligner import align_frames
+from asr.audio.samples import read_audio
+from asr.console import log
+from asr.corpus.utterance import Dropped
+from asr.decoding.decoder import Decoder
+from asr.decoding.loading import load_decoders
+from asr.errors import AsrError
+from asr.experiment.folder import Experiment
+from asr.features.fbank import FeatureSettings
+from asr.features.segmentation import Segment
+from asr.gmm.bootstrap import System, bootstrap
+from asr.gmm.corpus import Corpus
+from asr.gmm.misfit import Misfit
+from asr.hmm.alignment import Alignment
+from asr.hmm.phones import PhoneSet
+from asr.hmm.tree import Tree
+from asr.model.front_end import FrontEnd, load_encoder
+from asr.model.location import find_model
+from asr.model.vocabulary import Vocabulary
+from asr.parallel import thread_map
+from asr.stages.corpus import TRAIN, Catalog, check_dropped, utterances_of
+from asr.stages.features import features_of
+from asr.stages.language import transcripts_of
+from asr.storage.fingerprint import path_fingerprint
+from asr.storage.shards import ArrayStore
+
+HELDOUT = "heldout"
+_HELDOUT_HOURS = 0.25
+_NUM_SUSPECTS = 30
+
+
+def make_alignments(exp: Experiment, jobs: int, gpus: str | None = None) -> None:
+    init = exp.inputs.init and path_fingerprint(find_model(Path(exp.inputs.init)) / "network")
+    exp.run(
+        "alignments",
+        lambda: _align_training_set(exp, jobs, gpus),
+        inputs={"init": init} if init else {"gmm": exp.settings.gmm},
+        after=[f"features/{TRAIN}", f"text/{TRAIN}", "lexicon"],
+        outputs=[f"ali/{TRAIN}/alignments", f"ali/{TRAIN}/fmllr", "ali/tree", "ali/front_end"],
+    )
+    check_dropped(exp, "alignments")
+    tuning = Catalog.load(exp).tuning
+    exp.run(
+        HELDOUT,
+        lambda: _align_heldout(exp, tuning, jobs),
+        inputs={},
+        after=["alignments", f"features/{tuning}", f"text/{tuning}"],
+        outputs=[f"ali/{HELDOUT}/alignments", f"ali/{HELDOUT}/fmllr"],
+    )
+
+
+def tree_of(exp: Experiment) -> Tree:
+    return Tree.load(exp.root / "ali" / "tree")
+
+
+def has_encoder(exp: Experiment) -> bool:
+    """From `--encoder`, or from the `--init` model."""
+    inherited = exp.inputs.init and exp.require("alignments").results.get("encoder")
+    return bool(exp.inputs.encoder or inherited)
+
+
+def front_end_of(exp: Experiment) -> FrontEnd:
+    """That of the experiment's network."""
+    encoder = load_encoder(exp.root / "encoder") if has_encoder(exp) else None
+    return replace(gmm_front_end_of(exp), encoder=encoder)
+
+
+def gmm_front_end_of(exp: Experiment) -> FrontEnd:
+    return FrontEnd.load(exp.root / "ali" / "front_end")
+
+
+def aligned_training_set(exp: Experiment) -> Corpus:
+    corpus = _corpus(exp, TRAIN, TRAIN, tree_of(exp).phone_set, jobs=1)
+    stores = (ArrayStore(corpus.directory / name) for name in ("alignments", "fmllr"))
+    return replace(corpus, alignments=next(stores), transforms=next(stores))
+
+
+def _corpus(exp: Experiment, name: str, folder: str, phones: PhoneSet, jobs: int) -> Corpus:
+    vocabulary, store = Vocabulary.load(exp.root / "lang"), features_of(exp, name)
+    texts = {k: v for k, v in transcripts_of(exp, name, vocabulary).items() if k in store.fbank}
+    # Dev words outside the lexicon are guessed: as noise, they would swamp the held-out loss.
+    lexicon = vocabulary.pronounce(list({word for text in texts.values() for word in text}), phones)
+    return Corpus(store, texts, lexicon, exp.root / "ali" / folder, jobs, {}, {})
+
+
+def _align_training_set(exp: Experiment, jobs: int, gpus: str | None) -> dict[str, Any]:
+    results: dict[str, Any] = {}
+    if exp.inputs.init:
+        decoders = load_decoders(Path(exp.inputs.init), gpus, allow_code=exp.inputs.allow_code)
+        results["encoder"] = decoders[0].model.front_end.encoder is not None
+        system, corpus, failures = _align_with_model(exp, decoders, jobs)
+    else:
+        phones = PhoneSet(Vocabulary.load(exp.root / "lang").lexicon.phones)
+        corpus = _corpus(exp, TRAIN, TRAIN, phones, jobs)
+        independent, system, trained = bootstrap(corpus, phones, exp.settings.gmm)
+        if len(trained.transcripts) < len(corpus.transcripts):
+            trained = corpus.realigned(*independent)[0].adapted(*system, passes=2)
+        corpus, failures = trained.adapted(*system).realigned(*system)
+    features = exp.require(f"features/{TRAIN}")
+    settings = FeatureSettings(**features.inputs["features"])
+    FrontEnd(settings, features.results["bandwidth"], system.model).save(exp.root / "ali/front_end")
+    system.tree.save(exp.root / "ali" / "tree")
+    for failure in failures[:5]:
+        log.warning("%s: %s", failure.id, failure.reason)
+    log.info("alignments: %d utterances aligned, %d failed", len(corpus.alignments), len(failures))
+    results["dropped"] = [(failure.id, failure.reason) for failure in failures]
+    return results | {"suspects": _suspects(corpus, system)}
+
+
+def _align_with_model(
+    exp: Experiment, decoders: Sequence[Decoder], jobs: int
+) -> tuple[System, Corpus, list[Dropped]]:
+    model, init = decoders[0].model, exp.inputs.init
+    system = System(model.tree, model.front_end.adapter)
+    corpus = _corpus(exp, TRAIN, TRAIN, model.tree.phone_set, jobs)
+    if sum(map(bool, corpus.lexicon.values())) < len(corpus.lexicon) / 2:
+        raise AsrError(f"{init}: has other phones than this lexicon; leave out --lexicon or --init")
+
+    front_end, store = model.front_end, corpus.store
+    audio = {u.id: u for u in utterances_of(exp, TRAIN)} if front_end.needs_samples else {}
+
+    def align(decoder: Decoder, key: str) -> Alignment:
+        source, rate = audio.get(key), front_end.features.sample_rate
+        samples = read_audio(source.recording, rate, source.span) if source else None
+        speaker, piece = store.speakers[key], Segment(0, store.fbank[key], samples)
+        frames = decoder.model.front_end.frames(piece, store.means[speaker])
+        transform = corpus.transforms.get(speaker)
+        return align_frames(decoder, frames, corpus.transcripts[key], corpus.lexicon, transform)[0]
+
+    aligners = [partial(align, decoder) for decoder in decoders]
+    corpus, failures = corpus.aligned(*aligners)
+    corpus = corpus.adapted(*system, passes=2)
+    return system, *(corpus.aligned(*aligners) if front_end.adapts else (corpus, failures))
+
+
+def _align_heldout(exp: Experiment, name: str, jobs: int) -> None:
+    """Some of the dev set, for the held-out loss."""
+    system = System(tree_of(exp), gmm_front_end_of(exp).adapter)
+    corpus = _corpus(exp, name, HELDOUT, system.tree.phone_set, jobs)
+    corpus, _ = corpus.subset(_HELDOUT_HOURS, shortest=False).realigned(*system)
+    corpus.adapted(*system, passes=2).realigned(*system)
+
+
+def _suspects(corpus: Corpus, system: System) -> list[str]:
+    """The utterances whose text fits worst."""
+    misfit = Misfit(system.model.mixtures)
+
+    def measure(utterance: str) -> tuple[float, str]:
+        labels = system.tree.labels(Alignment(corpus.alignments[utterance]))
+        return misfit(corpus.features(utterance, system.model.projection), labels)[0], utterance
+
+    scores = thread_map(measure, corpus.alignments, corpus.jobs)
+    return [utterance for _, utterance in heapq.nlargest(_NUM_SUSPECTS, scores)]

@@ -1,0 +1,123 @@
+"""Stage 4, continued: perturbed copies of the training set's features, in `EXP/copies`.
+
+A copy has the frames of the clean audio, so the clean audio's labels serve for it.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from asr.augment.settings import WAVEFORM_SETTINGS
+from asr.console import log, progress
+from asr.experiment.folder import Experiment
+from asr.features.fbank import FRAMES_PER_SECOND, fbank_at
+from asr.features.normalize import normalize, speech_mean
+from asr.features.store import FeatureStore, group_by_speaker
+from asr.hmm.alignment import Alignment
+from asr.parallel import thread_map
+from asr.stages.alignments import gmm_front_end_of, tree_of
+from asr.stages.corpus import TRAIN, utterances_of
+from asr.stages.features import features_of
+from asr.storage.fingerprint import file_fingerprint, fingerprint
+from asr.storage.shards import ArrayStore
+
+if TYPE_CHECKING:
+    from asr.augment.scenes import Perturber, Scene
+
+_COPIES_FOR_RECORDED_SOUNDS = 2  # where --noise or --rooms is given and the settings ask for none
+_ADAPTATION_PASSES = 2  # as in decoding
+
+
+def copy_numbers(exp: Experiment) -> range:
+    sounds = exp.inputs.noise or exp.inputs.rooms
+    return range(1, 1 + (exp.settings.augment.copies or _COPIES_FOR_RECORDED_SOUNDS * bool(sounds)))
+
+
+def make_copies(exp: Experiment, jobs: int) -> None:
+    if not copy_numbers(exp):
+        return
+    inputs: dict[str, Any] = {n: getattr(exp.settings.augment, n) for n in WAVEFORM_SETTINGS}
+    inputs |= {"noise": _contents(exp.inputs.noise), "rooms": _contents(exp.inputs.rooms)}
+    perturber = cache(partial(perturber_of, exp, TRAIN))
+    for number in copy_numbers(exp):
+        exp.run(
+            f"copies/{number}",
+            partial(_write_copy, exp, number, perturber, jobs),
+            inputs=inputs,
+            after=["alignments"],
+            outputs=[f"copies/{number}/{name}" for name in ("fbank", "means", "fmllr")],
+        )
+
+
+def perturber_of(exp: Experiment, name: str) -> "Perturber":
+    from asr.augment.scenes import Perturber  # SciPy's filters take a second to import
+    from asr.augment.sounds import Sounds
+
+    rate, stored = gmm_front_end_of(exp).features.sample_rate, features_of(exp, name).fbank
+    utterances = {u.id: u for u in utterances_of(exp, name) if u.id in stored}
+    paths = (exp.inputs.noise, exp.inputs.rooms) if name == TRAIN else ()
+    sounds = [Sounds(Path(path), rate) if path else None for path in paths]
+    return Perturber(utterances, rate, exp.settings.augment, *sounds)
+
+
+def scenes_in(store: FeatureStore, ids: Iterable[str], number: int) -> list["Scene"]:
+    from asr.augment.scenes import scenes_of
+
+    speakers = group_by_speaker({key: store.speakers[key] for key in ids})
+    return scenes_of(speakers, frame_counts(store), number)
+
+
+def frame_counts(store: FeatureStore) -> dict[str, int]:
+    return dict(zip(store.fbank.ids, store.fbank.lengths.tolist(), strict=True))
+
+
+def _contents(folder: str | None) -> str | None:
+    from asr.augment.sounds import sound_files
+
+    return folder and fingerprint(list(map(file_fingerprint, sound_files(Path(folder)))))
+
+
+def _write_copy(
+    exp: Experiment, number: int, make_perturber: "Callable[[], Perturber]", jobs: int
+) -> None:
+    clean, tree, front_end = features_of(exp, TRAIN), tree_of(exp), gmm_front_end_of(exp)
+    alignments, perturber = ArrayStore(exp.root / "ali" / TRAIN / "alignments"), make_perturber()
+    adapter, rate = front_end.adapter, front_end.features.sample_rate
+
+    def filterbanks(samples: np.ndarray, speed: float, key: str) -> np.ndarray:
+        """Windows are spaced in proportion to the speed, which keeps the clean audio's frames."""
+        starts = np.arange(len(clean.fbank[key])) * (rate / FRAMES_PER_SECOND / speed)
+        padded = np.pad(samples, (0, rate // 10), "symmetric")
+        return fbank_at(padded, starts.round().astype(np.intp), front_end.features)
+
+    def compute(scene: "Scene") -> tuple["Scene", list[np.ndarray], np.ndarray, np.ndarray]:
+        speed, clips = perturber(scene)
+        frames = [filterbanks(x, speed, key) for x, key in zip(clips, scene.ids, strict=True)]
+        mean = speech_mean(frames)
+        labelled = [
+            (adapter.project(normalize(own, mean)), tree.labels(Alignment(alignments[key])))
+            for own, key in zip(frames, scene.ids, strict=True)
+        ]
+        return scene, frames, mean, adapter.estimate(lambda: labelled, passes=_ADAPTATION_PASSES)
+
+    scenes, directory = scenes_in(clean, alignments, number), exp.root / "copies" / str(number)
+    means, transforms, scene_of = {}, {}, {}
+
+    def utterances() -> Iterator[tuple[str, np.ndarray]]:
+        results = thread_map(compute, scenes, jobs)
+        for scene, frames, mean, transform in progress(
+            results, f"copy {number}", total=len(scenes)
+        ):
+            name = str(scene.seed[1])
+            means[name], transforms[name] = mean, transform
+            scene_of.update(dict.fromkeys(scene.ids, name))
+            for key, own in zip(scene.ids, frames, strict=True):
+                yield key, own.astype(np.float16)
+
+    ArrayStore.write(directory / "fbank", utterances())
+    ArrayStore.write(directory / "means", means.items(), speakers=scene_of)
+    ArrayStore.write(directory / "fmllr", transforms.items())
+    log.info("copies/%d: the training set in %d scenes of rooms and noise", number, len(scenes))

@@ -1,0 +1,230 @@
+"""Stage 1: the corpus, checked, as Kaldi data directories in `EXP/data`."""
+
+import contextlib
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from asr.audio.recording import Recording
+from asr.console import log
+from asr.corpus.datadir import read_data_dir, write_data_dir
+from asr.corpus.options import CorpusOptions
+from asr.corpus.sources import read_corpus
+from asr.corpus.split import hold_out_speakers
+from asr.corpus.utterance import Utterance
+from asr.corpus.validation import check_sets
+from asr.datasets import an4, librispeech
+from asr.datasets.resources import Resources
+from asr.errors import AsrError
+from asr.experiment.config import NO_LEXICON
+from asr.experiment.folder import Experiment, Stamp
+from asr.lang.lexicon import read_lexicon
+from asr.parallel import thread_map
+from asr.storage.atomic import atomic_directory, write_text
+from asr.storage.fingerprint import file_fingerprint, fingerprint
+from asr.storage.formats import Format
+from asr.storage.ownership import list_files, written_files
+from asr.text.rule import FIRST_RULE, TextRule
+
+CORPUS = Format("corpus", 1)
+HASHES = Format("audio-hashes", 1)
+TRAIN = "train"
+_TABLES = ("text", "wav.scp", "segments", "utt2spk", "spk2utt")
+
+Sets = Mapping[str, Sequence[Utterance]]
+Hashes = Mapping[Recording, str]
+Cutter = Callable[[Sequence[Utterance], Hashes], Sequence[Utterance]]
+"""Gives a training set with pieces in place of its long recordings."""
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """The sets, of which the first after `train` is for tuning, and what came with the corpus."""
+
+    sets: list[str]
+    lexicon: str | None
+    lm: str | None
+    rescore_lm: str | None
+
+    @classmethod
+    def load(cls, exp: Experiment) -> "Catalog":
+        exp.require("corpus")
+        return cls(**CORPUS.read(exp.root / "data" / "corpus.json"))
+
+    @property
+    def scored(self) -> list[str]:
+        return [name for name in self.sets if name != TRAIN]
+
+    @property
+    def tuning(self) -> str:
+        return self.scored[0]
+
+
+def utterances_of(exp: Experiment, name: str) -> list[Utterance]:
+    return read_data_dir(exp.root / "data" / name, allow_pipes=exp.inputs.allow_pipes)
+
+
+def lexicon_path(exp: Experiment, catalog: Catalog) -> Path | None:
+    """None where words are spelled by their letters, or by the lexicon of the `--init` model."""
+    inputs = exp.inputs
+    path = inputs.lexicon or (None if inputs.subwords or inputs.init else catalog.lexicon)
+    return None if path is None or path == NO_LEXICON else Path(path)
+
+
+def prepare_corpus(
+    exp: Experiment, jobs: int, *, cut: Cutter | None = None, remember: bool = True
+) -> None:
+    """The corpus is listed on every run, since it may have changed or moved."""
+    given, resources = _find(exp)
+    hashes = _audio_hashes(exp, given, jobs)
+    if cut and not _was_prepared_uncut(exp, given, hashes):
+        given = {**given, TRAIN: cut(given[TRAIN], hashes)}
+    sets = _with_dev(exp, given)
+    paths = resources.lexicon, resources.lm, resources.rescore_lm
+    catalog = Catalog(list(sets), *(str(path) if path else None for path in paths))
+    lexicon = lexicon_path(exp, catalog)
+    exp.run("corpus", lambda: _check(exp, sets, lexicon, jobs), inputs=_listing(exp, sets, hashes))
+    CORPUS.write(exp.root / "data" / "corpus.json", asdict(catalog))
+    for name, utterances in sets.items():
+        dropped = dict(exp.require("corpus").results["dropped"][name])
+        usable = [utterance for utterance in utterances if utterance.id not in dropped]
+        _write_set(exp, name, usable)
+        exp.record(f"audio/{name}", Stamp({"content": audio_fingerprint(usable, hashes)}, {}))
+        text = text_fingerprint(usable, exp.settings.text)
+        exp.record(f"text/{name}", Stamp({"content": text}, {}))
+    check_dropped(exp)
+    if remember:
+        exp.remember()
+
+
+def audio_fingerprint(utterances: Sequence[Utterance], hashes: Hashes) -> str:
+    return fingerprint([(u.id, u.speaker, u.start, u.end, hashes[u.recording]) for u in utterances])
+
+
+def text_fingerprint(utterances: Sequence[Utterance], rule: TextRule) -> str:
+    """The first release had one rule, and left it out."""
+    return fingerprint([(u.id, u.text) for u in utterances], *([rule] * (rule != FIRST_RULE)))
+
+
+def dropped_utterances(exp: Experiment, name: str, through: str = "alignments") -> list[list[str]]:
+    """`[stage, id, reason]` for each utterance of a set that is gone by the end of that stage."""
+    rows = [["corpus", *row] for row in exp.require("corpus").results["dropped"][name]]
+    if through != "corpus":
+        rows += [["features", *row] for row in exp.require(f"features/{name}").results["dropped"]]
+    if through == "alignments" and name == TRAIN:
+        rows += [["alignments", *row] for row in exp.require("alignments").results["dropped"]]
+    return rows
+
+
+def check_dropped(exp: Experiment, through: str = "corpus") -> None:
+    """List what has been dropped so far, and stop if that is much."""
+    listed = exp.require("corpus").results["listed"]
+    dropped = {name: dropped_utterances(exp, name, through) for name in listed}
+    path = exp.root / "dropped.txt"
+    rows = [[name, *row] for name in dropped for row in dropped[name]]
+    write_text(path, "".join(" ".join(" ".join(row).split()) + "\n" for row in rows))
+    for name, count in listed.items():
+        if len(dropped[name]) > min(exp.settings.corpus.max_dropped * count, count - 1):
+            _, key, reason = dropped[name][-1]
+            raise AsrError(
+                f"{name}: {len(dropped[name])} of {count} utterances cannot be used, such as {key} "
+                f"({reason}); {path} lists them. Correct them, or raise max_dropped under [corpus]"
+            )
+
+
+def _find(exp: Experiment) -> tuple[Sets, Resources]:
+    inputs = exp.inputs
+    root = Path(inputs.corpus or "")
+    if inputs.recipe == "custom":
+        paths = {TRAIN: inputs.train, "dev": inputs.dev, "test": inputs.test}
+        options = CorpusOptions.of(inputs)
+        sets = {name: read_corpus(Path(path), options) for name, path in paths.items() if path}
+        return sets, Resources(root)
+    if inputs.recipe == "an4":
+        return an4.find_sets(root), an4.find_resources(root)
+    if inputs.download:
+        librispeech.download(
+            inputs.download,
+            root,
+            inputs.mirror or librispeech.OPENSLR,
+            lexicon=not (inputs.lexicon or inputs.subwords or inputs.init),
+            lm=not (inputs.lm or inputs.lm_text or inputs.subwords),
+        )
+    size = inputs.download
+    return librispeech.find_sets(root, size), librispeech.find_resources(root, size)
+
+
+def _write_set(exp: Experiment, name: str, utterances: Sequence[Utterance]) -> None:
+    """A table that the user corrected here, and not in the corpus, is kept beside the new one."""
+    directory = exp.root / "data" / name
+    if exp.stamp(f"audio/{name}") and directory.is_dir() and not written_files(directory):
+        list_files(directory, _TABLES)  # the first release kept no list
+    with atomic_directory(directory) as partial:
+        write_data_dir(partial, utterances)
+
+
+def _with_dev(exp: Experiment, sets: Sets) -> Sets:
+    if any(name.startswith("dev") for name in sets):
+        return sets
+    train, dev = hold_out_speakers(sets[TRAIN], exp.settings.corpus.dev_share)
+    return {TRAIN: train, "dev": dev} | {name: sets[name] for name in sets if name != TRAIN}
+
+
+def _listing(exp: Experiment, sets: Sets, hashes: Hashes) -> dict[str, dict[str, str]]:
+    return {
+        name: {
+            "audio": audio_fingerprint(utterances, hashes),
+            "text": text_fingerprint(utterances, exp.settings.text),
+        }
+        for name, utterances in sets.items()
+    }
+
+
+def _was_prepared_uncut(exp: Experiment, sets: Sets, hashes: Hashes) -> bool:
+    """The first release dropped long recordings. An experiment that it began goes on without."""
+    stamp = exp.stamp("corpus")
+    if not stamp or stamp.results.get("cuts_long") or not exp.stamp(f"features/{TRAIN}"):
+        return False
+    return stamp.inputs == _listing(exp, _with_dev(exp, sets), hashes)
+
+
+def _check(exp: Experiment, sets: Sets, lexicon: Path | None, jobs: int) -> dict[str, Any]:
+    rule = exp.settings.text
+    vocabulary = read_lexicon(lexicon, rule) if lexicon else None
+    findings = check_sets(sets, vocabulary=vocabulary, rule=rule, jobs=jobs)
+    log.info("%s", findings.summary(limit=5))
+    rates = [info.sample_rate for info in findings.info[TRAIN].values()]
+    return {
+        "listed": {name: len(sets[name]) for name in sets},
+        "dropped": {name: [(d.id, d.reason) for d in findings.dropped[name]] for name in sets},
+        "warnings": findings.warnings,
+        "sample_rate": statistics.median_low(rates or [0]),
+        "cuts_long": True,
+    }
+
+
+def _audio_hashes(exp: Experiment, sets: Sets, jobs: int) -> dict[Recording, str]:
+    """A hash of each recording's content. A file is read again only if its size or time changed."""
+    path = exp.root / "data" / "hashes.json"
+    known: dict[str, str] = {}
+    with contextlib.suppress(AsrError):
+        known = HASHES.read(path)["hashes"]
+
+    def identify(source: str) -> tuple[str, str]:
+        try:
+            status = Path(source).stat()
+            key = f"{status.st_size} {status.st_mtime_ns} {source}"
+            return key, known.get(key) or file_fingerprint(Path(source))
+        except (OSError, ValueError, AsrError):
+            return "", "unreadable"
+
+    recordings = {utterance.recording for utterances in sets.values() for utterance in utterances}
+    files = sorted({recording.source for recording in recordings if not recording.is_command})
+    found = dict(zip(files, thread_map(identify, files, jobs), strict=True))
+    HASHES.write(path, {"hashes": dict(found.values())})
+    return {
+        r: f"{r.source if r.is_command else found[r.source][1]} {r.channel} {r.sample_rate}"
+        for r in recordings
+    }

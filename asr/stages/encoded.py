@@ -1,0 +1,120 @@
+"""Stage 4, continued: the encoder's output for all that is trained on, in `EXP/encoded`."""
+
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from asr.console import log, progress
+from asr.errors import AsrError
+from asr.experiment.folder import Experiment
+from asr.features.encoder import FRAMES_PER_STEP, STEPS_PER_SECOND, Encoder, at_times
+from asr.features.parts import PartedStore, is_written, write_part
+from asr.model.front_end import load_encoder
+from asr.parallel import round_robin_map
+from asr.stages.alignments import HELDOUT
+from asr.stages.copies import copy_numbers, frame_counts, perturber_of, scenes_in
+from asr.stages.corpus import TRAIN, Catalog
+from asr.stages.features import features_of
+from asr.storage.fingerprint import fingerprint
+from asr.storage.shards import ArrayStore
+
+if TYPE_CHECKING:
+    from asr.augment.scenes import Scene
+
+_PART_STEPS = 600 * STEPS_PER_SECOND  # the most work that a stopped run loses, if there is little
+_MOST_PARTS = 64  # each keeps a file open in training
+
+
+def encoded_of(exp: Experiment, name: str) -> PartedStore:
+    """`name` is `train`, `heldout`, or a perturbed copy's number."""
+    return PartedStore(exp.root / "encoded" / name, exp.require(f"encoded/{name}").results["parts"])
+
+
+def make_encoded(exp: Experiment, jobs: int, gpus: str | None) -> None:
+    sources = {HELDOUT: HELDOUT, TRAIN: "alignments"}
+    sources |= {str(number): f"copies/{number}" for number in copy_numbers(exp)}
+
+    @cache
+    def encoders() -> list[Encoder]:
+        from asr.nnet.devices import inference_devices
+
+        encoder = load_encoder(exp.root / "encoder")
+        _check_space(exp, list(sources), encoder.dim)
+        return [encoder.on(device) for device in inference_devices(gpus)]
+
+    for name, step in sources.items():
+        exp.run(
+            f"encoded/{name}",
+            partial(_encode, exp, name, ["encoder", step], encoders, jobs),
+            inputs={},
+            after=["encoder", step],
+            outputs=[f"encoded/{name}"],
+        )
+
+
+def _aligned(exp: Experiment, name: str) -> tuple[str, dict[str, int]]:
+    """The set that `name` is made from, and the steps of each of its aligned utterances."""
+    source, folder = (Catalog.load(exp).tuning, HELDOUT) if name == HELDOUT else (TRAIN, TRAIN)
+    frames = frame_counts(features_of(exp, source))
+    ids = ArrayStore(exp.root / "ali" / folder / "alignments")
+    return source, {key: -(-frames[key] // FRAMES_PER_STEP) for key in ids}
+
+
+def _check_space(exp: Experiment, names: Sequence[str], dim: int) -> None:
+    steps = sum(sum(_aligned(exp, name)[1].values()) for name in names)
+    needed = steps * dim * np.dtype(np.float16).itemsize
+    directory = exp.root / "encoded"
+    there = sum(path.stat().st_size for path in directory.glob("*/part-*/*.bin"))
+    free = shutil.disk_usage(directory if directory.exists() else exp.root).free
+    size = f"{steps / STEPS_PER_SECOND / 3600:.1f} hours take {needed / 1e9:.2f} GB in {directory}"
+    log.info("encoded: %s; %.1f GB is free", size, free / 1e9)
+    if needed - there > free:
+        raise AsrError(
+            f"the encoder's features of {size}, and {free / 1e9:.1f} GB is free; free some space, "
+            "link that folder to a larger disk, or lower `copies` under [augment]"
+        )
+
+
+def _encode(
+    exp: Experiment,
+    name: str,
+    after: Sequence[str],
+    encoders: Callable[[], list[Encoder]],
+    jobs: int,
+) -> dict[str, Any]:
+    source, steps = _aligned(exp, name)
+    audio, copy = perturber_of(exp, source), int(name) if name.isdecimal() else 0
+
+    def encode(encoder: Encoder, scene: "Scene") -> list[tuple[str, np.ndarray]]:
+        speed, clips = audio(scene) if copy else (1.0, list(map(audio.clean, scene.ids)))
+        return [
+            (key, at_times(own, np.arange(steps[key]) / speed).astype(np.float16))
+            for key, own in zip(scene.ids, encoder.encode(clips, audio.rate), strict=True)
+        ]
+
+    parts = _parts(scenes_in(features_of(exp, source), steps, copy), steps)
+    directory, workers = exp.root / "encoded" / name, encoders()
+    made_from = fingerprint([exp.require(step).fingerprint for step in after])
+    left = {n: part for n, part in enumerate(parts) if not is_written(directory, n, made_from)}
+    if len(left) < len(parts):
+        log.info("encoded/%s: resuming, with %d of %d parts to do", name, len(left), len(parts))
+    count = sum(len(scene.ids) for part in left.values() for scene in part)
+    with progress(None, f"encoding {name}", total=count, unit=" utterances") as bar:
+
+        def counted(part: list["Scene"]) -> Iterator[tuple[str, np.ndarray]]:
+            for items in round_robin_map(encode, workers, part, max(jobs, len(workers))):
+                bar.update(len(items))
+                yield from items
+
+        for number, part in left.items():
+            write_part(directory, number, made_from, counted(part))
+    return {"parts": len(parts)}
+
+
+def _parts(scenes: Sequence["Scene"], steps: dict[str, int]) -> list[list["Scene"]]:
+    total = sum(steps.values())
+    count = max(1, min(total // _PART_STEPS, _MOST_PARTS, len(scenes)))
+    return [list(scenes[number::count]) for number in range(count)]

@@ -1,0 +1,183 @@
+"""Part of stage 1: recordings that are too long to train on are cut up, in `EXP/segments`."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from asr.alignment.cutting import Cut, cut_recording, describe_yield, write_cuts
+from asr.audio.recording import Recording
+from asr.audio.samples import audio_info
+from asr.console import log, progress
+from asr.corpus.utterance import Utterance
+from asr.corpus.validation import MAX_TRAINING_SECONDS
+from asr.decoding.decoder import Decoder
+from asr.decoding.loading import load_decoders
+from asr.errors import AsrError
+from asr.experiment.config import NO_LEXICON
+from asr.experiment.folder import Experiment
+from asr.model.location import find_model
+from asr.parallel import round_robin_map, thread_map
+from asr.runner.seed import train_seed
+from asr.stages.corpus import Hashes, audio_fingerprint, prepare_corpus, text_fingerprint
+from asr.storage.fingerprint import file_fingerprint, fingerprint, path_fingerprint
+from asr.storage.formats import Format
+from asr.storage.settings import from_mapping, to_mapping
+
+CUT = Format("cut", 1)
+LENGTHS = Format("audio-lengths", 1)
+MIN_SEED_MINUTES = 5
+_POOR_YIELD = 0.5
+
+
+def prepare_and_cut(exp: Experiment, jobs: int, gpus: str | None = None) -> None:
+    """Stage 1. Only a user's own corpus can have long recordings."""
+    cut = partial(_cut_long_recordings, exp, jobs, gpus)
+    prepare_corpus(exp, jobs, cut=cut if exp.inputs.recipe == "custom" else None)
+
+
+def _cut_long_recordings(
+    exp: Experiment, jobs: int, gpus: str | None, utterances: Sequence[Utterance], hashes: Hashes
+) -> Sequence[Utterance]:
+    """The training set with pieces in place of each long recording.
+
+    One of which nothing can be kept stays whole, to be dropped and listed as any bad utterance is.
+    """
+    seconds = _lengths(exp, [u for u in utterances if u.text and u.text.strip()], hashes, jobs)
+    long = [u for u in seconds if seconds[u] > MAX_TRAINING_SECONDS]
+    short = {u: seconds[u] for u in seconds if 0 < seconds[u] <= MAX_TRAINING_SECONDS}
+    if not long or not (exp.inputs.init or _can_train_seed(exp, seconds, short, long)):
+        return utterances
+
+    def model() -> Path:
+        return Path(exp.inputs.init) if exp.inputs.init else train_seed(exp, short, jobs, gpus)
+
+    exp.run(
+        "segments",
+        lambda: _cut(exp, long, hashes, model(), jobs, gpus),
+        inputs={
+            "audio": audio_fingerprint(long, hashes),
+            "text": text_fingerprint(long, exp.settings.text),
+            "model": _model_inputs(exp, list(short), hashes),
+        },
+        outputs=["segments/data/yield.tsv", "segments/done"],
+    )
+    results = exp.require("segments").results
+    log.info("segments: of %d long recordings, %s", len(long), results["yield"])
+    # The data directory has the paths of when it was written, and the corpus may have moved.
+    sources = {utterance.id: utterance for utterance in long}
+    pieces = [
+        piece
+        for key, name in results["cuts"].items()
+        for piece in _read_cut(exp.root / "segments" / name).utterances(sources[key])
+    ]
+    others = [utterance for utterance in utterances if utterance.id not in results["cuts"]]
+    return sorted(others + pieces, key=lambda utterance: utterance.id)
+
+
+def _lengths(
+    exp: Experiment, utterances: Sequence[Utterance], hashes: Hashes, jobs: int
+) -> dict[Utterance, float]:
+    """Seconds, or 0 for audio that cannot be read. A recording is opened only the first time."""
+    path = exp.root / "data" / "lengths.json"
+    known: dict[str, float] = {}
+    with contextlib.suppress(AsrError):
+        known = LENGTHS.read(path)["seconds"]
+
+    def measure(recording: Recording) -> float:
+        try:
+            return known.get(hashes[recording]) or audio_info(recording).seconds
+        except AsrError:
+            return 0.0
+
+    recordings = list(dict.fromkeys(u.recording for u in utterances if u.end is None))
+    found = dict(zip(recordings, thread_map(measure, recordings, jobs), strict=True))
+    LENGTHS.write(path, {"seconds": {hashes[r]: length for r, length in found.items()}})
+    return {u: (found[u.recording] if u.end is None else u.end) - u.start for u in utterances}
+
+
+def _can_train_seed(
+    exp: Experiment,
+    seconds: Mapping[Utterance, float],
+    short: Mapping[Utterance, float],
+    long: Sequence[Utterance],
+) -> bool:
+    """False if there is too little for that, but the long recordings can be spared."""
+    have, lost = sum(short.values()), sum(seconds[utterance] for utterance in long)
+    if have >= 60 * MIN_SEED_MINUTES:
+        return True
+    message = (
+        f"{len(long)} of the training recordings, such as {long[0].id}, are longer than "
+        f"{MAX_TRAINING_SECONDS} s, and cutting them up takes a model of their language. Give one "
+        f"with --init MODEL, or add at least {MIN_SEED_MINUTES} minutes (better 30) of shorter "
+        f"utterances with exact text, on which one is then trained; there are {have / 60:.1f}"
+    )
+    if lost > exp.settings.corpus.max_dropped * (have + lost):
+        raise AsrError(message)
+    log.warning("%s", message)
+    return False
+
+
+def _model_inputs(exp: Experiment, short: Sequence[Utterance], hashes: Hashes) -> dict[str, Any]:
+    if exp.inputs.init:
+        return {"init": _model_fingerprint(find_model(Path(exp.inputs.init)))}
+    lexicon = exp.inputs.lexicon
+    return {
+        "audio": audio_fingerprint(short, hashes),
+        "text": text_fingerprint(short, exp.settings.text),
+        "lexicon": lexicon and lexicon != NO_LEXICON and file_fingerprint(Path(lexicon)),
+    }
+
+
+def _model_fingerprint(model: Path) -> str:
+    parts = ("network", "lexicon.txt", "vocabulary.json")
+    return fingerprint([path_fingerprint(model / part) for part in parts])
+
+
+def _cut(
+    exp: Experiment,
+    long: Sequence[Utterance],
+    hashes: Hashes,
+    model: Path,
+    jobs: int,
+    gpus: str | None,
+) -> dict[str, Any]:
+    """Each recording's result is stored as it comes, so that none is aligned twice."""
+    folder, identity = exp.root / "segments", _model_fingerprint(find_model(model))
+    names = {
+        u.id: f"done/{fingerprint(identity, audio_fingerprint([u], hashes), u.text)}.json"
+        for u in long
+    }
+
+    def cut(decoder: Decoder, whole: Utterance) -> Cut | None:
+        path = folder / names[whole.id]
+        with contextlib.suppress(AsrError):
+            return _read_cut(path)
+        try:
+            result = cut_recording(decoder, whole)
+        except AsrError as error:
+            log.warning("%s", error)
+            return None
+        CUT.write(path, to_mapping(result))
+        return result
+
+    decoders = load_decoders(model, gpus, allow_code=exp.inputs.allow_code)
+    results = round_robin_map(cut, decoders, long, jobs)
+    bar = progress(results, "cutting long recordings", total=len(long))
+    cuts = [(whole, result) for whole, result in zip(long, bar, strict=True) if result]
+    write_cuts(folder / "data", cuts)
+    if sum(c.kept_seconds for _, c in cuts) < _POOR_YIELD * sum(c.seconds for _, c in cuts):
+        log.warning(
+            "most of the long recordings' audio was not matched with their text; see %s. If the "
+            "text is right, add short utterances or give a better model with --init",
+            folder / "data" / "left_out.tsv",
+        )
+    return {
+        "cuts": {whole.id: names[whole.id] for whole, result in cuts if result.pieces},
+        "yield": describe_yield([result for _, result in cuts]),
+    }
+
+
+def _read_cut(path: Path) -> Cut:
+    return from_mapping(Cut, CUT.read(path), path)

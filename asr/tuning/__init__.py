@@ -1,0 +1,1 @@
+"""Chooses a model's weights on a dev set."""

@@ -1,0 +1,1 @@
+from tests.fixtures.world import *  # noqa: F403
