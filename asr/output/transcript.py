@@ -32,6 +32,8 @@ class Word:
     """
     attached: bool = False
     """No space is written before it, as in Chinese."""
+    speaker: str | None = None
+    """Who says it, where speakers were told apart."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +58,8 @@ class Transcript:
     alternatives: tuple[Alternative, ...] = ()
     untranscribed: tuple[tuple[float, float], ...] = ()
     """After a partial alignment, the start and end of each stretch of speech that has no text."""
+    truncated: bool = False
+    """The audio file is damaged or ends before it should, so words may be missing."""
 
     @property
     def text(self) -> str:
