@@ -14,9 +14,9 @@ LAYERS = """
 __version__ errors console parallel compiled
 storage text audio corpus datasets features augment
 lang lm g2p hmm graph search gmm kaldi nnet
-scoring output report model decoding alignment live
+scoring output report punctuation diarization model decoding alignment live
 training.settings training.data training
-experiment stages+tuning+analysis+runner interchange recognizer server
+experiment stages+tuning+analysis+runner interchange recognizer server options
 """.split()  # noqa: SIM905
 HEIGHTS = {name: n for n, layer in enumerate(LAYERS) for name in layer.split("+")}
 
@@ -54,11 +54,16 @@ def test_every_package_at_any_depth_is_a_layer():
     assert packages <= {f"asr.{layer}" for layer in HEIGHTS}
 
 
-def test_every_package_is_shipped_and_every_command_listed():
+def test_every_file_of_the_package_is_shipped():
     config = configparser.ConfigParser()
     config.read(ROOT / "setup.cfg")
-    packages = {module_name(path.parent) for path in ROOT.glob("asr/**/__init__.py")}
-    assert packages <= set(config["options"]["packages"].split())
+    patterns = config["options.package_data"]["asr"].split(", ")
+    shipped = {path for pattern in patterns for path in (ROOT / "asr").glob(pattern)}
+    files = {path for path in ROOT.glob("asr/**/[!.]*.*") if "__pycache__" not in path.parts}
+    assert files - shipped == set()
+
+
+def test_every_command_is_listed():
     commands = {path.stem for path in ROOT.glob("asr/[a-z]*.py") if "def main(" in path.read_text()}
     assert commands - {"console"} == set(COMMANDS)
 
@@ -70,6 +75,6 @@ def test_every_setting_is_documented():
 
 
 def test_links_in_the_docs_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
