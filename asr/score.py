@@ -9,10 +9,12 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from asr.console import log, make_parser, run_command
+from asr.console import log, run_command
 from asr.corpus.transcripts import read_transcripts
 from asr.errors import AsrError
 from asr.model.text_options import add_text_arguments, text_rule_of
+from asr.options.encoding import add_encoding_argument
+from asr.options.parser import make_parser
 from asr.scoring.analysis import is_mostly_unspaced
 from asr.scoring.bootstrap import FEWEST_UTTERANCES
 from asr.scoring.wer import (
@@ -24,7 +26,7 @@ from asr.scoring.wer import (
     score,
     word_error_rate,
 )
-from asr.storage.textfile import add_encoding_argument, use_encoding
+from asr.storage.textfile import use_encoding
 from asr.text.losses import find_losses, lightly_split
 from asr.text.rule import TextRule
 

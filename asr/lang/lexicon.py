@@ -78,9 +78,9 @@ class Lexicon(Mapping[str, tuple[Pronunciation, ...]]):
         return len(self._entries)
 
 
-def read_lexicon(path: Path, rule: TextRule = FIRST_RULE) -> Lexicon:
+def read_lexicon(path: Path, rule: TextRule = FIRST_RULE, encoding: str | None = None) -> Lexicon:
     """A lexicon as Kaldi, CMUdict, Sphinx, HTK or MFA write it. Only its words are normalised."""
-    entries = read_entries(path, bare_words=False)
+    entries = read_entries(path, encoding, bare_words=False)
     for entry in entries:
         if not entry.phones and _word(entry.spelling, rule):
             raise AsrError(
@@ -97,10 +97,14 @@ def read_lexicon(path: Path, rule: TextRule = FIRST_RULE) -> Lexicon:
 
 
 def read_word_list(
-    path: Path, rule: TextRule = FIRST_RULE, *, phones: Collection[str] | None = None
+    path: Path,
+    rule: TextRule = FIRST_RULE,
+    encoding: str | None = None,
+    *,
+    phones: Collection[str] | None = None,
 ) -> dict[str, tuple[Pronunciation, ...]]:
     """A word a line, alone or before its phones, which must be among `phones` if that is given."""
-    entries = read_entries(path, bare_words=True)
+    entries = read_entries(path, encoding, bare_words=True)
     if phones is not None:
         inventory = set(phones)
         for entry in entries:

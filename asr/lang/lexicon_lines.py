@@ -45,9 +45,9 @@ class _Row(NamedTuple):
     before_delimiter: int  # how many of them share the word's column
 
 
-def read_entries(path: Path, *, bare_words: bool) -> list[Entry]:
+def read_entries(path: Path, encoding: str | None, *, bare_words: bool) -> list[Entry]:
     """`bare_words` says that lines without phones are expected."""
-    written = dict(read_lines(path))
+    written = dict(read_lines(path, encoding))
     stripped = {number: _COMMENT.sub("", line).strip(" \xa0") for number, line in written.items()}
     lines = {number: text for number, text in stripped.items() if re.search(r"[^\s,;]", text)}
     delimiter = _delimiter(list(lines.values()), bare_words)

@@ -35,16 +35,16 @@ MIN_CACHED_BYTES = 1 << 20
 _COUNT = re.compile(rb"ngram\s*(\d{1,30})\s*=\s*(\d{1,30})", re.IGNORECASE)
 
 
-def load_lm(path: Path, rule: TextRule = FIRST_RULE) -> NgramModel:
+def load_lm(path: Path, rule: TextRule = FIRST_RULE, encoding: str | None = None) -> NgramModel:
     """An ARPA file, which is parsed only once if it is large, or a saved model's directory."""
     if path.is_dir():
         return NgramModel.load(path)
     if not path.is_file() or path.stat().st_size < MIN_CACHED_BYTES:
-        return read_arpa(path, rule)
-    entry = _cache_entry(path, rule)
+        return read_arpa(path, rule, encoding)
+    entry = _cache_entry(path, rule, encoding or code_page())
     with suppress(AsrError, OSError):
         return NgramModel.load(entry)
-    model = read_arpa(path, rule)
+    model = read_arpa(path, rule, encoding)
     try:
         with exclusive(entry.parent):
             for outdated in entry.parent.glob("[!.]*"):
@@ -56,12 +56,12 @@ def load_lm(path: Path, rule: TextRule = FIRST_RULE) -> NgramModel:
         return model
 
 
-def read_arpa(path: Path, rule: TextRule = FIRST_RULE) -> NgramModel:
+def read_arpa(path: Path, rule: TextRule = FIRST_RULE, encoding: str | None = None) -> NgramModel:
     """Parse an ARPA file, gzipped or not, and normalise its words."""
-    with open_text(path) as stream:
+    with open_text(path, encoding) as stream:
         scanner = Scanner(path, stream)
         counts = _read_header(scanner)
-        spellings, unigrams = _read_unigrams(scanner, counts[0])
+        spellings, unigrams = _read_unigrams(scanner, counts[0], encoding or code_page())
         words, word_ids = _normalise(path, rule, spellings.text.tobytes().decode().split(" ")[:-1])
         try:
             loader = TrieLoader(words, word_ids, unigrams, counts)
@@ -111,7 +111,7 @@ def _format_section(model: NgramModel, order: int) -> Iterator[str]:
         )
 
 
-def _cache_entry(path: Path, rule: TextRule) -> Path:
+def _cache_entry(path: Path, rule: TextRule, encoding: str | None) -> Path:
     """A folder for the path, and in it one for this version of the file.
 
     The file's times tell versions apart, as hashing gigabytes would defeat the cache. Unlike the
@@ -120,7 +120,7 @@ def _cache_entry(path: Path, rule: TextRule) -> Path:
     status = path.stat()
     identity = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     place = fingerprint(os.fsencode(path.resolve()))
-    version = fingerprint(identity, NGRAM_MODEL.version, rule, code_page())
+    version = fingerprint(identity, NGRAM_MODEL.version, rule, encoding)
     return cache_directory() / "lm" / place / version
 
 
@@ -153,7 +153,7 @@ def _read_header(scanner: Scanner) -> list[int]:
     return counts
 
 
-def _read_unigrams(scanner: Scanner, count: int) -> tuple[Spellings, Entries]:
+def _read_unigrams(scanner: Scanner, count: int, encoding: str | None) -> tuple[Spellings, Entries]:
     _expect(scanner, "\\1-grams:")
     spellings: dict[bytes, None] = {}
     numbers = array("f")
@@ -162,7 +162,7 @@ def _read_unigrams(scanner: Scanner, count: int) -> tuple[Spellings, Entries]:
         try:
             word = spelling.decode()
         except UnicodeError:
-            raise scanner.error(not_decodable()) from None
+            raise scanner.error(not_decodable(encoding)) from None
         if spelling in spellings:
             raise scanner.error(f"{word!r} is listed twice; keep one of the lines")
         spellings[spelling] = None

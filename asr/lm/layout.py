@@ -22,12 +22,12 @@ _CAPITALS_IN_A_LIST = 0.8  # where more lines than this start with one, each is 
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
-def unwrapped_blocks(path: Path) -> Iterator[str]:
+def unwrapped_blocks(path: Path, encoding: str | None) -> Iterator[str]:
     """The file's text, a few megabytes at a time, with `BREAK` at each line end that is meant."""
-    with open_text(path) as stream:
+    with open_text(path, encoding) as stream:
         done = 0
         while lines := stream.readlines(_BLOCK_CHARACTERS):
-            _check(path, lines, done)
+            _check(path, lines, done, encoding)
             done += len(lines)
             yield "".join(_unwrap([line.strip() for line in lines]))
     yield BREAK
@@ -65,8 +65,8 @@ def _wrapping_width(lines: Sequence[str]) -> float:
     return float(width) if is_full else 0.0
 
 
-def _check(path: Path, lines: Sequence[str], done: int) -> None:
+def _check(path: Path, lines: Sequence[str], done: int, encoding: str | None) -> None:
     if fault := _NOT_TEXT.search(text := "".join(lines)):
         binary = "binary data, not text; save the file as plain text, or leave it out"
         number = done + 1 + text.count("\n", 0, fault.start())
-        raise AsrError(f"{path}:{number}: {binary if BREAK in text else not_decodable()}")
+        raise AsrError(f"{path}:{number}: {binary if BREAK in text else not_decodable(encoding)}")

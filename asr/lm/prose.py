@@ -71,8 +71,8 @@ class ProseReader:
             word in spoken or word in listed for word in words("the and of")
         )
 
-    def read(self, files: Sequence[Path]) -> Prose:
-        chunks, stream = self._number_chunks(files)
+    def read(self, files: Sequence[Path], encoding: str | None = None) -> Prose:
+        chunks, stream = self._number_chunks(files, encoding)
         uses = tally(stream, len(chunks))
         words, table = self._describe(chunks, uses)
         size = uses @ np.diff(table.first) + 2 * (uses[0] + uses[table.stops].sum())
@@ -82,11 +82,13 @@ class ProseReader:
         written = Counter({c: n for c, n in zip(chunks, inside.tolist(), strict=True) if n})
         return Prose(self._without_quotation_marks(text), written)
 
-    def _number_chunks(self, files: Sequence[Path]) -> tuple[list[str], np.ndarray]:
+    def _number_chunks(
+        self, files: Sequence[Path], encoding: str | None
+    ) -> tuple[list[str], np.ndarray]:
         numbers: dict[str, int] = defaultdict(count(1).__next__, {BREAK: 0})
         stream, size = np.empty(0, np.int32), 0
         for path in progress(files, "reading text", unit=" files"):
-            for block in unwrapped_blocks(path):
+            for block in unwrapped_blocks(path, encoding):
                 chunks = self._separate(block).split()
                 if (stop := size + len(chunks)) > MAX_WORDS:
                     raise AsrError(f"{path}: the text passes {MAX_WORDS:,} words here; give less")

@@ -1,8 +1,8 @@
 """The one reader of text that people wrote, however their editor saved it.
 
-Unicode is recognised. An old code page never is: the user names it with `--encoding`, and like a
-locale it then holds for the whole process. It applies only to files that are not Unicode, so the
-files that we wrote, and UTF-8 files in a folder of older ones, read as they always do.
+Unicode is recognised. An old code page never is: the user names it, and it is passed here as
+`encoding`. It applies only to files that are not Unicode, so that one `--encoding` serves a
+command that reads files of both kinds.
 """
 
 import argparse
@@ -10,17 +10,21 @@ import codecs
 import gzip
 import io
 import json
+import re
 import zlib
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from asr.console import log
 from asr.errors import AsrError
 
 MAX_LINE_CHARACTERS = 1_000_000
+NOT_TEXT = "binary data, or UTF-16 with no byte-order mark; give plain text, saved as UTF-8"
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# Outside Latin script, a short word in a code page is often valid UTF-8 too: `Ні` in cp1251.
+_NOT_BY_CHANCE = re.compile(r"[^\0-\u07ff]|[^\0-\x7f]{6}")
 
 _code_page: str | None = None
 
@@ -45,9 +49,9 @@ def code_page() -> str | None:
     return _code_page
 
 
-def not_decodable() -> str:
+def not_decodable(encoding: str | None) -> str:
     """What to say of a line in which `open_text` left surrogates."""
-    fault = f"neither Unicode nor {_code_page}" if _code_page else "not UTF-8 or UTF-16"
+    fault = f"neither Unicode nor {encoding}" if encoding else "not UTF-8 or UTF-16"
     return f"{fault}; name the file's code page, as in --encoding cp1252, or save it as UTF-8"
 
 
@@ -67,66 +71,66 @@ def open_bytes(path: Path) -> IO[bytes]:
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[IO[str]]:
+def open_text(path: Path, encoding: str | None = None) -> Iterator[io.TextIOWrapper]:
     """Bytes that cannot be decoded come as surrogates, so that the caller can name their line."""
+    encoding = encoding or _code_page
     try:
         with open_bytes(path) as raw:
-            encoding = _unicode_form(raw.peek(512)[:512])  # type: ignore[attr-defined]
-            source = raw
-            if encoding == "utf-8" and _code_page:
+            source, form = raw, json.detect_encoding(raw.peek(4)[:4])  # type: ignore[attr-defined]
+            if form == "utf-8" and encoding and not encoding.startswith("utf"):
                 source = raw if path.is_file() else io.BytesIO(raw.read())  # a pipe cannot rewind
-                encoding = encoding if _is_utf8(path, source) else _code_page
-                source.seek(0)
-            wide = encoding.startswith(("utf-16", "utf-32"))
-            yield io.TextIOWrapper(source, encoding, "surrogatepass" if wide else "surrogateescape")
+                form = form if _is_utf8(path, source, encoding) else encoding
+            wide = form.startswith(("utf-16", "utf-32"))
+            yield io.TextIOWrapper(source, form, "surrogatepass" if wide else "surrogateescape")
     except UnicodeDecodeError:
         raise AsrError(f"{path}: broken UTF-16, or not text; save the file as UTF-8") from None
     except (EOFError, gzip.BadGzipFile, zlib.error):
         raise AsrError(f"{path}: the gzip data is damaged or cut short; copy it again") from None
 
 
-def read_lines(path: Path, *, keep_blank: bool = False) -> Iterator[tuple[int, str]]:
+def read_lines(
+    path: Path, encoding: str | None = None, *, keep_blank: bool = False
+) -> Iterator[tuple[int, str]]:
     """Yield `(line number, line)` without the line ending, for LF, CRLF and CR files alike."""
-    with open_text(path) as stream:
-        for number, line in enumerate(
-            iter(lambda: stream.readline(MAX_LINE_CHARACTERS + 2), ""), 1
-        ):
+    with open_text(path, encoding) as stream:
+        for number, line in _numbered(stream):
             # Files joined with `cat` have marks inside; DOS editors end a file with Ctrl-Z.
             line = line.removesuffix("\n").lstrip("\ufeff").rstrip("\x1a")
-            _check_line(line, path, number)
+            _check_line(line, path, number, encoding or _code_page)
             if keep_blank or line.strip():
                 yield number, line
 
 
-def read_text(path: Path) -> str:
-    return "".join(f"{line}\n" for _, line in read_lines(path, keep_blank=True))
+def read_text(path: Path, encoding: str | None = None) -> str:
+    return "".join(f"{line}\n" for _, line in read_lines(path, encoding, keep_blank=True))
 
 
-def _unicode_form(head: bytes) -> str:
-    """The standard library's answer, except for UTF-16 that has no byte-order mark.
-
-    That may begin with a letter of any script, where the library expects ASCII. charset-normalizer
-    cannot serve: held to Unicode, it refuses phonetic text as noise, and without that check it
-    takes Windows-1252 for UTF-16.
-    """
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    form = json.detect_encoding(head)
-    if form == "utf-8" and max(even, odd) > max(len(head) // 8, 4 * min(even, odd)):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return form
+def _numbered(stream: IO[str]) -> Iterator[tuple[int, str]]:
+    """Lines with their ends. One that passes the limit is cut just after it."""
+    return enumerate(iter(lambda: stream.readline(MAX_LINE_CHARACTERS + 2), ""), 1)
 
 
-def _is_utf8(path: Path, stream: IO[bytes]) -> bool:
-    """A line of another encoding is now and then valid UTF-8, but a whole file is not."""
-    lines = (line for line in stream if not line.isascii())
-    valid = Counter(line.decode(errors="ignore").encode() == line for line in lines)
-    if 4 * valid[True] > valid[False] > 0:
-        log.warning(
-            "%s: read as %s, but %d of its lines look like UTF-8 and may be garbled; save the "
-            "whole file in one encoding",
-            *(path, _code_page, valid[True]),
+def _is_utf8(path: Path, source: IO[bytes], code_page: str) -> bool:
+    """Whether `source` is UTF-8 or in `code_page`. A file with lines of both is refused."""
+    is_latin = len("é".encode(code_page, "ignore")) == 1
+    stream = io.TextIOWrapper(source, "utf-8", "surrogateescape")
+    valid = invalid = certain = 0  # the first line of each kind
+    for number, line in _numbered(stream):
+        if not line.isascii():
+            if _SURROGATE.search(line):
+                invalid = invalid or number
+            else:
+                valid = valid or number
+                certain = certain or (number if is_latin or _NOT_BY_CHANCE.search(line) else 0)
+        if len(line) > MAX_LINE_CHARACTERS + 1:
+            break
+    if certain and invalid:
+        raise AsrError(
+            f"{path}: mixes two encodings, as line {certain} is UTF-8 and line {invalid} is not; "
+            "save the whole file as UTF-8"
         )
-    return set(valid) == {True}
+    stream.detach().seek(0)
+    return bool(valid and not invalid)
 
 
 def _codec_name(text: str) -> str:
@@ -139,16 +143,13 @@ def _codec_name(text: str) -> str:
     raise argparse.ArgumentTypeError(f"expected a code page such as cp1252 or gbk, got {text!r}")
 
 
-def _check_line(line: str, path: Path, number: int) -> None:
+def _check_line(line: str, path: Path, number: int, encoding: str | None) -> None:
     if len(line) > MAX_LINE_CHARACTERS:
         raise AsrError(
             f"{path}:{number}: the line is over {MAX_LINE_CHARACTERS:,} characters; "
             "put one entry on each line"
         )
     if "\0" in line:
-        raise AsrError(f"{path}:{number}: binary data, not text; check that this is the right file")
-    if not line.isascii():
-        try:
-            line.encode()
-        except UnicodeEncodeError:
-            raise AsrError(f"{path}:{number}: {not_decodable()}") from None
+        raise AsrError(f"{path}:{number}: {NOT_TEXT}")
+    if not line.isascii() and _SURROGATE.search(line):
+        raise AsrError(f"{path}:{number}: {not_decodable(encoding)}")

@@ -8,8 +8,9 @@ import sys
 import pytest
 
 from asr import console
-from asr.console import log, make_parser, positive_int, progress, run_command
+from asr.console import log, progress, run_command
 from asr.errors import AsrError
+from asr.options.parser import add_jobs_argument, make_parser, positive_int
 
 
 @pytest.fixture
@@ -111,7 +112,7 @@ def test_counts_are_whole_and_positive(text):
 
 def test_flags_cannot_be_abbreviated():
     parser = make_parser("example", None)
-    console.add_jobs_argument(parser)
+    add_jobs_argument(parser)
     assert parser.parse_args(["--jobs", "3"]).jobs == 3
     with pytest.raises(SystemExit):
         parser.parse_args(["--job", "3"])

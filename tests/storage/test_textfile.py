@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asr.errors import AsrError
-from asr.storage.textfile import MAX_LINE_CHARACTERS, add_encoding_argument, read_lines, read_text
+from asr.options.encoding import add_encoding_argument
+from asr.storage.textfile import MAX_LINE_CHARACTERS, read_lines, read_text
 
 LINES = st.lists(st.text(st.characters(categories=["L", "M", "N", "P", "Z"]), max_size=20))
 
@@ -80,30 +81,40 @@ def test_a_wrong_path_is_explained(tmp_path):
         read_text(tmp_path)
 
 
-def test_unmarked_utf_16_may_begin_in_any_script(saved):
-    assert read_text(saved("ʈʂɯ˧ t s u\nда d a\n".encode("utf-16-le"))) == "ʈʂɯ˧ t s u\nда d a\n"
+def test_unmarked_utf_16_that_cannot_be_told_is_named(saved):
+    with pytest.raises(AsrError, match=r"file:1: .*UTF-16 with no byte-order mark"):
+        read_text(saved("ʈʂɯ˧ t s u\nда d a\n".encode("utf-16-le")))
 
 
 @pytest.mark.parametrize(
     ("page", "text"), [("cp1252", "It’s a café\n"), ("gbk", "你好\n"), ("iso2022_jp", "はい\n")]
 )
-def test_a_code_page_applies_only_to_what_is_not_unicode(saved, encoding, logged, page, text):
-    encoding(page)
+def test_a_code_page_applies_only_to_what_is_not_unicode(saved, page, text):
     text = "plain\n" * 2000 + text
     for form in (page, "utf-8", "utf-8-sig", "utf-16"):
-        assert read_text(saved(text.encode(form))) == text
-        assert read_text(saved(gzip.compress(text.encode(form)))) == text
-    assert not logged
+        assert read_text(saved(text.encode(form)), page) == text
+        assert read_text(saved(gzip.compress(text.encode(form))), page) == text
 
 
-def test_a_code_page_is_never_guessed(saved, encoding, logged):
+def test_a_code_page_is_never_guessed(saved):
     with pytest.raises(AsrError, match=r"file:1: .*--encoding"):
         read_text(saved("It’s late\r\n\n".encode("cp1252")))
-    encoding("cp1252")
     with pytest.raises(AsrError, match="file:2: neither Unicode nor cp1252"):
-        read_text(saved(b"a\n\x81\n"))
-    read_text(saved("café\n".encode() + "café\n".encode("cp1252")))
-    assert "may be garbled" in logged[0]
+        read_text(saved(b"a\n\x81\n"), "cp1252")
+
+
+@pytest.mark.parametrize(
+    ("page", "line"), [("cp1252", "à"), ("latin-1", "café"), ("cp1251", "привет"), ("gbk", "你好")]
+)
+def test_one_utf8_line_among_many_of_a_code_page_is_refused(saved, page, line):
+    content = f"{line}\n".encode(page) * 50 + f"{line}\n".encode()
+    with pytest.raises(AsrError, match="two encodings, as line 51 is UTF-8 and line 1 is not"):
+        read_text(saved(content), page)
+
+
+@pytest.mark.parametrize(("page", "text"), [("cp1251", "Ні\nТак\n"), ("gbk", "一\n你好\n")])
+def test_a_short_line_that_is_utf8_by_chance_is_read_in_the_code_page(saved, page, text):
+    assert read_text(saved(text.encode(page)), page) == text
 
 
 @pytest.mark.parametrize("name", ["klingon", "base64", "cp037", "unicode_escape"])
