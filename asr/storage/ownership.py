@@ -1,6 +1,8 @@
 """Which files in a folder asr wrote, and which are somebody else's.
 
-A folder that is written whole lists its files in `.written`. Anything else in it is the user's.
+The record is `.written`. A folder that is written whole lists its files there, as a JSON document.
+A file that is added by itself, such as a transcript, gets a line after that: `["name", "hash"]`.
+Anything else in the folder is the user's.
 """
 
 import contextlib
@@ -12,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from asr.storage.fingerprint import file_fingerprint
 
 LISTING = ".written"
-_EDITABLE = (".txt", ".json", ".scp", "")  # Kaldi's tables have no suffix
+_EDITABLE = (".txt", ".md", ".json", ".scp", "")  # Kaldi's tables have no suffix
 
 # The first release kept no list. These are all the folders and files that it wrote.
 _UNLISTED_FOLDERS = "front_end front_end/adapter network tree lm rescore_lm graph hclg ngrams"
@@ -36,8 +38,8 @@ def list_files(directory: Path, names: Iterable[str] | None = None) -> None:
 
 
 def written_files(directory: Path) -> dict[str, str | bool]:
-    """The relative path of each file that asr wrote, with its hash or False."""
-    if listing := stored_document(directory / LISTING):
+    """The relative path of each file that the folder was written with, and its hash or False."""
+    if listing := _read_listing(directory)[0]:
         return {**listing["files"], LISTING: False}
     files: list[Path] = []
     is_ours = False
@@ -48,7 +50,34 @@ def written_files(directory: Path) -> dict[str, str | bool]:
             files += [folder / f"{name}.npy" for name in document.get("arrays", ())]
         files += known
     names = [path.relative_to(directory).as_posix() for path in files if is_ours]
-    return dict.fromkeys([*names, LISTING] if is_ours else [], False)
+    return dict.fromkeys([*names, LISTING] if (is_ours or added_files(directory)) else [], False)
+
+
+def add_file(directory: Path, name: str, digest: str) -> None:
+    """Record one more file as ours. Appending lets several runs share a folder."""
+    with (directory / LISTING).open("a") as stream:
+        stream.write(json.dumps([name, digest]) + "\n")
+
+
+def added_files(directory: Path) -> set[tuple[str, str]]:
+    """Each name and hash that `add_file` has recorded."""
+    added = set()
+    for line in _read_listing(directory)[1]:
+        with contextlib.suppress(ValueError, TypeError):  # a line that a killed run cut short
+            name, digest = json.loads(line)
+            added.add((name, digest))
+    return added
+
+
+def _read_listing(directory: Path) -> tuple[dict, list[str]]:
+    """The document at its head or `{}`, and the lines after that."""
+    path = directory / LISTING
+    text = path.read_text("ascii", "replace") if path.is_file() else ""
+    with contextlib.suppress(ValueError):
+        document, end = json.JSONDecoder().raw_decode(text)
+        if isinstance(document, dict) and "files" in document:
+            return document, text[end:].splitlines()
+    return {}, text.splitlines()
 
 
 def foreign_files(directory: Path) -> list[Path]:
