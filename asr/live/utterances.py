@@ -21,14 +21,15 @@ from asr.hmm.phones import STATES_PER_PHONE
 from asr.output.transcript import Transcript
 from asr.search.beam import Search
 
-# In frames.
-_STEP = 24  # the first pass moves on by this much at a time
+# All are in frames.
+_STEP = 24  # the first pass advances by this much at a time
 _LEFT_CONTEXT, _RIGHT_CONTEXT = 60, 24  # what the network sees around a step
-_PAUSE = 45  # of silence ends an utterance
-_PAUSE_IN_PHRASE = 150  # where the LM allows no end, as inside one of a closed list of phrases
-_SHORT_PAUSE, _LONG_UTTERANCE = 20, 2000  # the one is enough after the other
-_LISTENED = 100  # the latest audio, which is tested for any speech at all
-_REMEMBERED = 4000  # of earlier speech are adapted to
+_PAUSE = 45  # silence of this length ends an utterance
+_PAUSE_IN_PHRASE = 150  # the same where the LM allows no end, as inside a closed list's phrase
+_LONG_UTTERANCE, _SHORT_PAUSE = 2000, 20  # after 20 s of speech, a 0.2 s pause ends the utterance
+_DETECTION_WINDOW = 100  # the latest audio, which is tested for speech at each step
+_CUT_WINDOW = 300  # an utterance that reaches MAX_FRAMES is cut in this much of its end
+_ADAPTATION_WINDOW = 4000  # the latest speech, from which the mean and the transform are estimated
 
 
 class _Speaker:
@@ -45,10 +46,10 @@ class _Speaker:
         return share * speech_mean([frames]) + (1 - share) * self._mean
 
     def learn(self, piece: Segment, alignment: Alignment) -> np.ndarray:
-        """Returns the new mean."""
+        """Adapt to one more aligned utterance, and return the new mean."""
         self._pieces.append((piece._replace(samples=None), alignment))
         self._num_frames += len(piece.frames)
-        while self._num_frames - len(self._pieces[0][0].frames) >= _REMEMBERED:
+        while self._num_frames - len(self._pieces[0][0].frames) >= _ADAPTATION_WINDOW:
             self._num_frames -= len(self._pieces.popleft()[0].frames)
         self._mean = speech_mean(piece.frames for piece, _ in self._pieces)
         front_end = self._decoder.model.front_end
@@ -69,7 +70,7 @@ class LiveDecoder:
         self._overlap = self._features.sample_rate * FRAME_LENGTH_MS // 1000 - self._shift
         self._pending = np.empty(0, np.float32)  # from the first sample of the next frame
 
-        # The audio of the present utterance, or the little that might become the next one's.
+        # The present utterance's audio. Between utterances, the last two steps of audio.
         self._start = 0
         self._frames = np.empty((0, self._features.num_bins), np.float32)
         self._samples = np.empty(0, np.float32)
@@ -77,7 +78,7 @@ class LiveDecoder:
         self._scores: list[np.ndarray] = []
 
     def accept(self, samples: np.ndarray) -> list[Transcript]:
-        """The utterances that these samples have ended."""
+        """Take the next samples, and return the utterances that ended within them."""
         self._pending = np.concatenate([self._pending, samples])
         finals = []
         while len(self._pending) >= _STEP * self._shift + self._overlap:
@@ -92,7 +93,7 @@ class LiveDecoder:
         if not len(self._frames):
             return []
         self._advance(len(self._frames))
-        return self._close(len(self._frames))
+        return self._end_utterance(len(self._frames))
 
     def _take_frames(self, count: int) -> None:
         taken = self._pending[: count * self._shift + self._overlap]
@@ -104,10 +105,10 @@ class LiveDecoder:
         length = len(self._frames)
         if length < 2 * _STEP:
             return []
-        if not _has_speech(self._frames[-_LISTENED:]):
+        if not _has_speech(self._frames[-_DETECTION_WINDOW:]):
             if self._search is not None:  # also ends it in noise that the network takes for words
-                return self._close(length - min(length, _LISTENED) // 2)
-            self._forget(length - 2 * _STEP)
+                return self._end_utterance(length - min(length, _DETECTION_WINDOW) // 2)
+            self._drop_frames(length - 2 * _STEP)
             return []
         ahead = self._advance(length - _RIGHT_CONTEXT)
         assert self._search is not None
@@ -116,10 +117,10 @@ class LiveDecoder:
         pause = best.trailing_silence and best.trailing_silence + self._count_silent(ahead)
         needed = _SHORT_PAUSE if length > _LONG_UTTERANCE else _PAUSE
         if self.partial and pause >= (needed if best.final_cost < np.inf else _PAUSE_IN_PHRASE):
-            return self._close(self._search.num_frames - best.trailing_silence + pause // 2)
+            return self._end_utterance(self._search.num_frames - best.trailing_silence + pause // 2)
         if length >= MAX_FRAMES - _STEP:  # no pause came, so take the quietest recent moment
-            level = np.convolve(self._frames[-3 * _LISTENED :].max(axis=1), np.ones(9), "valid")
-            return self._close(length - 3 * _LISTENED + 4 + int(level.argmin()))
+            level = np.convolve(self._frames[-_CUT_WINDOW:].max(axis=1), np.ones(9), "valid")
+            return self._end_utterance(length - _CUT_WINDOW + 4 + int(level.argmin()))
         return []
 
     def _advance(self, stop: int) -> np.ndarray:
@@ -143,8 +144,8 @@ class LiveDecoder:
         is_silent = np.exp(scores[:, silence] + priors).sum(axis=1) > 0.5
         return int(np.append(is_silent, False).argmin())
 
-    def _close(self, stop: int) -> list[Transcript]:
-        """The utterance that ends at its frame `stop`, if it has words. The next begins there."""
+    def _end_utterance(self, stop: int) -> list[Transcript]:
+        """End the utterance at its frame `stop`, and decode it. Return [] if it has no words."""
         if self._search is not None and self._search.num_frames < stop:
             self._advance(stop)
         assert self._search is not None
@@ -152,7 +153,7 @@ class LiveDecoder:
         rough = decoder.text(best.words[best.frames < stop])
         scores = np.concatenate(self._scores)[:stop]
         self._search, self._scores, self.partial = None, [], []
-        self._forget(stop)
+        self._drop_frames(stop)
         if not _has_speech(piece.frames):
             return []
         alignment = decoder.align_words(rough, scores) if rough else None
@@ -167,7 +168,7 @@ class LiveDecoder:
         samples = self._samples[start * self._shift : stop * self._shift + self._overlap]
         return Segment(self._start + start, self._frames[start:stop], samples)
 
-    def _forget(self, count: int) -> None:
+    def _drop_frames(self, count: int) -> None:
         self._start += count
         self._frames, self._samples = self._frames[count:], self._samples[count * self._shift :]
 
