@@ -39,10 +39,10 @@ def prune(
         values = worth[kept]
         kept = kept[(values > -np.partition(-values, room + 1)[room + 1]) | np.isposinf(values)]
     del worth
-    return model if len(kept) - 1 == total else _subset(model, kept, jobs)
+    return model if len(kept) - 1 == total else subset(model, kept, jobs)
 
 
-def _subset(model: NgramModel, kept: np.ndarray, jobs: int) -> NgramModel:
+def subset(model: NgramModel, kept: np.ndarray, jobs: int) -> NgramModel:
     """The model of the sorted nodes `kept`."""
     trie = model.trie
     levels = np.split(kept, np.searchsorted(kept, trie.order_start[1:-1]))[1:]
