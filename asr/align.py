@@ -2,11 +2,10 @@
 
 import argparse
 from collections.abc import Sequence
-from pathlib import Path
 
-from asr.alignment.aligner import add_language_argument, align_audio, in_language, warn_of_gaps
+from asr.alignment.aligner import align_audio, in_language, warn_of_gaps
 from asr.audio.samples import stream_audio
-from asr.console import add_jobs_argument, make_parser, progress, run_command
+from asr.console import progress, run_command
 from asr.corpus.options import CorpusOptions, add_corpus_arguments
 from asr.corpus.sources import read_corpus
 from asr.corpus.utterance import Utterance
@@ -14,10 +13,13 @@ from asr.decoding.decoder import Decoder
 from asr.decoding.loading import add_model_arguments, load_decoders
 from asr.errors import AsrError
 from asr.experiment.folder import default_model
+from asr.options.alignment import add_alignment_arguments
+from asr.options.encoding import add_encoding_argument
+from asr.options.output import add_output_arguments, writer_for
+from asr.options.parser import add_jobs_argument, make_parser
 from asr.output.transcript import Transcript
-from asr.output.writer import TranscriptWriter, add_output_arguments
 from asr.parallel import round_robin_map
-from asr.storage.textfile import add_encoding_argument, use_encoding
+from asr.storage.textfile import use_encoding
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return utterance.id, error
 
     utterances = read_corpus(args.data, CorpusOptions.of(args))
-    with TranscriptWriter.of(args, utterances) as writer:
+    with writer_for(args, utterances, phones=args.phones) as writer:
         model = args.model or default_model()
         decoders = load_decoders(model, args.gpus, allow_code=args.allow_code)
         results = round_robin_map(
@@ -55,12 +57,9 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = make_parser("align", __doc__)
     add = parser.add_argument
     add_model_arguments(parser)
-    add(
-        "--data", type=Path, required=True, metavar="X", help="a data directory, manifest or folder"
-    )
+    add_alignment_arguments(parser)
     add_corpus_arguments(parser)
     add_encoding_argument(parser)
-    add_language_argument(parser)
     add("--partial", action="store_true", help="align what fits, and name the rest")
     add_output_arguments(parser, "ctm", ["ctm", "textgrid", "eaf", "json", "srt", "vtt"])
     add("--phones", action="store_true", help="in a CTM, give phones in place of words")

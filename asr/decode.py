@@ -14,7 +14,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from asr.audio.samples import spooled_stdin
-from asr.console import add_jobs_argument, log, make_parser, positive_int, progress, run_command
+from asr.console import log, progress, run_command
 from asr.corpus.options import CorpusOptions, add_corpus_arguments
 from asr.corpus.sources import read_corpus, utterances_from_paths
 from asr.corpus.utterance import Utterance
@@ -24,12 +24,14 @@ from asr.decoding.startup import quick_start
 from asr.decoding.transcription import sources_of, transcribe_all
 from asr.errors import AsrError
 from asr.experiment.folder import default_model
-from asr.live.command import LIVE_FORMATS, decode_live
+from asr.live.printing import LIVE_FORMATS, print_live
 from asr.model.location import find_model
 from asr.model.neural_lm import add_neural_lm_arguments
+from asr.options.encoding import add_encoding_argument
+from asr.options.output import add_output_arguments, writer_for
+from asr.options.parser import add_jobs_argument, make_parser, positive_int
 from asr.output.transcript import Transcript
-from asr.output.writer import TranscriptWriter, add_output_arguments
-from asr.storage.textfile import add_encoding_argument, use_encoding
+from asr.storage.textfile import use_encoding
 
 _EXAMPLES = 3
 
@@ -40,11 +42,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     model = find_model(args.model or default_model())
     if args.live:
         with threadpool_limits(1, user_api="blas"):
-            decode_live(_load(model, args)[0], args)
+            print_live(
+                _load(model, args)[0],
+                args.audio[0],
+                rate=args.rate,
+                channel=args.channel,
+                nbest=args.nbest,
+                format=args.format,
+                original_spelling=args.original_spelling,
+            )
         return 0
     with ExitStack() as stack:
         utterances = _utterances(args, model, stack)
-        writer = stack.enter_context(TranscriptWriter.of(args, utterances))
+        writer = stack.enter_context(writer_for(args, utterances))
         if args.speakers != "labelled":
             utterances = [
                 replace(u, speaker=u.id if args.speakers == "separate" else " ") for u in utterances
@@ -136,6 +146,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error("give files or --data, not both")
     if args.nbest and args.format not in ("text", "json"):
         parser.error("--nbest needs --format text or json")
+    if args.nbest and args.per_recording:
+        parser.error("an n-best list is of one utterance; leave out --nbest or --per-recording")
     if args.live and (len(args.audio) != 1 or args.out or Path(args.audio[0]).is_dir()):
         parser.error("--live takes `-` for standard input, or one file, and writes to stdout")
     if args.live and (args.format not in LIVE_FORMATS or (args.nbest and args.format != "json")):

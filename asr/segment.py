@@ -7,9 +7,9 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from asr.alignment.aligner import add_language_argument, in_language
+from asr.alignment.aligner import in_language
 from asr.alignment.cutting import MAX_SECONDS, Cut, cut_recording, describe_yield, write_cuts
-from asr.console import add_jobs_argument, log, make_parser, positive_int, progress, run_command
+from asr.console import log, progress, run_command
 from asr.corpus.options import CorpusOptions, add_corpus_arguments
 from asr.corpus.sources import read_corpus
 from asr.corpus.utterance import Utterance
@@ -18,10 +18,13 @@ from asr.decoding.decoder import Decoder
 from asr.decoding.loading import add_model_arguments, load_decoders
 from asr.errors import AsrError
 from asr.experiment.folder import default_model
+from asr.options.alignment import add_alignment_arguments
+from asr.options.encoding import add_encoding_argument
+from asr.options.parser import add_jobs_argument, make_parser, positive_int
 from asr.parallel import round_robin_map
 from asr.storage.atomic import sole_writer
 from asr.storage.ownership import foreign_files, written_files
-from asr.storage.textfile import add_encoding_argument, use_encoding
+from asr.storage.textfile import use_encoding
 
 _FILES = {"wav.scp", "segments", "text", "utt2spk", "spk2utt", "yield.tsv", "left_out.tsv"}
 
@@ -74,9 +77,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = make_parser("segment", __doc__)
     add = parser.add_argument
     add_model_arguments(parser)
-    add(
-        "--data", type=Path, required=True, metavar="X", help="a data directory, manifest or folder"
-    )
+    add_alignment_arguments(parser)
     add("--out", type=Path, required=True, metavar="DIR", help="the data directory to write")
     add(
         "--max-seconds",
@@ -87,7 +88,6 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     add_corpus_arguments(parser)
     add_encoding_argument(parser)
-    add_language_argument(parser)
     add_jobs_argument(parser)
     args = parser.parse_args(argv)
     if not 2 <= args.max_seconds <= MAX_TRAINING_SECONDS:

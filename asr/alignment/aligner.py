@@ -1,6 +1,5 @@
 """Word and phone times for known text, from the BLSTM."""
 
-import argparse
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -22,12 +21,6 @@ MAX_MISFIT = 3.0
 """Nats per frame of speech by which the text's path may fall short of each frame's best pdf."""
 _LISTED = 20  # stretches of each kind that a warning names
 _QUOTED = 60  # characters of a text
-
-
-def add_language_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--language", metavar="CODE", help="in which numbers are said (default: the model's)"
-    )
 
 
 def in_language(decoders: Sequence[Decoder], language: str | None) -> Sequence[Decoder]:

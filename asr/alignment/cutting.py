@@ -25,7 +25,7 @@ _MIN_FRAMES = 100  # of an utterance, with its margins
 _MARGIN = 75  # frames of silence kept at each end; a pause of over twice this always cuts
 
 
-class Piece(NamedTuple):
+class Excerpt(NamedTuple):
     start: float  # seconds from the start of what was cut
     end: float
     text: str
@@ -33,12 +33,12 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Cut:
-    """What became of one recording."""
+    """The utterances cut from one recording, and the text and audio that were left out."""
 
     seconds: float
     num_tokens: int
     num_kept_tokens: int
-    pieces: list[Piece]
+    pieces: list[Excerpt]
     unsaid: list[tuple[float, str]]  # text that was not found, and the time after which it was due
     untranscribed: list[tuple[float, float]]
 
@@ -83,7 +83,7 @@ def cut_placement(placement: Placement, vocabulary: Vocabulary, max_seconds: flo
         end += _silent_frames(placement.speech[end : min(high, end + room)])
         if min(_MIN_FRAMES, longest // 2) <= end - start <= longest:
             text = _text(placement, group, vocabulary)
-            pieces.append(Piece(start / FRAMES_PER_SECOND, end / FRAMES_PER_SECOND, text))
+            pieces.append(Excerpt(start / FRAMES_PER_SECOND, end / FRAMES_PER_SECOND, text))
             num_kept += len(group)
     return Cut(
         placement.seconds,
@@ -120,8 +120,8 @@ def _divide(passage: Sequence[Found], longest: int) -> Iterator[Sequence[Found]]
     while ends[-1] - starts[first] > limit and first < len(passage) - 1:
         stops = np.arange(first + 1, max(first + 1, ends.searchsorted(starts[first] + limit)) + 1)
         shorter = np.minimum(ends[stops - 1] - starts[first], ends[-1] - starts[stops])
-        merit = starts[stops] - ends[stops - 1] + np.minimum(shorter - limit // 5, 0)
-        stop = int(stops[::-1][merit[::-1].argmax()])
+        scores = starts[stops] - ends[stops - 1] + np.minimum(shorter - limit // 5, 0)
+        stop = int(stops[::-1][scores[::-1].argmax()])
         yield passage[first:stop]
         first = stop
     yield passage[first:]
@@ -139,7 +139,8 @@ def _text(placement: Placement, group: Sequence[Found], vocabulary: Vocabulary) 
         is_number = any(map(str.isdecimal, token.written))
         tokens.append(replace(token, written=" ".join(words)) if is_number else token)
         spoken += words
-    text = as_written(tokens)  # half of a quotation may not read as the whole did
+    # Out of their context, such as inside brackets, tokens may normalise to other words.
+    text = as_written(tokens)
     return text if vocabulary.words(text) == spoken else " ".join(spoken)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asr.alignment.matching import Found, Match, Matcher, Merit
+from asr.alignment.matching import Found, Match, Matcher, PlaceScore
 from asr.alignment.windows import Window, Windows
 from asr.console import progress
 from asr.decoding.decoder import Decoder
@@ -18,7 +18,7 @@ from asr.features.fbank import FRAMES_PER_SECOND
 
 _OVERLAP = 300  # frames
 _OVERLAP_WHEN_LOST = 800  # the text may have resumed too late in the window to be found
-_DOUBTFUL = 12  # items outside firm runs that are looked for again after a gap
+_MAX_BACKTRACK = 12  # items outside anchors that are looked for again after a gap
 
 
 class Followed(NamedTuple):
@@ -47,13 +47,13 @@ class Chain:
         self._before.append(self._indices[length - 1] if length else -1)
         self.found.append(item)
 
-    def merit(self, place: int) -> float:
-        """Chooses among the repeats of a passage: many items found before it, and few missed."""
+    def score(self, place: int) -> float:
+        """Ranks the repeats of a passage: items found before `place`, less half those missed."""
         length = bisect_left(self._places, place)
         return length - (place - length) / 2
 
     def longest(self) -> list[Found]:
-        """Of two hearings of one item, it has the later."""
+        """The longest chain in text order. An item that was found twice has its later time."""
         chain, index = [], self._indices[-1] if self.found else -1
         while index >= 0:
             chain.append(self.found[index])
@@ -68,8 +68,8 @@ def follow(decoder: Decoder, windows: Windows, matcher: Matcher, *, adapt: bool)
     cursor, window = 0, windows.at(0)
     with progress(None, "in this recording", unit=" s") as bar:
         while window:
-            match = _match(decoder, matcher, window, cursor, chain.merit, adapt)
-            kept, stop = _settled(match, window)
+            match = _match(decoder, matcher, window, cursor, chain.score, adapt)
+            kept, stop = _commit(match, window)
             for item in kept:
                 chain.add(item)
             speech.append(match.speech[:stop])
@@ -84,11 +84,11 @@ def follow(decoder: Decoder, windows: Windows, matcher: Matcher, *, adapt: bool)
 
 
 def _match(
-    decoder: Decoder, matcher: Matcher, window: Window, cursor: int, merit: Merit, adapt: bool
+    decoder: Decoder, matcher: Matcher, window: Window, cursor: int, score: PlaceScore, adapt: bool
 ) -> Match:
     def match(transform: np.ndarray | None) -> Match:
         scores = decoder.scores(window.frames, transform)[window.context :]
-        return matcher.match(scores, window.lively, window.start, cursor, merit, window.is_last)
+        return matcher.match(scores, window.active, window.start, cursor, score, window.is_last)
 
     first = match(None)
     if not (adapt and decoder.model.front_end.adapts and first.runs):
@@ -99,7 +99,7 @@ def _match(
     return match(decoder.estimate_transform(aligned))._replace(shortfall=first.shortfall)
 
 
-def _settled(match: Match, window: Window) -> tuple[list[Found], int]:
+def _commit(match: Match, window: Window) -> tuple[list[Found], int]:
     """The items to keep, and the window's frame at which the next begins, outside any of them."""
     length = len(match.speech)
     if window.is_last:
@@ -120,6 +120,8 @@ def _settled(match: Match, window: Window) -> tuple[list[Found], int]:
 def _next_item(found: Sequence[Found], in_run: bool) -> int:
     """The item to expect. Before a gap, a few words may have matched by chance."""
     count = len(found)
-    while not in_run and count > max(0, len(found) - _DOUBTFUL) and not found[count - 1].firm:
+    while (
+        not in_run and count > max(0, len(found) - _MAX_BACKTRACK) and not found[count - 1].anchored
+    ):
         count -= 1
     return found[count - 1].place + 1 if count else 0

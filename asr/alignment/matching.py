@@ -26,16 +26,16 @@ from asr.search.viterbi import AlignmentFailure, align
 
 _REACH = 1200  # phones of the text that a window is matched with, about thrice what it can say
 _LEAD = 150  # phones before a located place at which the reach begins
-_FIRM = 30  # phones; a shorter run may be there by chance
-_LOST = 200  # frames of speech without a firm run, after which the whole text is searched
+_ANCHOR = 30  # phones in a run that is an anchor; a shorter one may match by chance
+_LOST = 200  # frames of speech without an anchor, after which the whole text is searched
 _FREE = 150  # frames at the end of a window in which a run may stop at no cost
 
 
-Merit = Callable[[int], float]
+PlaceScore = Callable[[int], float]
 """How well going on from an item would agree with all that has been found."""
 
 
-class _Heard(NamedTuple):
+class _Acoustics(NamedTuple):
     ratios: np.ndarray  # [frames, pdfs]
     filler: np.ndarray
     speech: np.ndarray
@@ -57,7 +57,7 @@ class Found(NamedTuple):
     words: list[Word]
     start: int  # frames of the recording
     end: int
-    firm: bool  # whether its run is too long to be there by chance
+    anchored: bool  # whether its run is an anchor, too long to match by chance
 
 
 class Match(NamedTuple):
@@ -67,7 +67,7 @@ class Match(NamedTuple):
     runs: list[tuple[Run, Alignment]]
     speech: np.ndarray  # for each frame, whether a word is said there or seems to be
     shortfall: np.ndarray  # nats by which each frame's pdf is below the best; NaN in a pause
-    lost_from: int | None  # the start of much speech, up to the window's end, with no firm run
+    lost_from: int | None  # the start of much speech, up to the window's end, with no anchor
 
 
 class Matcher:
@@ -83,10 +83,10 @@ class Matcher:
     def match(
         self,
         scores: np.ndarray,
-        lively: np.ndarray,
+        active: np.ndarray,
         start: int,
         cursor: int,
-        merit: Merit,
+        score: PlaceScore,
         is_last: bool,
     ) -> Match:
         """`scores`, which it changes, begin at frame `start`, where item `cursor` is expected."""
@@ -95,58 +95,64 @@ class Matcher:
         ratios = scores + np.float32(self._model.search.prior_scale - 1) * log_priors
         silence = ratios[:, :STATES_PER_PHONE]
         filler = np.maximum(self._tolerance.filler * ratios.max(axis=1), silence.max(axis=1))
-        speech = lively & (np.exp(silence + log_priors[:STATES_PER_PHONE]).sum(axis=1) < 0.5)
+        speech = active & (np.exp(silence + log_priors[:STATES_PER_PHONE]).sum(axis=1) < 0.5)
         # A word with no pronunciation may sound like anything but a pause.
         unknown = np.where(speech, filler, filler - 2)[:, None]
         scores[:, self._unknown_pdfs] = unknown + (scores.max(axis=1) - ratios.max(axis=1))[:, None]
         ratios[:, self._unknown_pdfs] = unknown
 
-        heard = _Heard(ratios, filler, speech, is_last)
-        runs = self._spot(heard, cursor, 0, len(ratios))
-        runs = self._mended(runs, heard, 0, len(ratios), cursor, merit)
-        tail = max((run.end for run in runs if self._is_firm(run)), default=0)
+        audio = _Acoustics(ratios, filler, speech, is_last)
+        runs = self._spot(audio, cursor, 0, len(ratios))
+        runs = self._search_gaps(runs, audio, 0, len(ratios), cursor, score)
+        tail = max((run.end for run in runs if self._is_anchor(run)), default=0)
         lost_from = tail if speech[tail:].sum() >= _LOST else None
-        return self._aligned(runs, scores, speech, lively, start)._replace(lost_from=lost_from)
+        return self._aligned(runs, scores, speech, active, start)._replace(lost_from=lost_from)
 
-    def _spot(self, heard: _Heard, first: int, low: int, high: int) -> list[Run]:
+    def _spot(self, audio: _Acoustics, first: int, low: int, high: int) -> list[Run]:
         """In frames `low:high`, among the items within reach of `first`."""
         stop = max(first + 1, self._item_at(self._offsets[first] + _REACH))
         if not (items := self._items[first:stop]):
             return []
-        audio_ends = heard.is_last or high < len(heard.ratios)
+        audio_ends = audio.is_last or high < len(audio.ratios)
         runs = spot(
             transcript_graph(items, self._lexicon, self._model.tree),
-            heard.ratios[low:high],
-            heard.filler[low:high],
+            audio.ratios[low:high],
+            audio.filler[low:high],
             self._tolerance.gaps,
             free_after=None if audio_ends else high - low - _FREE,
             text_goes_on=stop < len(self._items),
         )
         return [Run(r.first + first, r.stop + first, r.start + low, r.end + low) for r in runs]
 
-    def _mended(
-        self, runs: list[Run], heard: _Heard, low: int, high: int, cursor: int, merit: Merit
+    def _search_gaps(
+        self,
+        runs: list[Run],
+        audio: _Acoustics,
+        low: int,
+        high: int,
+        cursor: int,
+        score: PlaceScore,
     ) -> list[Run]:
-        """`runs`, with the whole text searched for the speech that lies between the firm ones."""
+        """`runs`, with the whole text searched for the speech that lies between its anchors."""
         result = []
-        for firm in [*filter(self._is_firm, runs), None]:
-            stop = firm.start if firm else high
+        for anchor in [*filter(self._is_anchor, runs), None]:
+            stop = anchor.start if anchor else high
             between = [run for run in runs if low <= run.start < stop]
-            if heard.speech[low:stop].sum() >= _LOST:
-                for item in self._locate(heard.ratios[low:stop].argmax(axis=1), cursor, merit):
-                    others = self._spot(heard, item, low, stop)
-                    if any(map(self._is_firm, others)):
-                        between = self._mended(others, heard, low, stop, cursor, merit)
+            if audio.speech[low:stop].sum() >= _LOST:
+                for item in self._locate(audio.ratios[low:stop].argmax(axis=1), cursor, score):
+                    others = self._spot(audio, item, low, stop)
+                    if any(map(self._is_anchor, others)):
+                        between = self._search_gaps(others, audio, low, stop, cursor, score)
                         break
-            result += [*between, firm] if firm else between
-            low = firm.end if firm else high
+            result += [*between, anchor] if anchor else between
+            low = anchor.end if anchor else high
         return result
 
-    def _locate(self, best_pdfs: np.ndarray, cursor: int, merit: Merit) -> list[int]:
+    def _locate(self, best_pdfs: np.ndarray, cursor: int, score: PlaceScore) -> list[int]:
         """The items to try from: none if the speech seems to be where it was looked for."""
         if not (phones := self._index.locate(best_pdfs)):
             return []
-        likeliest = max(phones, key=lambda phone: merit(self._item_at(phone)))
+        likeliest = max(phones, key=lambda phone: score(self._item_at(phone)))
         if 0 <= likeliest - self._offsets[cursor] < _REACH // 2:
             return []
         return [self._item_at(max(0, p - _LEAD)) for p in dict.fromkeys([likeliest, phones[0]])]
@@ -156,7 +162,7 @@ class Matcher:
         runs: list[Run],
         scores: np.ndarray,
         speech: np.ndarray,
-        lively: np.ndarray,
+        active: np.ndarray,
         start: int,
     ) -> Match:
         tree, found, aligned = self._model.tree, [], []
@@ -172,7 +178,7 @@ class Matcher:
             speech[frames] = is_speech(chosen[frames])
             found += self._found(run, alignment, start + run.start)
         rows, best = np.arange(len(scores)), scores.argmax(axis=1)
-        counts = is_speech(chosen) | (is_speech(best) & lively)
+        counts = is_speech(chosen) | (is_speech(best) & active)
         counts &= ~np.isin(chosen, self._unknown_pdfs)
         shortfall = np.where(counts, scores[rows, best] - scores[rows, chosen], np.nan)
         return Match(found, aligned, speech, shortfall, None)
@@ -181,10 +187,10 @@ class Matcher:
         every, rows = every_word(self._items[run.first : run.stop]), alignment.word_rows()
         places, texts = zip(*(every[alignment.words[r[0]]] for r in rows), strict=True)
         words = timed_words(texts, alignment, self._model.tree.phone_set, start)
-        edges, firm = (start + alignment.boundaries()).tolist(), self._is_firm(run)
+        edges, anchored = (start + alignment.boundaries()).tolist(), self._is_anchor(run)
         bounds = np.searchsorted(places, np.arange(run.stop - run.first + 1)).tolist()
         return [
-            Found(place, words[a:b], edges[rows[a][0]], edges[rows[b - 1][-1] + 1], firm)
+            Found(place, words[a:b], edges[rows[a][0]], edges[rows[b - 1][-1] + 1], anchored)
             for place, a, b in zip(range(run.first, run.stop), bounds, bounds[1:], strict=False)
         ]
 
@@ -201,5 +207,5 @@ class Matcher:
     def _item_at(self, phone: int) -> int:
         return int(np.searchsorted(self._offsets, phone, "right")) - 1
 
-    def _is_firm(self, run: Run) -> bool:
-        return bool(self._offsets[run.stop] - self._offsets[run.first] >= _FIRM)
+    def _is_anchor(self, run: Run) -> bool:
+        return bool(self._offsets[run.stop] - self._offsets[run.first] >= _ANCHOR)

@@ -16,7 +16,7 @@ class Window(NamedTuple):
     start: int  # frame of the recording
     frames: np.ndarray  # from `FrontEnd.frames`: the context, then the window's own
     context: int  # how many of `frames` come before `start`
-    lively: np.ndarray  # for each of its own frames, False in long silence or steady noise
+    active: np.ndarray  # voice activity in its own frames: False in long silence or steady noise
     is_last: bool
 
 
@@ -38,12 +38,12 @@ class Windows:
         filterbanks = self._pending[:MAX_FRAMES]
         if not len(filterbanks):
             return None
-        lively = np.zeros(len(filterbanks), bool)
+        active = np.zeros(len(filterbanks), bool)
         for piece in segment([filterbanks]):
-            lively[piece.start : piece.start + len(piece.frames)] = True
-        if lively.any() or self._mean is None:  # a pause's own mean would make it loud
-            self._mean = speech_mean([filterbanks[lively] if lively.any() else filterbanks])
+            active[piece.start : piece.start + len(piece.frames)] = True
+        if active.any() or self._mean is None:  # silence keeps the last speech's mean
+            self._mean = speech_mean([filterbanks[active] if active.any() else filterbanks])
         samples = self._filterbanks.samples(first, first + len(filterbanks))
         frames = self._front_end.frames(Segment(first, filterbanks, samples), self._mean)
         context = start - first
-        return Window(start, frames, context, lively[context:], len(self._pending) <= MAX_FRAMES)
+        return Window(start, frames, context, active[context:], len(self._pending) <= MAX_FRAMES)

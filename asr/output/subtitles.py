@@ -108,13 +108,13 @@ def _divide(words: Sequence[_Said], segment: Segment) -> Iterator[Sequence[_Said
         yield words
         return
 
-    def merit(cut: int) -> float:
+    def score(cut: int) -> float:
         comma = segment.original_spelling and ends_clause(segment.label(words[cut - 1].word))
         pause = _pause(words[cut - 1], words[cut]) + _COMMA_SECONDS * comma
         # The constant lets balance decide where there is no pause at all.
         return (pause + 0.05) * cut * (len(words) - cut)
 
-    cut = max(range(1, len(words)), key=merit)
+    cut = max(range(1, len(words)), key=score)
     yield from _divide(words[:cut], segment)
     yield from _divide(words[cut:], segment)
 

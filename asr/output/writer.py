@@ -1,6 +1,5 @@
 """Where transcripts go: to stdout, or to a file each in a folder."""
 
-import argparse
 import contextlib
 import sys
 from collections import Counter, defaultdict
@@ -14,10 +13,8 @@ from asr.audio.samples import audio_info
 from asr.console import log
 from asr.corpus.utterance import Utterance
 from asr.errors import AsrError
-from asr.output.authorship import OutputFolder
 from asr.output.formats import (
     EXTENSIONS,
-    FORMATS,
     ONE_RECORDING_FORMATS,
     check_format,
     render_timeline,
@@ -25,45 +22,7 @@ from asr.output.formats import (
 from asr.output.names import file_stems, recording_names
 from asr.output.timeline import Segment, Timeline
 from asr.output.transcript import Alternative, Transcript
-
-# The first release left its files unmarked. One that starts so may be its work, and is accepted
-# if it turns out to hold just what would be written.
-_UNMARKED_OPENINGS = {
-    "text": "{} ",
-    "ctm": "{} 1 ",
-    "json": '{{"version": 1, ',
-    "srt": "1\n0",
-    "vtt": "WEBVTT\n\n",
-    "textgrid": 'File type = "ooTextFile"\n',
-}
-
-
-def add_output_arguments(
-    parser: argparse.ArgumentParser, default: str, formats: Sequence[str] = FORMATS
-) -> None:
-    parser.add_argument(
-        "--format",
-        type=str.lower,
-        choices=formats,
-        default=default,
-        help="what to write (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--out",
-        type=Path,
-        metavar="DIR",
-        help="write a file for each utterance in this folder (default: all on stdout)",
-    )
-    parser.add_argument(
-        "--per-recording",
-        action="store_true",
-        help="gather the segments of each recording, in its time and with a tier for each speaker",
-    )
-    parser.add_argument(
-        "--original-spelling",
-        action="store_true",
-        help="write words as they were given, or as the model's texts usually write them",
-    )
+from asr.storage.output_folder import OutputFolder
 
 
 class TranscriptWriter:
@@ -100,23 +59,6 @@ class TranscriptWriter:
         self._files = {name: stem + EXTENSIONS[format] for name, stem in stems.items()}
         if self._folder:
             self._check_folder(self._folder)
-
-    @classmethod
-    def of(cls, args: argparse.Namespace, utterances: Sequence[Utterance]) -> Self:
-        """For the flags of `add_output_arguments`, and a command's `--phones` and `--nbest`."""
-        if args.per_recording and getattr(args, "nbest", 0):
-            raise AsrError(
-                "an n-best list is of one utterance; leave out --nbest or --per-recording"
-            )
-        return cls(
-            args.format,
-            args.out,
-            [utterance.id for utterance in utterances],
-            utterances=utterances,
-            phones=getattr(args, "phones", False),
-            per_recording=args.per_recording,
-            original_spelling=args.original_spelling,
-        )
 
     def __enter__(self) -> Self:
         if self._folder:
@@ -169,10 +111,9 @@ class TranscriptWriter:
             sys.stdout.flush()
             return
         file, content = self._files[name], text.encode(errors="surrogateescape")
-        if self._folder.may_replace(file):
-            self._folder.write(file, content)
-        elif _beginning(self._folder.path / file, len(content) + 1) != content:
+        if not self._folder.may_replace(file):
             raise _not_ours(self._folder.path / file)
+        self._folder.write(file, content)
 
     def _timeline(self, name: str, utterance: Utterance | None) -> Timeline:
         segments = sorted(self._gathered.pop(name), key=lambda segment: segment.start)
@@ -191,19 +132,9 @@ class TranscriptWriter:
         named_like_a_file = out.suffix.lower() in map(str.lower, EXTENSIONS.values())
         if not out.is_dir() and (out.exists() or named_like_a_file):
             raise AsrError(f"--out {out}: name a folder; for a single file, use `> {out}` instead")
-        for name, file in self._files.items():
+        for file in self._files.values():
             if not folder.may_replace(file):
-                pattern = _UNMARKED_OPENINGS.get(self._format, "")
-                opening = pattern.format(name).encode(errors="surrogateescape")
-                if not opening or _beginning(out / file, len(opening)) != opening:
-                    raise _not_ours(out / file)
-
-
-def _beginning(path: Path, size: int) -> bytes | None:
-    if not path.is_file():
-        return None
-    with path.open("rb") as stream:
-        return stream.read(size)
+                raise _not_ours(out / file)
 
 
 def _not_ours(path: Path) -> AsrError:

@@ -43,7 +43,7 @@ def chain_of(places):
 def test_after_a_quotation_the_repeat_that_was_due_is_chosen():
     """The text repeats every 1000 items. The reader, at 1500, quotes from 2200 and goes on."""
     chain = chain_of([*range(1500), *range(2200, 2350)])
-    assert max([500, 1500, 2500], key=chain.merit) == 1500
+    assert max([500, 1500, 2500], key=chain.score) == 1500
 
 
 @given(st.lists(st.integers(0, 6), max_size=8))

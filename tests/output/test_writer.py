@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asr.errors import AsrError
+from asr.options.output import add_output_arguments
 from asr.output.formats import EXTENSIONS, FORMATS, render
 from asr.output.names import file_stems
-from asr.output.writer import TranscriptWriter, add_output_arguments
+from asr.output.writer import TranscriptWriter
 
 AWKWARD_IDS = [
     *["a", "A", "a/b", "a%2Fb", "a_b", "../up", "..", ".", "", "a\\b", "a\nb", "a\0b", "-x"],
@@ -63,7 +64,7 @@ def test_every_id_gets_its_own_visible_file_inside_the_folder(tmp_path, speak):
     with TranscriptWriter("textgrid", out, ids) as writer:
         for key in ids:
             writer.write(key, speak("A"))
-    files = [path for path in tmp_path.rglob("*") if path.is_file() and ".asr-" not in path.name]
+    files = [path for path in tmp_path.rglob("*") if path.is_file() and path.name != ".written"]
     assert len(files) == len(ids)
     assert all(path.parent == out and not path.name.startswith(".") for path in files)
 
@@ -83,28 +84,14 @@ def test_a_file_of_the_users_is_refused_before_any_work(tmp_path, format, typed)
         TranscriptWriter(format, tmp_path, ["yes"])
 
 
-@pytest.mark.parametrize("attributes", [True, False])
 @pytest.mark.parametrize("format", FORMATS)
-def test_output_is_replaced_until_somebody_corrects_it(
-    tmp_path, monkeypatch, format, attributes, speak
-):
-    if not attributes:
-        monkeypatch.delattr("os.setxattr", raising=False)
+def test_output_is_replaced_until_somebody_corrects_it(tmp_path, format, speak):
     write(format, tmp_path, speak(""))
     path = write(format, tmp_path, speak("YAS PLEASE"))
     path.write_text(corrected := path.read_text().replace("YAS", "YES"))
     with pytest.raises(AsrError, match="left alone"):
         write(format, tmp_path, speak("YAS PLEASE"))
     assert path.read_text() == corrected
-
-
-@pytest.mark.parametrize("format", ["text", "json", "ctm", "srt", "vtt", "textgrid"])
-def test_a_rerun_over_unmarked_output_passes_only_if_it_changes_nothing(tmp_path, format, speak):
-    (tmp_path / f"yes{EXTENSIONS[format]}").write_text(old := render(format, "yes", speak("GO")))
-    path = write(format, tmp_path, speak("GO"))
-    with pytest.raises(AsrError, match="left alone"):
-        write(format, tmp_path, speak("STOP"))
-    assert path.read_text() == old
 
 
 def test_a_link_or_a_file_made_meanwhile_is_left_alone(tmp_path, speak):
