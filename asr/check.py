@@ -14,7 +14,7 @@ from asr.corpus.sources import read_corpus
 from asr.corpus.validation import check_sets
 from asr.errors import AsrError
 from asr.lang.lexicon import read_lexicon
-from asr.model.text_options import add_text_arguments, text_rule_of
+from asr.options.text import add_text_arguments, text_rule_of
 from asr.storage.textfile import add_encoding_argument, use_encoding
 
 

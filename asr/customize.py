@@ -24,7 +24,8 @@ from asr.model.directory import Model
 from asr.model.domain import Domain
 from asr.model.editing import Changes, customized
 from asr.model.location import find_model
-from asr.model.neural_lm import add_neural_lm_arguments, chosen_neural_lm
+from asr.model.neural_lm import chosen_neural_lm
+from asr.options.neural_lm import add_neural_lm_arguments
 from asr.stages.corpus import Catalog
 from asr.stages.language import transcripts_of
 from asr.storage.atomic import atomic_directory, sole_writer

@@ -26,8 +26,8 @@ from asr.errors import AsrError
 from asr.experiment.folder import default_model
 from asr.live.printing import LIVE_FORMATS, print_live
 from asr.model.location import find_model
-from asr.model.neural_lm import add_neural_lm_arguments
 from asr.options.encoding import add_encoding_argument
+from asr.options.neural_lm import add_neural_lm_arguments
 from asr.options.output import add_output_arguments, writer_for
 from asr.options.parser import add_jobs_argument, make_parser, positive_int
 from asr.output.transcript import Transcript

@@ -12,9 +12,9 @@ from pathlib import Path
 from asr.console import log, run_command
 from asr.corpus.transcripts import read_transcripts
 from asr.errors import AsrError
-from asr.model.text_options import add_text_arguments, text_rule_of
 from asr.options.encoding import add_encoding_argument
 from asr.options.parser import make_parser
+from asr.options.text import add_text_arguments, text_rule_of
 from asr.scoring.analysis import is_mostly_unspaced
 from asr.scoring.bootstrap import FEWEST_UTTERANCES
 from asr.scoring.wer import (

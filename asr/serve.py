@@ -12,7 +12,7 @@ from asr.console import add_jobs_argument, make_parser, positive_int, run_comman
 from asr.decoding.loading import add_model_arguments, load_decoders
 from asr.errors import AsrError
 from asr.experiment.folder import default_model
-from asr.model.neural_lm import add_neural_lm_arguments
+from asr.options.neural_lm import add_neural_lm_arguments
 
 _STREAMS_PER_JOB = 4
 

@@ -15,6 +15,7 @@ from asr.errors import AsrError
 from asr.storage.fingerprint import cache_directory, fingerprint
 
 REMEDY = "copy the whole model directory again"
+_TEXT_SUFFIXES = (".json", ".txt", ".model")  # git on Windows changes the ends of their lines
 _LARGE_BYTES = 16 << 20
 _BLOCK_BYTES = 1 << 18  # stays in the processor's cache between reading and hashing
 _SETTLED_SECONDS = 2  # the coarsest file systems give changes this close the same time
@@ -82,11 +83,7 @@ def _matches(file: Path, wanted: str) -> bool:
 def _checksum(file: Path) -> str:
     digest = xxhash.xxh3_64()
     with file.open("rb") as stream:
-        if file.suffix in (
-            ".json",
-            ".txt",
-            ".model",
-        ):  # git on Windows changes the ends of their lines
+        if file.suffix in _TEXT_SUFFIXES:
             digest.update(stream.read().replace(b"\r\n", b"\n"))
         while block := stream.read(_BLOCK_BYTES):
             digest.update(block)

@@ -4,13 +4,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from asr.console import log
 from asr.errors import AsrError
 from asr.graph.decoding import DecodingGraph
 from asr.hmm.tree import Tree
 from asr.lm.ngram import NgramModel
+from asr.model.bounds import check_bounds
 from asr.model.checksums import REMEDY, Receipt, checksums_of, verify
-from asr.model.consistency import check_consistency
 from asr.model.front_end import FrontEnd
 from asr.model.location import MODEL, find_model
 from asr.model.network import Network, load_network
@@ -86,16 +85,15 @@ class Model:
             verify(directory, stored.files)
             return cls._read(directory, stored, device, allow_code)
         files = [file for pattern in _VERSION_1_FILES for file in sorted(directory.glob(pattern))]
-        receipt = Receipt("consistency", files)
+        receipt = Receipt("bounds", files)
         try:
             model = cls._read(directory, stored, device, allow_code)
         except (KeyError, TypeError, ValueError, IndexError) as error:
             raise AsrError(f"{directory}: a part is damaged ({error!r}); {REMEDY}") from None
         if not receipt.exists():
-            for doubt in (doubts := check_consistency(model, directory)):
-                log.warning("%s", doubt)
-            if not doubts:
-                receipt.write()
+            parts = model.front_end, model.network, model.vocabulary, model.graph
+            check_bounds(directory, *parts, model.lm, model.rescore_lm)
+            receipt.write()
         return model
 
     @classmethod

@@ -1,6 +1,5 @@
 """A model's neural language model. Nothing is loaded, torch included, until it is needed."""
 
-import argparse
 import shutil
 import threading
 from collections.abc import Sequence
@@ -65,16 +64,10 @@ class NeuralLm:
             shutil.copymode(directory / "config.json", file)
 
 
-def add_neural_lm_arguments(parser: "argparse._ActionsContainer") -> None:
-    add = parser.add_argument
-    add("--neural-lm", metavar="NAME|DIR", help=f"a causal LM to rescore with, or `{NO_NEURAL_LM}`")
-    add("--neural-lm-weight", type=float, metavar="X", help="how much its scores count")
-
-
 def chosen_neural_lm(
     stored: NeuralLm | None, source: str | Path | None, weight: float | None = None
 ) -> NeuralLm | None:
-    """What those two flags make of a model's own. A new one has the default weights."""
+    """What `--neural-lm` and `--neural-lm-weight` make of a model's own."""
     if source is None:
         chosen = stored
     else:

@@ -17,7 +17,7 @@ from asr.storage.formats import Format
 from asr.storage.settings import from_mapping, to_mapping
 from asr.storage.textfile import read_lines
 from asr.text.normalize import UNKNOWN_WORD, is_unspaced
-from asr.text.rule import FIRST_RULE, TextRule
+from asr.text.rule import TextRule
 from asr.text.tokenizer import Token, Tokenizer
 from asr.text.written import WrittenForms
 
@@ -32,7 +32,7 @@ class Vocabulary:
     lexicon: Lexicon
     graphemic: bool
     subwords: Subwords | None = None
-    rule: TextRule = FIRST_RULE
+    rule: TextRule = field(default_factory=TextRule)
     written: WrittenForms = field(default_factory=WrittenForms)
     g2p: G2P | None = field(default=None, compare=False)
     """Kept where the lexicon holds many guesses, which it should not learn from."""

@@ -107,12 +107,25 @@ def test_what_changes_nothing_is_accepted(copy, caplog):
     assert heard.text == "HOW MANY SHOES ARE NEAR THE HOUSE"
 
 
-def test_a_version_1_lexicon_with_one_edit_still_opens_with_a_warning(tmp_path, caplog):
-    path = shutil.copytree(V1, tmp_path / "model") / "lexicon.txt"
-    lines = path.read_text().splitlines(keepends=True)
-    path.write_text("".join(line for line in lines if not line.startswith("SHOES\t")))
-    Model.load(path.parent)
-    assert "SHOES" in caplog.text
+@pytest.mark.parametrize(
+    ("name", "column"),
+    [
+        ("graph/arcs.npy", "target"),
+        ("graph/arcs.npy", "label"),
+        ("graph/nodes.npy", "pdf"),
+        ("graph/nodes.npy", "end_arc"),
+        ("lm/word.npy", ...),
+        ("lm/suffix.npy", ...),
+        ("front_end/adapter/first.npy", ...),
+    ],
+)
+def test_an_index_out_of_bounds_in_a_version_1_model_is_refused(tmp_path, name, column):
+    copy = shutil.copytree(V1, tmp_path / "model")
+    array = np.load(copy / name)
+    array[column][-1] = 10**8
+    np.save(copy / name, array)
+    with pytest.raises(asr.AsrError, match=name.split("/")[0] + "/ .*damaged"):
+        Model.load(copy)
 
 
 def test_a_large_file_is_hashed_again_only_when_it_has_changed(models, tmp_path, monkeypatch):
