@@ -40,6 +40,7 @@ class Model:
     rescore_lm: NgramModel | None = None
     neural_lm: NeuralLm | None = None
     confidence: ConfidenceWeights = field(default_factory=ConfidenceWeights)
+    misfit: float | None = None  # of the right text on dev; see asr.alignment.misfit
 
     @cached_property
     def rescorers(self) -> list[Rescorer]:
@@ -71,6 +72,7 @@ class Model:
                 rescore=self.rescore_lm is not None,
                 neural_lm=self.neural_lm.weights if self.neural_lm else None,
                 confidence=self.confidence,
+                misfit=self.misfit,
                 files=checksums_of(partial),
             )
             MODEL.write(partial / "model.json", to_mapping(description))
@@ -120,6 +122,7 @@ class Model:
             rescore_lm=NgramModel.load(directory / "rescore_lm") if stored.rescore else None,
             neural_lm=NeuralLm(directory / "neural_lm", weights) if weights else None,
             confidence=stored.confidence,
+            misfit=stored.misfit,
         )
 
 
@@ -135,4 +138,5 @@ class _Description:
     rescore: bool
     neural_lm: NeuralWeights | None = None
     confidence: ConfidenceWeights = field(default_factory=ConfidenceWeights)
+    misfit: float | None = None
     files: dict[str, str] | None  # the checksum of each other file; version 1 has none
