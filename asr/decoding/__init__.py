@@ -1,1 +1,1 @@
-"""What is done with a model: transcription and alignment."""
+"""Transcribes recordings with a model."""

@@ -31,9 +31,9 @@ class Hypothesis(NamedTuple):
 
 class _Choice(NamedTuple):
     lattice: Lattice  # of the LM's tokens, or of their letters
-    path: np.ndarray  # its best
-    consensus: Consensus | None  # None if it has no sentence
-    tokens: np.ndarray  # of least risk
+    path: np.ndarray  # the arcs of its best path
+    consensus: Consensus | None  # None if the best path is not a whole sentence
+    tokens: np.ndarray  # the minimum Bayes risk hypothesis
 
 
 class Decoder:
@@ -54,7 +54,7 @@ class Decoder:
         return scores
 
     def adapt(self, pieces: Iterable[np.ndarray]) -> np.ndarray:
-        """The speaker's fMLLR transform, from what a quick unadapted pass hears."""
+        """The speaker's fMLLR transform, estimated from the words of an unadapted first pass."""
         if not self.model.search.first_pass_search:
             adapter = self.model.front_end.adapter
             best = [
@@ -139,7 +139,7 @@ class Decoder:
         if letters:
             tokens = letters.without_empty_words(tokens)
         said = self.model.vocabulary.tokens(self.text(tokens)) if letters else self._names(tokens)
-        is_blend = not self._is_sentence(said)  # of two closed phrases
+        is_blend = not self._is_sentence(said)  # the vote may mix two closed phrases
         return _Choice(lattice, path, consensus, lattice.word[path] if is_blend else tokens)
 
     @cached_property
@@ -170,7 +170,7 @@ class Decoder:
         return [(list(words), cost) for words, cost in distinct.items()][:count]
 
     def _is_sentence(self, tokens: Sequence[str]) -> bool:
-        """A search that reaches no end gives what it has, which may be half of a closed phrase."""
+        """Whether the LM allows `tokens`. A search may stop half way through a closed phrase."""
         return self.model.lm.log_probability(tokens) > -np.inf
 
     def _names(self, tokens: Sequence[int] | np.ndarray) -> list[str]:

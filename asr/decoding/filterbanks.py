@@ -10,7 +10,7 @@ from asr.features.fbank import FRAME_LENGTH_MS, FRAME_SHIFT_MS, stream_fbank
 from asr.features.segmentation import IN_VIEW, Segment, segment
 from asr.model.front_end import FrontEnd
 
-_NARROW = 0.6  # of the training audio's bandwidth
+_NARROW = 0.6  # audio with less than this share of the training bandwidth gets a warning
 
 
 class FilterbankStream:
@@ -30,7 +30,7 @@ class FilterbankStream:
             yield Segment(start, frames, self.samples(start, start + len(frames)))
 
     def samples(self, start: int, stop: int) -> np.ndarray:
-        """Those under frames `start:stop`, of the last block or the `IN_VIEW` frames before it."""
+        """The samples of frames `start:stop`, at most `IN_VIEW` frames before the latest block."""
         first = self._sample_at(start * FRAME_SHIFT_MS) - self._forgotten
         last = self._sample_at((stop - 1) * FRAME_SHIFT_MS + FRAME_LENGTH_MS) - self._forgotten
         assert first >= 0

@@ -49,6 +49,6 @@ class Letters:
         return Lattice.build(*(column[order] for column in columns))
 
     def without_empty_words(self, tokens: np.ndarray) -> np.ndarray:
-        """The start of a word may win its vote where none of its letters does."""
+        """Drop the word-start marks that no letter follows, which the vote can leave."""
         starts = np.append(tokens == self._start, True)
         return tokens[~(starts[:-1] & starts[1:])]

@@ -14,7 +14,7 @@ from asr.features.normalize import speech_mean
 from asr.features.segmentation import Segment
 from asr.parallel import round_robin_map
 
-ADAPTATION_FRAMES = 60_000  # of one speaker are adapted to at a time
+ADAPTATION_FRAMES = 60_000  # the most frames of one speaker that share a mean and a transform
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 class Speech(NamedTuple):
     id: str
     speaker: str | None  # None adapts to each piece on its own
-    pieces: Iterable[Segment]  # read when their turn comes, which may raise `AsrError`
+    pieces: Iterable[Segment]  # read lazily, which may raise `AsrError`
 
 
 class Scored(NamedTuple):
@@ -34,7 +34,7 @@ class Scored(NamedTuple):
 
 @dataclass
 class _Batch:
-    """Pieces of one speaker, and the speeches that have no more to come, with any error."""
+    """Pieces of one speaker. `finished` maps the ids that end in this batch to any read error."""
 
     pieces: list[tuple[str, Segment]] = field(default_factory=list)
     finished: dict[str, AsrError | None] = field(default_factory=dict)

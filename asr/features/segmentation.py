@@ -27,7 +27,7 @@ _GROUPS = 5  # of neighbouring bands, whose average is steadier in noise than an
 class Segment(NamedTuple):
     start: int  # frame of the recording
     frames: np.ndarray
-    samples: np.ndarray | None = None  # under those frames; `segment` has none to give
+    samples: np.ndarray | None = None  # the audio of those frames; `segment` leaves it None
 
 
 def segment(blocks: Iterable[np.ndarray]) -> Iterator[Segment]:
@@ -59,7 +59,7 @@ def _long_pause(shapes: np.ndarray, moving: np.ndarray) -> tuple[int, int] | Non
         if stop - start >= _LONG_PAUSE and start <= MAX_FRAMES - _MARGIN:
             inside = shapes[start:stop]
             start -= _count_alike(shapes[:start][::-1], inside[:_WINDOW]) - _MARGIN
-            if stop > IN_VIEW - _WINDOW:  # it may go on; leave enough to know it again
+            if stop > IN_VIEW - _WINDOW:  # the pause may go on; keep enough to detect it again
                 return start, MAX_FRAMES
             return start, stop + _count_alike(shapes[stop:], inside[-_WINDOW:]) - _MARGIN
     return None

@@ -24,7 +24,7 @@ class Partial(NamedTuple):
     words: np.ndarray  # of the LM
     frames: np.ndarray  # where each word's last phone begins
     trailing_silence: int  # frames
-    final_cost: float  # what the best path that may end here costs more; inf if there is none
+    final_cost: float  # the extra cost of ending the sentence here; inf if no path can
 
 
 class Search:
@@ -68,7 +68,7 @@ class Search:
         return self._work.old[: self._work.counts[0]["old"]]
 
     def _make_room(self) -> None:
-        """Drop the traces that no lattice can need, and grow if that leaves little room."""
+        """Prune the traces outside the lattice beam; double their buffer if it is a third full."""
         traces, counts, alive = self._work.traces, self._work.counts[0], self._alive()
         ends = alive["trace"].copy()
         used = prune(traces[: counts["traces"]], ends, self._settings.lattice_beam)

@@ -45,13 +45,15 @@ _FINAL, _START = 0, 1  # nodes
 
 
 class _Work(NamedTuple):
+    """The input traces, the growing lattice, and scratch arrays for one determinisation."""
+
     traces: np.ndarray
     members: np.ndarray
     nodes: np.ndarray
     arcs: np.ndarray
     latest: np.ndarray  # for each trace, a node whose subset begins with it, or -1
     waiting: np.ndarray  # a bit for each trace that `_step_back` has reached and not yet left
-    reached: np.ndarray  # [traces, (cost, graph)] of those
+    reached: np.ndarray  # [traces, (cost, graph)]: the best path to each waiting trace
     leaders: np.ndarray  # for each word, the place of its best member in the subset at hand
     counts: np.ndarray  # one _COUNTS record
 
@@ -88,7 +90,7 @@ def _lattice(work: _Work, settings: SearchSettings) -> Lattice:
     in_order = entered[np.append(True, entered[1:] != entered[:-1])]
     number = np.full(work.counts[0]["nodes"], -1)
     number[in_order] = np.arange(len(in_order))
-    arcs = arcs[number[arcs["source"]] >= 0]  # the others had only the start in their subsets
+    arcs = arcs[number[arcs["source"]] >= 0]  # drop arcs from nodes that no arc enters
 
     before, after = (work.traces[work.nodes["best"][arcs[end]]] for end in ("source", "target"))
     cost, graph = (after[part] - before[part] + arcs[part] for part in ("cost", "graph"))
@@ -100,7 +102,10 @@ def _lattice(work: _Work, settings: SearchSettings) -> Lattice:
 
 @lean_kernel
 def _build(work: _Work, beam: np.float32) -> bool:
-    """Nodes go latest first, so that all their outgoing arcs are known. False if out of room."""
+    """Expand every node. Return False if the work buffers or the budget of steps are too small.
+
+    Nodes are taken latest first, so that all their outgoing arcs are known by then.
+    """
     zero, last = np.float32(0), len(work.traces) - 1
     for trace in (last, 0):  # _FINAL and _START
         first = work.counts[0].members
@@ -117,7 +122,7 @@ def _build(work: _Work, beam: np.float32) -> bool:
 
 @lean_kernel
 def _expand(work: _Work, target: int, beam: np.float32) -> bool:
-    """Give a node an arc for each word of its subset that is within the beam."""
+    """Add an arc into `target` for each word of its subset within the beam. False on overflow."""
     node, counts = work.nodes[target], work.counts[0]
     for place in range(node.first, node.end):
         work.leaders[work.members[place].word] = place
@@ -177,7 +182,7 @@ def _step_back(work: _Work, target: int, place: int, beam: np.float32) -> None:
 
 @lean_kernel
 def _reach(work: _Work, trace: np.int32, cost: np.float32, graph: np.float32) -> bool:
-    """Keep the cheaper way to `trace`. True if it is the first."""
+    """Record a path to `trace`, unless a cheaper one is known. Return True on the first visit."""
     mask = np.uint64(1) << np.uint64(trace & 63)
     is_new = not work.waiting[trace >> 6] & mask
     if is_new or cost < work.reached[trace, 0]:
@@ -188,7 +193,7 @@ def _reach(work: _Work, trace: np.int32, cost: np.float32, graph: np.float32) ->
 
 @lean_kernel
 def _node_for(work: _Work, first: int, excess: np.float32) -> int:
-    """The node whose subset equals the members from `first` on, which are dropped if it exists."""
+    """Find or add the node of the subset `members[first:]`. A duplicate subset is discarded."""
     counts, latest = work.counts[0], work.members[first].trace
     found = work.latest[latest]
     while found >= 0:

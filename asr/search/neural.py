@@ -27,7 +27,7 @@ _ARCS_PER_NODE = 4  # of the budget
 class TextModel(Protocol):
     @property
     def words_per_second(self) -> int:
-        """How many it can afford to read for each second of audio."""
+        """The budget of words to score for each second of audio."""
 
     def costs(self, parents: Sequence[int], words: Sequence[str | None]) -> np.ndarray:
         """`-log p` of each node's text, in a tree where node 0 is the empty one.
@@ -89,7 +89,7 @@ class NeuralRescorer:
 
 
 class _Texts:
-    """A tree of the sentences' beginnings. A word that is still growing counts as it stands."""
+    """A prefix tree of sentences. With subwords, an unfinished word is scored as if complete."""
 
     def __init__(self, tokens: Sequence[str], pieces: bool) -> None:
         self.parents = [-1]
@@ -143,7 +143,7 @@ class _Expansion:
             self._follow(node, arc, excess)
 
     def _follow(self, node: int, arc: int, excess: float) -> None:
-        """Take `arc`, and then the best way on until it joins what is there."""
+        """Copy `arc` and the best path after it, up to a node that the expansion already has."""
         while True:
             old = int(self._targets[arc])
             text = self._texts.extend(self.nodes[node].text, int(self._words[arc]))

@@ -1,6 +1,6 @@
 """Token passing: tokens move along the graph's arcs, a frame at a time, and the worst die.
 
-`asr.search.tokens` says why the loops look ahead, and count where they might branch.
+The loops prefetch memory and avoid branches; `asr.search.tokens` says why.
 """
 
 import numpy as np
@@ -25,7 +25,7 @@ from asr.search.tokens import (
     search_kernel,
 )
 
-_PLENTY = 10  # times `min_active` tokens are not worth counting
+_PLENTY = 10  # with this many times `min_active` tokens, the beam is not checked for widening
 _END = np.iinfo(np.int32).max  # the node on which all paths meet after the last frame
 
 
@@ -42,7 +42,7 @@ def begin(graph: DecodingGraph, limits: Limits, work: Work) -> None:
 
 @search_kernel
 def run(graph: DecodingGraph, scores: np.ndarray, limits: Limits, work: Work) -> int:
-    """Returns the number of frames passed: all, unless the traces need more room."""
+    """Search over `[frames, pdfs]` until the trace buffer is full. Return the frames consumed."""
     for frame in range(len(scores)):
         if not has_room_for_frame(work):
             return frame
@@ -56,7 +56,7 @@ def run(graph: DecodingGraph, scores: np.ndarray, limits: Limits, work: Work) ->
 
 @search_kernel
 def finish(graph: DecodingGraph, limits: Limits, work: Work) -> None:
-    """Join the final tokens in one last trace. If none is final, the audio was cut: take all."""
+    """Join the tokens on final nodes in one last trace, or all tokens if none is on one."""
     open_frame(work)
     for force in (False, True):
         for place in range(work.counts[0].old):
@@ -116,7 +116,7 @@ def _peak(scores: np.ndarray) -> np.float32:
 def _least_after(
     graph: DecodingGraph, scores: np.ndarray, scale: np.float32, token: Token
 ) -> np.float32:
-    """The least that a token can cost after this frame. The best one's sets a tight cutoff."""
+    """The lowest cost that `token` can reach in this frame, from which the cutoff starts."""
     node, least = graph.nodes[token.node], np.float32(np.inf)
     if node.pdf >= 0:
         least = token.cost - scale * scores[node.pdf]
@@ -138,6 +138,7 @@ def _beam(limits: Limits, work: Work) -> np.float32:
 
 @search_kernel
 def _beam_keeping(wanted: int, widest: np.float32, work: Work) -> np.float32:
+    """Histogram pruning: the beam, at most `widest`, that keeps about `wanted` old tokens."""
     least, width = work.old[work.counts[0].best].cost, widest / HISTOGRAM_BINS
     for column in range(HISTOGRAM_BINS):
         work.histogram[column] = 0
@@ -204,4 +205,5 @@ def _take_epsilons(
 
 @search_kernel
 def _silence(token: Token, pdf: np.int32) -> int:
+    """The token's count of trailing silent frames, after it emits `pdf`."""
     return (token.silence + 1) * (pdf < STATES_PER_PHONE)  # silence owns the first pdfs

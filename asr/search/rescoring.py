@@ -16,6 +16,8 @@ _WORST = -25.0  # the log-probability of a word that the new LM rules out, or la
 
 
 class _Side(NamedTuple):
+    """The old or the new LM, as the kernels read it."""
+
     trie: Trie
     start: int
     words: np.ndarray  # for each arc, its word as this LM numbers it, or -1
@@ -103,7 +105,10 @@ def _score(side: _Side, state: int, arc: int) -> tuple[float, int]:
 def _merge(
     out: _Expansion, states: np.ndarray, arrivals: np.ndarray, begin: int, end: int, first: int
 ) -> tuple[int, int]:
-    """Give arcs `begin:end` their targets, best first, and drop the rest. Returns the new ends."""
+    """Make a node, from number `first` on, for each pair of LM states that arcs `begin:end` reach.
+
+    Arcs beyond `_BEAM` or `_MAX_HISTORIES` are dropped. Return the new counts of nodes and arcs.
+    """
     stop = first
     out.arcs[begin:end, 1] = -1
     while stop - first < _MAX_HISTORIES:

@@ -1,15 +1,17 @@
 """The tokens of the beam search, and how those that meet on a node compete.
 
-A token's own work is small beside two kinds of waiting. Its node and arcs are seldom in the cache,
-so each loop asks for those of the tokens ahead. And whether it survives, or meets another, is close
-to a coin's toss, which a processor cannot predict. So the hot loops branch little: they write each
-item at the end of a list, and add 0 or 1 to the list's length.
+Cache misses and mispredicted branches cost more than the arithmetic. A token's node and arcs are
+seldom in the cache, so each loop prefetches those of later tokens. Whether a token survives, or
+meets another, is unpredictable, so the hot loops avoid branches: they write each item at the end of
+a list, and add 0 or 1 to the list's length.
+
+An *offer* is a candidate token for a node. A *rival* is an offer whose node already has a token.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import uint32 as _index  # which spares numba its test for a negative one
+from numpy import uint32 as _index  # unsigned, so that numba skips its check for negative indices
 
 from asr.compiled import kernel
 from asr.search.prefetch import prefetch
@@ -28,9 +30,9 @@ TOKEN = np.dtype(
 )
 Token = Any  # a TOKEN record, whose fields are attributes in a kernel
 _COUNTS = np.dtype([(n, "i8") for n in ("frame", "old", "best", "new", "traces", "trace_limit")])
-AHEAD = 12  # tokens
-BATCH = 256  # of offers, which then stay in the fastest cache
-_TRACES_PER_TOKEN = 4  # the most that a frame may add, for each token that it has room for
+AHEAD = 12  # how many tokens ahead the loops prefetch
+BATCH = 256  # offers admitted at a time; this many fit in the L1 cache
+_TRACES_PER_TOKEN = 4  # a frame adds at most this many traces for each place in `Work.new`
 HISTOGRAM_BINS = 256
 
 # As `lean_kernel`, and with no check for a division by zero.
@@ -61,8 +63,8 @@ class Work(NamedTuple):
     old: np.ndarray  # the tokens of the last frame
     new: np.ndarray  # those of the frame being made, from place 1
     slots: np.ndarray  # an open-addressed hash table from node to place in `new`; 0 is free
-    offers: np.ndarray  # tokens on their way into `new`
-    chosen: np.ndarray  # the places of tokens whose turn it is to take arcs without a frame
+    offers: np.ndarray  # candidate tokens, which `admit` moves into `new`
+    chosen: np.ndarray  # the places in `new` of the tokens that take epsilon arcs next
     traces: np.ndarray
     histogram: np.ndarray
     counts: np.ndarray  # one _COUNTS record
@@ -89,14 +91,14 @@ def has_room_for_frame(work: Work) -> bool:
 
 @search_kernel
 def open_frame(work: Work) -> None:
-    """Each frame may add as many traces, so that the size of their buffer changes no result."""
+    """Empty `new`. The frame's limit on traces is fixed, so buffer sizes cannot change a result."""
     counts = work.counts[0]
     counts.new, counts.trace_limit = 1, counts.traces + _TRACES_PER_TOKEN * len(work.new)
 
 
 @search_kernel
 def close_frame(work: Work) -> None:
-    """The new tokens become the old. If none is left, the old ones wait out the frame."""
+    """Move `new` to `old` and find the best token. If all were pruned, keep the old ones."""
     counts, least = work.counts[0], np.float32(np.inf)
     for place in range(counts.new - 1):
         token = work.new[_index(place + 1)]
@@ -108,7 +110,7 @@ def close_frame(work: Work) -> None:
 
 @search_kernel
 def admit(limits: Limits, work: Work, count: int) -> np.float32:
-    """Put each offer on its node, or let it compete for it. Returns the least of their costs."""
+    """Move `offers[:count]` into `new`, one token to a node. Return their lowest cost."""
     new, slots, mask = work.new, work.slots, len(work.slots) - 1
     size, num_rivals, least = work.counts[0].new, 0, np.float32(np.inf)
     for index in range(count):
@@ -131,7 +133,10 @@ def admit(limits: Limits, work: Work, count: int) -> np.float32:
 
 @search_kernel
 def _compete(work: Work, limits: Limits, num_rivals: int) -> None:
-    """The cheaper of each pair stays. A fork keeps the other's trace, if it is close behind."""
+    """Keep the cheaper of each rival and its node's token (Viterbi recombination).
+
+    A fork records the loser's trace if it is within the lattice beam.
+    """
     count, limit = work.counts[0].traces, work.counts[0].trace_limit
     for index in range(num_rivals):
         rival = work.offers[index]

@@ -1,4 +1,4 @@
-"""What tokens leave behind them: a link for each word, and a fork wherever two tokens met."""
+"""The search's back-pointers: a link for each word, and a fork wherever two tokens met."""
 
 import numpy as np
 
@@ -42,7 +42,7 @@ def prune(traces: np.ndarray, ends: np.ndarray, beam: float) -> int:
         trace.previous = place[trace.previous]
         if trace.word == FORK:
             if trace.cost >= slack[index] or place[trace.loser] == trace.previous:
-                place[index] = trace.previous  # a fork with one branch is none
+                place[index] = trace.previous  # only one branch is left, so drop the fork
                 continue
             trace.loser = place[trace.loser]
         traces[count], place[index] = trace, count

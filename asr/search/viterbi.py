@@ -27,7 +27,7 @@ _LAST = STATES_PER_PHONE - 1
 
 
 class AlignmentFailure(Exception):
-    """The message is the reason."""
+    """The text cannot be aligned to the audio. The message says why."""
 
 
 class Trellis(NamedTuple):
@@ -39,7 +39,7 @@ class Trellis(NamedTuple):
 
 
 Sweep = Callable[[TranscriptGraph, Trellis, float], bool]
-"""Runs every frame at a beam. False means that `Trellis.moves` was too small."""
+"""Fills the trellis for all frames at a given beam. Returns False if `moves` is too small."""
 
 
 def align(
