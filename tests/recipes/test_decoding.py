@@ -32,11 +32,11 @@ def clips(sample):
 @pytest.fixture(scope="module")
 def clip(recognizer, clips):
     """One that the model gets right."""
-    return next(clip for clip in clips if recognizer.transcribe(clip[0]).text == clip[1])
+    return next(clip for clip in clips if recognizer.transcribe(clip[0], 16000).text == clip[1])
 
 
 def test_words_have_times_and_confidences(recognizer, clip):
-    transcript = recognizer.transcribe(clip[0], nbest=5)
+    transcript = recognizer.transcribe(clip[0], 16000, nbest=5)
     times = [time for word in transcript.words for time in (word.start, word.end)]
     assert times == sorted(times)
     assert 0 <= times[0] < times[-1] <= transcript.duration == len(clip[0]) / 16000
@@ -52,7 +52,7 @@ def test_a_word_with_no_rival_is_doubted_if_it_does_not_fit(model, clips):
         [
             word.confidence
             for samples, _ in clips[:8]
-            for word in recognizer.transcribe(samples[::step]).words
+            for word in recognizer.transcribe(samples[::step], 16000).words
         ]
         for step in (1, -1)
     )
@@ -66,14 +66,15 @@ def test_rate_gain_type_and_channel_do_not_matter(recognizer, clip, tmp_path):
     assert recognizer.transcribe(tmp_path / "a.wav", channel=1).text == text
     assert recognizer.transcribe(str(tmp_path / "a.wav"), channel=0).text == ""
     assert recognizer.transcribe(soxr.resample(samples, 16000, 48000) / 10, 48000).text == text
-    assert recognizer.transcribe((samples * 32767).astype(np.int16)).text == text
+    assert recognizer.transcribe((samples * 32767).astype(np.int16), 16000).text == text
 
 
 @pytest.mark.parametrize("length", [0, 5, 400, 800, 16000, 80000])
 @pytest.mark.parametrize("level", [0, 0.05])
 def test_silence_and_noise_give_no_words(recognizer, length, level):
     assert (
-        recognizer.transcribe(level * np.random.default_rng(0).standard_normal(length)).words == ()
+        recognizer.transcribe(level * np.random.default_rng(0).standard_normal(length), 16000).words
+        == ()
     )
 
 
@@ -90,7 +91,7 @@ def test_a_long_recording_loses_and_doubles_nothing(recognizer, clips):
     first, second = (
         np.concatenate([samples for samples, _ in part]) for part in (clips[:18], clips[18:])
     )
-    transcript = recognizer.transcribe(np.concatenate([first, gap, second / 5]), nbest=4)
+    transcript = recognizer.transcribe(np.concatenate([first, gap, second / 5]), 16000, nbest=4)
     words = " ".join(text for _, text in clips).split()
     assert count_errors(words, transcript.text.split()) < 0.1 * len(words)
     assert all(a.end <= b.start for a, b in pairwise(transcript.words))
@@ -126,16 +127,16 @@ def test_every_format_holds_the_words(model, clip, tmp_path, capsys, form):
 
 
 def test_rescoring_follows_the_new_lm(model, recognizer, clips, tmp_path):
-    lists = (recognizer.transcribe(samples, nbest=2).alternatives for samples, _ in clips)
+    lists = (recognizer.transcribe(samples, 16000, nbest=2).alternatives for samples, _ in clips)
     place, (_, second) = next((i, found) for i, found in enumerate(lists) if len(found) == 2)
     write_arpa(estimate([second.text.split()] * 50, 5), tmp_path / "lm.arpa")
     rescoring = asr.Recognizer.load(model, rescore_lm=tmp_path / "lm.arpa")
-    assert rescoring.transcribe(clips[place][0]).text == second.text
+    assert rescoring.transcribe(clips[place][0], 16000).text == second.text
 
 
 def test_alignment_agrees_with_decoding_and_has_phones(recognizer, clip):
-    aligned = recognizer.align(clip[0], clip[1].capitalize() + ".")
-    heard = recognizer.transcribe(clip[0])
+    aligned = recognizer.align(clip[0], clip[1].capitalize() + ".", 16000)
+    heard = recognizer.transcribe(clip[0], 16000)
     assert aligned.text == clip[1]
     assert [w.start for w in aligned.words] == pytest.approx(
         [w.start for w in heard.words], abs=0.04
@@ -145,7 +146,7 @@ def test_alignment_agrees_with_decoding_and_has_phones(recognizer, clip):
 
 def test_a_recording_of_minutes_is_aligned_in_blocks(recognizer, clips):
     samples, text = np.concatenate([s for s, _ in clips]), " ".join(text for _, text in clips)
-    starts = [w.start for w in recognizer.align(np.tile(samples, 2), f"{text} {text}").words]
+    starts = [w.start for w in recognizer.align(np.tile(samples, 2), f"{text} {text}", 16000).words]
     first, second = np.reshape(starts, (2, -1))
     assert np.median(np.abs(second - first - len(samples) / 16000)) < 0.02
 
@@ -173,11 +174,11 @@ def customized(model, tmp_path, **files):
 
 
 def test_a_new_word_with_its_phones_is_recognised(model, recognizer, clip, tmp_path):
-    word = max(recognizer.transcribe(clip[0]).words, key=lambda word: len(word.phones))
+    word = max(recognizer.transcribe(clip[0], 16000).words, key=lambda word: len(word.phones))
     phones = " ".join(phone.symbol for phone in word.phones)
     sentence = clip[1].replace(word.text, "XYZZY")
     new = customized(model, tmp_path, words=f"xyzzy {phones}\nblinder\n", text=f"{sentence}\n" * 9)
-    assert new.transcribe(clip[0]).text == sentence
+    assert new.transcribe(clip[0], 16000).text == sentence
     guessed = (tmp_path / "new/guessed.txt").read_text().splitlines()
     assert {line.split()[0] for line in guessed} == {"BLINDER"}
 
@@ -185,7 +186,7 @@ def test_a_new_word_with_its_phones_is_recognised(model, recognizer, clip, tmp_p
 def test_a_phrase_list_is_closed(model, clips, tmp_path):
     phrases = [text for _, text in clips[:3]]
     new = customized(model, tmp_path, phrases="\n".join(phrases))
-    heard = [new.transcribe(samples).text for samples, _ in clips[:12]]
+    heard = [new.transcribe(samples, 16000).text for samples, _ in clips[:12]]
     assert heard[:3] == phrases
     assert set(heard) <= {*phrases, ""}
 

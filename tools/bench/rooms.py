@@ -52,12 +52,12 @@ def main() -> None:
     clips = {u.id: read_audio(u.recording, rate, u.span) for u in utterances}
     texts = {u.id: u.text for u in utterances}
     seconds = sum(map(len, clips.values())) / rate
-    recognizer.transcribe(clips[utterances[0].id])  # opens what is opened at first use
+    recognizer.transcribe(clips[utterances[0].id], rate)  # opens what is opened at first use
     print(f"{len(clips)} utterances, {seconds / 60:.1f} minutes")
 
     def report(name: str, audio: dict, references: dict) -> None:
         start = time.process_time()
-        heard = {key: words(recognizer.transcribe(x).text) for key, x in audio.items()}
+        heard = {key: words(recognizer.transcribe(x, rate).text) for key, x in audio.items()}
         pace = (time.process_time() - start) / seconds
         result = score({key: words(text) for key, text in references.items()}, heard)
         print(
