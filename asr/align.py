@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from asr.alignment.aligner import align_audio, in_language, warn_of_gaps
 from asr.audio.samples import stream_audio
 from asr.console import progress, run_command
-from asr.corpus.options import CorpusOptions, add_corpus_arguments
+from asr.corpus.options import CorpusOptions
 from asr.corpus.sources import read_corpus
 from asr.corpus.utterance import Utterance
 from asr.decoding.decoder import Decoder
@@ -14,6 +14,7 @@ from asr.decoding.loading import add_model_arguments, load_decoders
 from asr.errors import AsrError
 from asr.experiment.folder import default_model
 from asr.options.alignment import add_alignment_arguments
+from asr.options.corpus import add_corpus_arguments
 from asr.options.encoding import add_encoding_argument
 from asr.options.output import add_output_arguments, writer_for
 from asr.options.parser import add_jobs_argument, make_parser

@@ -8,14 +8,16 @@ any utterance cannot be used.
 from collections.abc import Sequence
 from pathlib import Path
 
-from asr.console import add_jobs_argument, log, make_parser, run_command
-from asr.corpus.options import CorpusOptions, add_corpus_arguments
+from asr.console import log, run_command
+from asr.corpus.options import CorpusOptions
 from asr.corpus.sources import read_corpus
 from asr.corpus.validation import check_sets
 from asr.errors import AsrError
 from asr.lang.lexicon import read_lexicon
+from asr.options.corpus import add_corpus_arguments
+from asr.options.encoding import add_encoding_argument
+from asr.options.parser import add_jobs_argument, make_parser
 from asr.options.text import add_text_arguments, text_rule_of
-from asr.storage.textfile import add_encoding_argument, use_encoding
 
 
 def main(argv: Sequence[str] | None = None) -> int | None:
@@ -29,10 +31,9 @@ def main(argv: Sequence[str] | None = None) -> int | None:
     add_jobs_argument(parser)
     add_text_arguments(parser)
     args = parser.parse_args(argv)
-    use_encoding(args.encoding)
 
     rule = text_rule_of(args)
-    lexicon = read_lexicon(args.lexicon, rule) if args.lexicon else None
+    lexicon = read_lexicon(args.lexicon, rule, args.encoding) if args.lexicon else None
     paths = {name: path for name in ("train", "dev", "test") if (path := getattr(args, name))}
     sets = {}
     for name, path in paths.items():

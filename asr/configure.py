@@ -11,10 +11,10 @@ from pathlib import Path
 
 from asr.augment.sounds import sound_files
 from asr.console import add_jobs_argument, log, make_parser, positive_int, run_command
-from asr.corpus.options import add_corpus_arguments
 from asr.errors import AsrError
 from asr.experiment.config import NO_LEXICON, Inputs
 from asr.experiment.folder import recipe_command
+from asr.options.corpus import add_corpus_arguments
 from asr.runner import starting
 from asr.runner.setup import configure
 from asr.storage.textfile import add_encoding_argument

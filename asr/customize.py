@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from asr.console import add_jobs_argument, log, make_parser, positive_int, run_command
-from asr.corpus.options import CorpusOptions, add_corpus_arguments
+from asr.corpus.options import CorpusOptions
 from asr.corpus.sources import read_corpus
 from asr.corpus.utterance import Utterance
 from asr.decoding.decoder import Decoder
@@ -25,6 +25,7 @@ from asr.model.domain import Domain
 from asr.model.editing import Changes, customized
 from asr.model.location import find_model
 from asr.model.neural_lm import chosen_neural_lm
+from asr.options.corpus import add_corpus_arguments
 from asr.options.neural_lm import add_neural_lm_arguments
 from asr.stages.corpus import Catalog
 from asr.stages.language import transcripts_of

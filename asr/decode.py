@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from asr.audio.samples import spooled_stdin
 from asr.console import log, progress, run_command
-from asr.corpus.options import CorpusOptions, add_corpus_arguments
+from asr.corpus.options import CorpusOptions
 from asr.corpus.sources import read_corpus, utterances_from_paths
 from asr.corpus.utterance import Utterance
 from asr.decoding.decoder import Decoder
@@ -26,6 +26,7 @@ from asr.errors import AsrError
 from asr.experiment.folder import default_model
 from asr.live.printing import LIVE_FORMATS, print_live
 from asr.model.location import find_model
+from asr.options.corpus import add_corpus_arguments
 from asr.options.encoding import add_encoding_argument
 from asr.options.neural_lm import add_neural_lm_arguments
 from asr.options.output import add_output_arguments, writer_for

@@ -10,7 +10,7 @@ from pathlib import Path
 from asr.alignment.aligner import in_language
 from asr.alignment.cutting import MAX_SECONDS, Cut, cut_recording, describe_yield, write_cuts
 from asr.console import log, progress, run_command
-from asr.corpus.options import CorpusOptions, add_corpus_arguments
+from asr.corpus.options import CorpusOptions
 from asr.corpus.sources import read_corpus
 from asr.corpus.utterance import Utterance
 from asr.corpus.validation import MAX_TRAINING_SECONDS
@@ -19,6 +19,7 @@ from asr.decoding.loading import add_model_arguments, load_decoders
 from asr.errors import AsrError
 from asr.experiment.folder import default_model
 from asr.options.alignment import add_alignment_arguments
+from asr.options.corpus import add_corpus_arguments
 from asr.options.encoding import add_encoding_argument
 from asr.options.parser import add_jobs_argument, make_parser, positive_int
 from asr.parallel import round_robin_map

@@ -12,6 +12,7 @@ class Recording:
     is_command: bool = False
     channel: int | None = None  # from 0; None mixes all channels down
     sample_rate: int | None = None  # where `wav.scp` converts the file to a rate of its choice
+    track: int | None = None  # among a file's audio tracks, from 1; None is the default one
 
 
 class Span(NamedTuple):

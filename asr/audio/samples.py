@@ -3,7 +3,7 @@
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +12,7 @@ import numpy as np
 import soxr
 from numpy.typing import ArrayLike
 
+from asr.audio.mixing import MAX_FLOAT_PEAK, Mixer, by_type
 from asr.audio.opening import open_recording
 from asr.audio.reader import Reader
 from asr.audio.recording import WHOLE, Recording, Span
@@ -28,11 +29,8 @@ SLACK_SECONDS = 0.1
 MAX_MISSING_SECONDS = 0.5
 
 _INT16_SCALE = 32768
-_MAX_FLOAT_PEAK = 16  # overshoot from mixing stays below this; samples on an integer scale don't
 _MAX_BLOCK_VALUES = 1 << 22
 _BANDWIDTH_RANGE_DB = 45
-_CANCELLED = 0.1  # of the power that a mix of unrelated channels has
-_AUDIBLE_POWER = 1e-7
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +45,7 @@ def audio_info(recording: Recording) -> AudioInfo:
     infos = []
     with open_recording(recording) as parts:
         for reader in parts:
-            _check_layout(reader.sample_rate, reader.channels, recording)
+            check_rate(reader.sample_rate, recording.source)
             rate = recording.sample_rate or reader.sample_rate
             infos.append(AudioInfo(rate, reader.channels, reader.measure()))
     return replace(infos[0], seconds=sum(info.seconds for info in infos))
@@ -65,17 +63,18 @@ def stream_audio(
     *,
     block_seconds: float = 30,
     strict: bool = False,
+    on_truncated: Callable[[], object] = lambda: None,
 ) -> Iterator[np.ndarray]:
     """What `read_audio` returns, in blocks of about `block_seconds`, none of them empty.
 
     A file that ends before its header says is read as far as it goes, with a warning; `strict`
     makes that an error.
     """
-    elapsed, is_empty, mix = 0.0, True, _Mixer(recording)
+    elapsed, is_empty, mix = 0.0, True, Mixer(recording.source, recording.channel)
     with open_recording(recording) as parts:
         for reader in parts:
             rate = reader.sample_rate
-            _check_layout(rate, reader.channels, recording)
+            check_rate(rate, recording.source)
             reader.advance_to(round((span.start - elapsed) * rate))
             first = reader.position
             last = sys.maxsize if span.end is None else round((span.end - elapsed) * rate)
@@ -91,6 +90,8 @@ def stream_audio(
             is_empty &= reader.position == first
             missing = reader.missing_seconds()  # the last part's: joined pieces may state anything
     _check_end(recording.source, elapsed, missing, strict)
+    if missing > SLACK_SECONDS:
+        on_truncated()
     if (span.start > 0 and is_empty) or (span.end or 0) > elapsed + MAX_OVERSHOOT_SECONDS:
         raise AsrError(
             f"{recording.source}: the segment from {span.start:g} s lies past the end of the audio "
@@ -107,9 +108,8 @@ def from_array(
     are plainly on the 16-bit scale, as Kaldi keeps them, are taken so.
     """
     frames = _as_frames(samples)
-    recording = Recording("the array", channel=channel)
-    _check_layout(sample_rate, frames.shape[1], recording)
-    mono = _Mixer(recording)(_to_unit_scale(frames))
+    check_rate(sample_rate, "the array")
+    mono = Mixer("the array", channel)(_to_unit_scale(frames))
     if sample_rate != target_rate:
         mono = soxr.resample(mono, sample_rate, target_rate)
     return mono
@@ -144,16 +144,11 @@ def bandwidth(samples: np.ndarray, sample_rate: int) -> float:
     return float(audible[-1])
 
 
-def _check_layout(sample_rate: int, channels: int, recording: Recording) -> None:
+def check_rate(sample_rate: int, name: str) -> None:
     if not MIN_SAMPLE_RATE <= sample_rate <= MAX_SAMPLE_RATE:
         raise AsrError(
-            f"{recording.source}: a sample rate of {sample_rate} Hz; "
+            f"{name}: a sample rate of {sample_rate} Hz; "
             f"give audio of {MIN_SAMPLE_RATE} to {MAX_SAMPLE_RATE} Hz"
-        )
-    if recording.channel is not None and not 0 <= recording.channel < channels:
-        raise AsrError(
-            f"{recording.source}: there is no channel {recording.channel} among its {channels}; "
-            "choose another, counting from 0"
         )
 
 
@@ -172,42 +167,6 @@ def _check_end(name: str, seconds: float, missing: float, strict: bool) -> None:
     if strict and missing > min(MAX_MISSING_SECONDS, seconds / 10):
         raise AsrError(message)
     log.warning("%s", message)
-
-
-class _Mixer:
-    """Turns one recording's blocks of `[samples, channels]` into `[samples]`."""
-
-    def __init__(self, recording: Recording) -> None:
-        self._name, self._channel, self._has_warned = recording.source, recording.channel, False
-
-    def __call__(self, frames: np.ndarray) -> np.ndarray:
-        if self._channel is not None:
-            frames = frames[:, self._channel, None]
-        peak = np.abs(frames).max(initial=0)
-        if not np.isfinite(peak):
-            raise AsrError(f"{self._name}: has NaN or infinite samples; make the audio again")
-        if peak > _MAX_FLOAT_PEAK:
-            raise AsrError(f"{self._name}: samples reach {peak:g}; scale them to [-1, 1]")
-        mono = frames[:, 0] if frames.shape[1] == 1 else self._in_phase(frames).mean(axis=1)
-        return np.ascontiguousarray(mono, np.float32)
-
-    def _in_phase(self, frames: np.ndarray) -> np.ndarray:
-        """Where channels cancel, as with a miswired cable, the inverted ones are turned back."""
-        if len(frames) < 256:
-            return frames
-        covariance = np.cov(frames[:: 1 + len(frames) // 20_000].T)
-        power = covariance.trace()  # of the channels' sum, if they were unrelated
-        if power < _AUDIBLE_POWER or covariance.sum() > _CANCELLED * power:
-            return frames
-        if not self._has_warned:
-            self._has_warned = True
-            log.warning(
-                "%s: the channels cancel each other, so they were mixed with one inverted; "
-                "--channel, or a manifest's channel column, picks a single one",
-                self._name,
-            )
-        first_loud = np.argmax(covariance.diagonal() >= covariance.max() / 4)
-        return np.where(covariance[first_loud] < 0, -frames, frames)
 
 
 def _resample(blocks: Iterator[np.ndarray], rate: int, target_rate: int) -> Iterator[np.ndarray]:
@@ -245,8 +204,7 @@ def _to_unit_scale(frames: np.ndarray) -> np.ndarray:
     values = frames.astype(np.float32)
     peak = np.abs(values).max(initial=0)
     if frames.dtype.kind == "f":
-        return values / _INT16_SCALE if _MAX_FLOAT_PEAK < peak <= _INT16_SCALE else values
-    full_scale = 2.0 ** (8 * min(frames.itemsize, 4) - 1)
-    if frames.dtype.kind == "u":
-        return values / full_scale - 1
-    return values / (min(full_scale, _INT16_SCALE) if peak <= _INT16_SCALE else full_scale)
+        return values / _INT16_SCALE if MAX_FLOAT_PEAK < peak <= _INT16_SCALE else values
+    if frames.dtype.kind == "i" and frames.itemsize > 2:
+        return values / (_INT16_SCALE if peak <= _INT16_SCALE else 2**31)
+    return by_type(frames)

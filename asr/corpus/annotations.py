@@ -1,9 +1,10 @@
 """A recording's transcript in any format, as utterances."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from asr.audio.recording import Recording
+from asr.corpus.options import CorpusOptions
 from asr.corpus.paths import as_id, number_repeats
 from asr.corpus.tiers import read_eaf, read_textgrid
 from asr.corpus.timed import read_plain, read_subtitles
@@ -17,16 +18,16 @@ TIMED = (*TIERED, ".stm", ".vtt", ".srt")  # best first
 Transcript = Callable[[Path], list[Interval]]  # reads one, given its audio file
 
 
-def transcript_in(path: Path, tiers: Sequence[str]) -> Transcript:
+def transcript_in(path: Path, options: CorpusOptions) -> Transcript:
     """By its suffix. An STM file, which serves several recordings, goes through `read_stm`."""
     suffix = path.suffix.lower()
     if suffix == ".eaf":
-        return lambda audio: read_eaf(path, tiers, audio.name)
+        return lambda audio: read_eaf(path, options.tiers, audio.name)
     if suffix == ".textgrid":
-        return lambda _: read_textgrid(path, tiers)
+        return lambda _: read_textgrid(path, options.tiers, options.encoding)
     if suffix in (".srt", ".vtt"):
-        return lambda _: read_subtitles(path)
-    return lambda audio: read_plain(path, audio)
+        return lambda _: read_subtitles(path, options.encoding)
+    return lambda audio: read_plain(path, audio, options.encoding)
 
 
 def utterances_in(

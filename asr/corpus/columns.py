@@ -30,9 +30,9 @@ _UNIT = re.compile(
 )
 
 
-def read_columns(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+def read_columns(path: Path, encoding: str | None) -> Iterator[tuple[int, dict[str, str]]]:
     """Yield `(line number, values by column)`. A time in another unit is followed by the unit."""
-    rows = list(read_rows(path, _rate_header))
+    rows = list(read_rows(path, encoding, _rate_header))
     if rows and not any(row.names for row in rows) and any(row.cells for row in rows):
         rows = _name_ljspeech_columns(path, rows)
     if not rows:

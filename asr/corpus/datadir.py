@@ -18,23 +18,27 @@ _NO_AUDIO = Recording("")
 
 
 def read_data_dir(
-    directory: Path, *, allow_pipes: bool = False, need_text: bool = True
+    directory: Path,
+    *,
+    allow_pipes: bool = False,
+    need_text: bool = True,
+    encoding: str | None = None,
 ) -> list[Utterance]:
     """The utterances, sorted by id. With `need_text`, those that only `text` lists are included."""
-    recordings = _read_recordings(directory / "wav.scp", allow_pipes)
+    recordings = _read_recordings(directory / "wav.scp", allow_pipes, encoding)
     if (directory / "segments").exists():
-        utterances = _read_segments(directory / "segments", recordings)
+        utterances = _read_segments(directory / "segments", recordings, encoding)
     else:
         utterances = {
             key: Utterance(key, recording, key, recording_id=key)
             for key, recording in recordings.items()
         }
-    texts = _optional_table(directory / "text")
+    texts = _optional_table(directory / "text", encoding)
     if need_text:
         if not (directory / "text").exists():
             raise AsrError(f"{directory}: no `text` file; add one, with `id words...` lines")
         utterances |= {key: Utterance(key, _NO_AUDIO, key) for key in texts.keys() - utterances}
-    speakers = _read_speakers(directory)
+    speakers = _read_speakers(directory, encoding)
     return [
         replace(
             utterance,
@@ -69,16 +73,16 @@ def write_data_dir(directory: Path, utterances: Iterable[Utterance]) -> None:
     _write_table(directory / "wav.scp", entries)
 
 
-def _optional_table(path: Path) -> dict[str, Entry]:
-    return read_table(path) if path.exists() else {}
+def _optional_table(path: Path, encoding: str | None) -> dict[str, Entry]:
+    return read_table(path, encoding) if path.exists() else {}
 
 
-def _read_recordings(path: Path, allow_pipes: bool) -> dict[str, Recording]:
+def _read_recordings(path: Path, allow_pipes: bool, encoding: str | None) -> dict[str, Recording]:
     # Kaldi's relative paths start from the recipe's folder, usually two above the data directory.
     folder = path.absolute().parent
     bases = [folder, Path.cwd(), folder.parent, folder.parent.parent]
     recordings = {}
-    for key, (line, value) in read_table(path).items():
+    for key, (line, value) in read_table(path, encoding).items():
         if not value.strip("| "):
             raise AsrError(f"{path}:{line}: only one field; write `id path-to-audio`")
         recordings[key] = parse_entry(value, bases)
@@ -90,9 +94,11 @@ def _read_recordings(path: Path, allow_pipes: bool) -> dict[str, Recording]:
     return recordings
 
 
-def _read_segments(path: Path, recordings: Mapping[str, Recording]) -> dict[str, Utterance]:
+def _read_segments(
+    path: Path, recordings: Mapping[str, Recording], encoding: str | None
+) -> dict[str, Utterance]:
     utterances = {}
-    for key, (line, value) in read_table(path).items():
+    for key, (line, value) in read_table(path, encoding).items():
         place, fields = f"{path}:{line}", value.split()
         if len(fields) not in (3, 4):
             raise AsrError(f"{place}: {len(fields) + 1} fields; write `id recording start end`")
@@ -106,9 +112,9 @@ def _read_segments(path: Path, recordings: Mapping[str, Recording]) -> dict[str,
     return utterances
 
 
-def _read_speakers(directory: Path) -> dict[str, str]:
+def _read_speakers(directory: Path, encoding: str | None) -> dict[str, str]:
     speakers = {}
-    for key, (line, value) in _optional_table(directory / "utt2spk").items():
+    for key, (line, value) in _optional_table(directory / "utt2spk", encoding).items():
         if len(value.split()) != 1:
             raise AsrError(
                 f"{directory / 'utt2spk'}:{line}: write `id speaker`, with no space in either"
@@ -116,7 +122,7 @@ def _read_speakers(directory: Path) -> dict[str, str]:
         speakers[key] = value
     if speakers:
         return speakers
-    for speaker, (line, value) in _optional_table(directory / "spk2utt").items():
+    for speaker, (line, value) in _optional_table(directory / "spk2utt", encoding).items():
         for key in value.split():
             if speakers.setdefault(key, speaker) != speaker:
                 raise AsrError(

@@ -88,22 +88,25 @@ def _find_transcripts(files: Sequence[Path], options: CorpusOptions) -> dict[Nam
         suffix = next(filter(path.name.lower().endswith, suffixes), None)
         if suffix and not is_audio(path):
             rank = 0 if suffix in PLAIN else suffixes.index(suffix)
-            for name, read in _transcripts_in(path, suffix, options.tiers):
+            for name, read in _transcripts_in(path, suffix, options):
                 found[name].append(_Found(rank, path, read))
     return dict(found)
 
 
 def _transcripts_in(
-    path: Path, suffix: str, tiers: Sequence[str]
+    path: Path, suffix: str, options: CorpusOptions
 ) -> Iterator[tuple[Name, Transcript]]:
     """One, or one for each recording in an STM file or in LibriSpeech's `*.trans.txt`."""
     try:
         if path.name.endswith(".trans.txt"):
-            listed = {key: [Interval(text)] for key, text in read_kaldi_text(path).items()}
+            listed = {
+                key: [Interval(text)]
+                for key, text in read_kaldi_text(path, options.encoding).items()
+            }
         elif path.suffix.lower() == ".stm":
-            listed = read_stm(path)
+            listed = read_stm(path, options.encoding)
         else:
-            yield name_of(path, suffix), transcript_in(path, tiers)
+            yield name_of(path, suffix), transcript_in(path, options)
             return
     except AsrError as error:
         log.warning("%s", error)  # its recordings cannot be told, and will lack transcripts

@@ -15,11 +15,13 @@ from asr.corpus.utterance import Utterance
 from asr.errors import AsrError
 
 
-def read_manifest(path: Path, *, need_text: bool = True) -> list[Utterance]:
+def read_manifest(
+    path: Path, *, need_text: bool = True, encoding: str | None = None
+) -> list[Utterance]:
     """Relative paths start from the manifest's folder, its `clips`, here, or its `wavs`."""
     folder = path.absolute().parent
     bases = [folder, folder / "clips", Path.cwd(), folder / "wavs"]
-    table = dict(read_columns(path))
+    table = dict(read_columns(path, encoding))
     if not any("audio" in row for row in table.values()):  # the ids name the files
         table = {number: {"audio": row.get("id", ""), **row} for number, row in table.items()}
         if not any(
@@ -31,7 +33,7 @@ def read_manifest(path: Path, *, need_text: bool = True) -> list[Utterance]:
     # Where no row has a start, a duration only describes the file, and is often rounded.
     segmented = any(row.get("start") for row in table.values())
     rows = {
-        number: _parse_row(row, bases, segmented, f"{path}:{number}")
+        number: _parse_row(row, bases, segmented, f"{path}:{number}", encoding)
         for number, row in table.items()
     }
     if need_text and rows and all(u.text is None and not u.fault for u in rows.values()):
@@ -49,7 +51,7 @@ def read_manifest(path: Path, *, need_text: bool = True) -> list[Utterance]:
 
 
 def _parse_row(
-    row: Mapping[str, str], bases: Sequence[Path], segmented: bool, place: str
+    row: Mapping[str, str], bases: Sequence[Path], segmented: bool, place: str, encoding: str | None
 ) -> Utterance:
     """The id and the speaker are "" where the row has none."""
     if not row.get("audio") and not row.get("id"):
@@ -66,7 +68,7 @@ def _parse_row(
     text, fault = row.get("text"), None
     if not text and row.get("text file"):
         try:
-            pieces = read_plain(Path(locate(row["text file"], bases)), Path(source))
+            pieces = read_plain(Path(locate(row["text file"], bases)), Path(source), encoding)
             text = " ".join(piece.text for piece in pieces)
         except (AsrError, OSError) as error:
             text, fault = None, str(error)

@@ -1,6 +1,5 @@
 """What a user may have to say about a corpus, besides where it is."""
 
-import argparse
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -12,26 +11,13 @@ class CorpusOptions:
     tiers: Sequence[str] = ()  # names, types or patterns such as `tx@*`
     text_suffix: str | None = None
     text_dir: Path | str | None = None
+    encoding: str | None = None  # of text files that are not Unicode
+    track: int | None = None
 
     @classmethod
     def of(cls, source: object) -> "CorpusOptions":
-        """From parsed arguments, or from an experiment's inputs."""
-        return cls(**{field.name: getattr(source, field.name) for field in fields(cls)})
+        """From parsed arguments, or from an experiment's inputs. What it lacks has its default."""
+        return cls(**{f.name: getattr(source, f.name, f.default) for f in fields(cls)})
 
 
 DEFAULT_OPTIONS = CorpusOptions()
-
-
-def add_corpus_arguments(parser: argparse._ActionsContainer) -> None:
-    add = parser.add_argument
-    add("--allow-pipes", action="store_true", help="run the commands in wav.scp")
-    add(
-        "--tier",
-        dest="tiers",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="an ELAN or TextGrid tier that holds speech; repeat it, or write 'tx@*'",
-    )
-    add("--text-suffix", metavar=".EXT", help="of the transcripts in a folder, such as .mb")
-    add("--text-dir", type=Path, metavar="DIR", help="where the transcripts of a folder are")

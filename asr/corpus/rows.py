@@ -23,12 +23,14 @@ class Row(NamedTuple):
     cells: Sequence[object]
 
 
-def read_rows(path: Path, rate_header: Callable[[Sequence[str]], int]) -> Iterator[Row]:
+def read_rows(
+    path: Path, encoding: str | None, rate_header: Callable[[Sequence[str]], int]
+) -> Iterator[Row]:
     """The header is the line, and the separator the one, that `rate_header` puts highest.
 
     It rates 0 what is no header. There are no rows where no line is one.
     """
-    lines = [line.rstrip(" ") + "\n" for _, line in read_lines(path, keep_blank=True)]
+    lines = [line.rstrip(" ") + "\n" for _, line in read_lines(path, encoding, keep_blank=True)]
     first = next((line.strip() for line in lines if line.strip()), "")
     if not first:
         raise AsrError(f"{path}: the file is empty; check that it is the right one")

@@ -1,6 +1,7 @@
 """Utterances from whatever the user points at."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from asr.audio.recording import Recording
@@ -10,9 +11,11 @@ from asr.corpus.folder import read_folder, read_timed_file
 from asr.corpus.manifest import read_manifest
 from asr.corpus.options import DEFAULT_OPTIONS, CorpusOptions
 from asr.corpus.paths import absolute, file_ids, is_audio, walk_files
+from asr.corpus.transcripts import read_transcripts
 from asr.corpus.utterance import Utterance
 from asr.errors import AsrError
 
+_MANIFESTS = (".csv", ".tsv", ".psv", ".jsonl", ".json", ".ndjson")
 _FORMS = "a Kaldi data directory, a CSV, TSV or JSON Lines manifest, or a folder of audio"
 
 
@@ -31,7 +34,9 @@ def read_corpus(
     if path.name == "wav.scp":
         path = path.parent
     if (path / "wav.scp").exists():
-        utterances = read_data_dir(path, allow_pipes=options.allow_pipes, need_text=need_text)
+        utterances = read_data_dir(
+            path, allow_pipes=options.allow_pipes, need_text=need_text, encoding=options.encoding
+        )
     elif path.is_dir():
         utterances = read_folder(path, options, need_text=need_text)
     elif path.suffix.lower() in TIMED:
@@ -39,13 +44,32 @@ def read_corpus(
     elif is_audio(path):
         raise AsrError(f"{path}: a single audio file; name {_FORMS}")
     else:
-        utterances = read_manifest(path, need_text=need_text)
+        utterances = read_manifest(path, need_text=need_text, encoding=options.encoding)
     if not utterances:
         raise AsrError(f"{path}: lists no utterances; check that it is the right one")
+    if options.track:
+        utterances = [
+            replace(u, recording=replace(u.recording, track=options.track)) for u in utterances
+        ]
     return sorted(utterances, key=lambda utterance: utterance.id)
 
 
-def utterances_from_paths(paths: Sequence[Path]) -> list[Utterance]:
+def read_references(path: Path, options: CorpusOptions = DEFAULT_OPTIONS) -> dict[str, str]:
+    """Raw text by the ids that decoding gives, from a Kaldi `text`, a `trn` or any corpus.
+
+    A file is told by its suffix. Only a folder of recordings needs its audio.
+    """
+    if (path / "text").is_file():
+        path /= "text"
+    if not path.is_dir() and path.suffix.lower() not in (*TIMED, *_MANIFESTS):
+        return read_transcripts(path, options.encoding)
+    utterances = read_corpus(path, options)
+    if fault := next((u.fault for u in utterances if u.fault), None):
+        raise AsrError(fault)
+    return {u.id: u.text for u in utterances if u.text is not None}
+
+
+def utterances_from_paths(paths: Sequence[Path], track: int | None = None) -> list[Utterance]:
     """One utterance, its own speaker, for each file named or found in a named folder, in order.
 
     A missing file, or a folder without audio, is kept, so that it fails alone when it is read.
@@ -55,6 +79,6 @@ def utterances_from_paths(paths: Sequence[Path]) -> list[Utterance]:
         found = list(filter(is_audio, walk_files(path))) if path.is_dir() else []
         files += found or [path]
     return [
-        Utterance(key, Recording(str(path)), key)
+        Utterance(key, Recording(str(path), track=track), key)
         for key, path in zip(file_ids(files), files, strict=True)
     ]

@@ -50,11 +50,11 @@ def linked_media(path: Path) -> list[str]:
     return [name for name in map(_media_name, _open_eaf(path).media_descriptors) if name]
 
 
-def read_textgrid(path: Path, wanted: Sequence[str]) -> list[Interval]:
+def read_textgrid(path: Path, wanted: Sequence[str], encoding: str | None) -> list[Interval]:
     from praatio.utilities.errors import PraatioException
     from praatio.utilities.textgrid_io import parseTextgridStr
 
-    lines = [line for _, line in read_lines(path)]
+    lines = [line for _, line in read_lines(path, encoding)]
     text = "\n".join([*lines[:2], "", *lines[2:], ""])  # the parser counts on Praat's blank line
     try:
         parsed = parseTextgridStr(text, includeEmptyIntervals=True)["tiers"]

@@ -25,11 +25,11 @@ _AUDACITY_LABEL = re.compile(r"(\d+[.,]\d+)\t(\d+[.,]\d+)(?:\t(.*))?")
 _OFFSETS = re.compile(r"\s*(\d{1,15})\s+(\d{3,15})\s+(\S.*)")
 
 
-def read_subtitles(path: Path) -> list[Interval]:
+def read_subtitles(path: Path, encoding: str | None) -> list[Interval]:
     """SRT or WebVTT. A cue with one `<v Name>` has that speaker."""
     from pysubs2 import SSAFile
 
-    text = read_text(path)
+    text = read_text(path, encoding)
     kind = "vtt" if path.suffix.lower() == ".vtt" else "srt"
     cues = _CUE.findall(text)
     # The library reads WebVTT as SRT: it would take notes and cue names for speech, and it drops
@@ -59,10 +59,10 @@ def _cue_lines(text: str) -> list[str]:
     return [" ".join(line.split()) for line in lines if line.strip()]
 
 
-def read_stm(path: Path) -> dict[str, list[Interval]]:
+def read_stm(path: Path, encoding: str | None) -> dict[str, list[Interval]]:
     """By recording. One with several channels has them picked in the order of their names."""
     rows = defaultdict(list)
-    for number, line in read_lines(path):
+    for number, line in read_lines(path, encoding):
         if line.lstrip().startswith(";;"):
             continue
         place, fields = f"{path}:{number}", line.split()
@@ -86,9 +86,9 @@ def read_stm(path: Path) -> dict[str, list[Interval]]:
     return recordings
 
 
-def read_plain(path: Path, audio: Path) -> list[Interval]:
+def read_plain(path: Path, audio: Path, encoding: str | None) -> list[Interval]:
     """The words of a whole recording, less TIMIT's or HTK's offsets; or Audacity's labels."""
-    lines = [line for _, line in read_lines(path)]
+    lines = [line for _, line in read_lines(path, encoding)]
     labels = [match for line in lines if (match := _AUDACITY_LABEL.fullmatch(line.rstrip()))]
     if labels and len(labels) == sum(not line.startswith("\\") for line in lines):
         return [Interval(m[3], *parse_span(m[1], m[2], str(path))) for m in labels if m[3]]

@@ -16,21 +16,21 @@ class Entry(NamedTuple):
     value: str
 
 
-def read_table(path: Path) -> dict[str, Entry]:
+def read_table(path: Path, encoding: str | None = None) -> dict[str, Entry]:
     """The rest of each line by its first field."""
-    return _by_id(path, (_split_first(number, line) for number, line in read_lines(path)))
+    return _by_id(path, (_split_first(number, line) for number, line in read_lines(path, encoding)))
 
 
-def read_kaldi_text(path: Path) -> dict[str, str]:
+def read_kaldi_text(path: Path, encoding: str | None = None) -> dict[str, str]:
     """Raw text by id, from `id words...` lines. For files that we wrote: nothing is guessed."""
-    return {key: entry.value for key, entry in read_table(path).items()}
+    return {key: entry.value for key, entry in read_table(path, encoding).items()}
 
 
-def read_transcripts(path: Path) -> dict[str, str]:
+def read_transcripts(path: Path, encoding: str | None = None) -> dict[str, str]:
     """Raw text by id, from a user's Kaldi `text` or `trn`. An id alone is an empty transcript."""
     if path.name == "text" and (path.parent / "wav.scp").exists():
-        return read_kaldi_text(path)
-    lines = list(read_lines(path))
+        return read_kaldi_text(path, encoding)
+    lines = list(read_lines(path, encoding))
     if _is_trn(path, [line for _, line in lines]):
         entries = (_split_trn(path, number, line) for number, line in lines)
     else:

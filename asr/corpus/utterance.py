@@ -15,7 +15,8 @@ class Utterance:
     start: float = 0.0  # seconds into the recording
     end: float | None = None  # None runs to its end
     fault: str | None = None  # why its transcript could not be read
-    recording_id: str | None = field(default=None, compare=False)  # its key in a `wav.scp`
+    recording_id: str | None = field(default=None, compare=False)  # in a `wav.scp` or an STM
+    channel_name: str | None = field(default=None, compare=False)  # as an STM writes it
 
     @property
     def span(self) -> Span:

@@ -16,7 +16,7 @@ from asr.errors import AsrError
 from asr.parallel import thread_map
 from asr.text.losses import Losses, find_losses
 from asr.text.normalize import UNKNOWN_WORD
-from asr.text.rule import FIRST_RULE, TextRule
+from asr.text.rule import TextRule
 from asr.text.tokenizer import Tokenizer
 
 MAX_TRAINING_SECONDS = 120
@@ -73,8 +73,8 @@ class _Audio:
 def check_sets(
     sets: Mapping[str, Sequence[Utterance]],
     *,
+    rule: TextRule,
     vocabulary: Container[str] | None = None,
-    rule: TextRule = FIRST_RULE,
     keep_long: bool = False,
     jobs: int = 1,
 ) -> Findings:

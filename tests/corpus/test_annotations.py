@@ -262,7 +262,7 @@ def test_sample_offsets_are_not_words(talk, content, text):
     assert [u.text for u in read(talk.parent)] == [text]
 
 
-def test_bad_transcripts_fail_alone(tmp_path, write_audio, capsys, encoding):
+def test_bad_transcripts_fail_alone(tmp_path, write_audio, capsys):
     contents = {"a": "Café".encode("cp1252"), "b": "It’s".encode("cp1252"), "c": "Été".encode()}
     for name, content in contents.items():
         write_audio(tmp_path / f"{name}.wav")
@@ -271,7 +271,7 @@ def test_bad_transcripts_fail_alone(tmp_path, write_audio, capsys, encoding):
     printed = capsys.readouterr().out
     assert all(part in printed for part in ("1 usable", "a.lab:1", "b.lab:1", "--encoding"))
     assert main([str(tmp_path), "--encoding", "cp1252"]) == 0
-    assert [u.text for u in read(tmp_path)] == ["Café", "It’s", "Été"]
+    assert [u.text for u in read(tmp_path, encoding="cp1252")] == ["Café", "It’s", "Été"]
 
 
 def test_our_own_text_is_never_taken_for_trn(tmp_path):

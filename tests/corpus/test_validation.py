@@ -9,6 +9,7 @@ from asr.check import main
 from asr.corpus.sources import read_corpus
 from asr.corpus.utterance import Utterance
 from asr.corpus.validation import check_sets
+from asr.text.rule import TextRule
 
 REASONS = {
     "blank": "transcript is empty",
@@ -43,7 +44,9 @@ def messy(tmp_path, write_audio):
 
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_every_fault_is_found_in_one_pass(messy, jobs):
-    findings = check_sets({"train": read_corpus(messy)}, vocabulary={"YES"}, jobs=jobs)
+    findings = check_sets(
+        {"train": read_corpus(messy)}, rule=TextRule(), vocabulary={"YES"}, jobs=jobs
+    )
     reasons = {entry.id: entry.reason for entry in findings.dropped["train"]}
     assert reasons.keys() == REASONS.keys()
     assert all(REASONS[key] in reason for key, reason in reasons.items())
@@ -63,7 +66,7 @@ def test_every_fault_is_found_in_one_pass(messy, jobs):
 
 
 def test_a_test_set_keeps_its_hard_cases(messy):
-    findings = check_sets({"test": read_corpus(messy)})
+    findings = check_sets({"test": read_corpus(messy)}, rule=TextRule())
     assert set(findings.info["test"]) == {"blank", "clipped", "good", "long", "silent", "wordy"}
 
 
@@ -71,7 +74,7 @@ def test_segments_have_their_own_length_and_the_rate_that_wav_scp_chose(tmp_path
     recording = Recording(str(write_audio(tmp_path / "a.wav", 2)), sample_rate=8000)
     spans = {"a": (0.5, None), "b": (0, 0.25), "c": (1, 9)}
     findings = check_sets(
-        {"train": [Utterance(k, recording, k, "x", *v) for k, v in spans.items()]}
+        {"train": [Utterance(k, recording, k, "x", *v) for k, v in spans.items()]}, rule=TextRule()
     )
     usable = [(info.sample_rate, info.seconds) for info in findings.info["train"].values()]
     assert usable == [(8000, 1.5), (8000, 0.25)]
@@ -86,9 +89,13 @@ def test_what_train_shares_with_test(tmp_path, write_audio):
         write_audio(tmp_path / f"{name}.wav")
     shutil.copy(tmp_path / "b.wav", tmp_path / "copy.wav")
     train = [utterance("a", "ann"), utterance("b", "bob")]
-    assert not check_sets({"train": train, "test": [utterance("c", "cy")]}).warnings
+    assert not check_sets(
+        {"train": train, "test": [utterance("c", "cy")]}, rule=TextRule()
+    ).warnings
     test = [utterance("a", "cy"), utterance("c", "ann"), utterance("copy", "cy")]
-    speakers, recordings, copies = check_sets({"train": train, "test": test}).warnings
+    speakers, recordings, copies = check_sets(
+        {"train": train, "test": test}, rule=TextRule()
+    ).warnings
     assert "speakers shared with train: 1 (ann)" in speakers
     assert f"recordings shared with train: 1 ({tmp_path / 'a.wav'})" in recordings
     assert "(copy)" in copies

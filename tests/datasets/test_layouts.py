@@ -6,6 +6,7 @@ from asr.corpus.sources import read_corpus
 from asr.corpus.validation import check_sets
 from asr.datasets import an4, librispeech
 from asr.errors import AsrError
+from asr.text.rule import TextRule
 
 SAMPLE = Path(__file__).parents[2] / "data" / "sample"
 
@@ -16,7 +17,9 @@ def test_the_sample_is_sound_and_its_sets_share_nothing():
     assert librispeech.find_sets(SAMPLE / "LibriSpeech") == sets
     assert read_corpus(SAMPLE / "LibriSpeech" / "dev-sample")[0].text == sets["dev-sample"][0].text
     lines = librispeech.find_resources(SAMPLE).lexicon.read_text().splitlines()
-    findings = check_sets(sets, vocabulary={line.split()[0] for line in lines}, jobs=2)
+    findings = check_sets(
+        sets, rule=TextRule(), vocabulary={line.split()[0] for line in lines}, jobs=2
+    )
     assert not (any(findings.dropped.values()) or findings.warnings or findings.unknown_words)
     sentences = [utterance.text for utterances in sets.values() for utterance in utterances]
     assert len(set(sentences)) == len(sentences)
