@@ -7,7 +7,6 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from time import monotonic
 from typing import Any, NoReturn
 
 from tqdm import tqdm
@@ -16,43 +15,21 @@ from asr.errors import AsrError
 
 log = logging.getLogger("asr")
 
-_SECONDS_BETWEEN_LOGGED_BARS = 60
-
 
 class _ProgressAwareHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
-
-
-class _PacedBar(tqdm):
-    """tqdm redraws at each log message and postfix, whatever its `delay`. This one keeps quiet."""
-
-    def __init__(self, items: Iterable[Any] | None, **options: Any) -> None:
-        self._on_terminal = sys.stderr.isatty()
-        delay = 1 if self._on_terminal else _SECONDS_BETWEEN_LOGGED_BARS
-        self._quiet_until = monotonic() + delay
-        super().__init__(items, **{"delay": delay, **options})
-
-    def display(self, msg: str | None = None, pos: int | None = None) -> Any:
-        if monotonic() < self._quiet_until:
-            return False
-        if self._on_terminal:
-            return super().display(msg, pos)
-        if msg is None:  # tqdm passes "" to erase the bar
-            self._quiet_until = monotonic() + _SECONDS_BETWEEN_LOGGED_BARS
-            print(self, file=sys.stderr, flush=True)
-        return False
-
-    def clear(self, nolock: bool = False) -> None:
-        if self._on_terminal:
-            super().clear(nolock)
+        write = tqdm.write if sys.stderr.isatty() else print  # tqdm redraws its bars each time
+        write(prefix + record.getMessage(), file=sys.stderr)
 
 
 def progress(items: Iterable[Any] | None, description: str, **options: Any) -> "tqdm[Any]":
-    """A progress bar on stderr. Into a file it writes a line a minute, and none for quick work."""
-    defaults = {"leave": False, "disable": not log.isEnabledFor(logging.INFO)}
-    return _PacedBar(items, desc=description, **(defaults | options))
+    """A progress bar on stderr. Into a file it writes once a minute, and not for quick work."""
+    defaults: dict[str, Any] = {"leave": False, "disable": not log.isEnabledFor(logging.INFO)}
+    if not sys.stderr.isatty():
+        defaults |= {"delay": 60, "mininterval": 60, "miniters": 0}
+        defaults["bar_format"] = "{desc}: {n:.0f}/{total_fmt} [{elapsed}<{remaining}{postfix}]\n"
+    return tqdm(items, desc=description, **(defaults | options))
 
 
 def available_cores() -> int:

@@ -53,7 +53,9 @@ def read_entries(path: Path, encoding: str | None, *, bare_words: bool) -> list[
     delimiter = _delimiter(list(lines.values()), bare_words)
     table = _under_header(path, {n: _cells(text, delimiter) for n, text in lines.items()})
     rows = [_split(path, number, cells) for number, cells in table.items()]
-    rows = _without_phrases(path, rows if bare_words else _without_title(path, rows), bare_words)
+    rows = _without_phrases(path, rows, bare_words)
+    if not bare_words:
+        _check_for_prose(path, rows)
     entries = _take_probabilities(path, rows)
     _check_columns(path, entries, table)
     _check_symbols(path, entries, written)
@@ -113,31 +115,30 @@ def _split(path: Path, number: int, cells: list[str]) -> _Row:
     return _Row(number, word, list(map(sys.intern, fields)), before_delimiter)
 
 
-def _without_title(path: Path, rows: list[_Row]) -> list[_Row]:
-    """A title's words would be phones that nothing else uses, and longer than the real ones."""
-    uses = Counter(field for row in rows for field in set(row.fields))
-    longest = max(
-        (len(f) for f, count in uses.items() if count > 1 and not _NUMBER.fullmatch(f)), default=2
+def _check_for_prose(path: Path, rows: list[_Row]) -> None:
+    """The words of a title or a note would be phones: long ones, which no other line has."""
+    uses = Counter(
+        field for row in rows for field in set(row.fields) if not _NUMBER.fullmatch(field)
     )
-
-    def is_prose(row: _Row) -> bool:
-        own = [field for field in row.fields if uses[field] == 1 and not _is_decimal(field)]
-        all_own = own == row.fields and len("".join(own)) > 4 and len(rows) >= 10
-        return all_own or any(len(field) > max(3, longest + 1) for field in own)
-
-    prose = [at for at, row in enumerate(rows) if is_prose(row)]
-    title = sum(at == place for place, at in enumerate(prose[:_MAX_HEADING_LINES]))
-    if len(prose) - title > len(rows) // 100 or title == len(rows):
-        title = 0  # entries look like that too
-    for row in rows[:title]:
-        log.warning("%s:%d: taken as a title, as no entry has such phones", path, row.line)
-    if doubtful := [f"{rows[at].line} ({' '.join(rows[at].fields)[:40]})" for at in prose[title:]]:
-        log.warning(
-            "%s: these lines have phones that no other has; if they are titles or notes, put # "
-            "before them: %s",
-            *(path, examples(doubtful)),
+    longest = max([2, *(len(field) for field, count in uses.items() if count > 1)])
+    doubtful = [
+        row for row in rows if any(uses[f] == 1 and len(f) > longest + 1 for f in row.fields)
+    ]
+    if (
+        doubtful
+        and doubtful[0] is rows[0]
+        and len(doubtful) <= min(_MAX_HEADING_LINES, len(rows) - 1)
+    ):
+        raise AsrError(
+            f"{path}:{rows[0].line}: looks like a title, as no other line has such phones; put # "
+            "before it, or move it down if it is an entry"
         )
-    return rows[title:]
+    if doubtful:
+        log.warning(
+            "%s: these lines have phones that no other has; if they are notes, put # before "
+            "them: %s",
+            *(path, examples([f"{row.line} ({' '.join(row.fields)[:40]})" for row in doubtful])),
+        )
 
 
 def _check_columns(path: Path, entries: list[Entry], table: dict[int, list[str]]) -> None:

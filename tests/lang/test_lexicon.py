@@ -1,11 +1,17 @@
 import gzip
+from functools import partial
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from asr.errors import AsrError
-from asr.lang.lexicon import MAX_PHONES, Lexicon, Pronunciation, read_lexicon, read_word_list
+from asr.lang import lexicon as lexicons
+from asr.lang.lexicon import MAX_PHONES, Lexicon, Pronunciation
+from asr.text.rule import TextRule
+
+read_lexicon = partial(lexicons.read_lexicon, rule=TextRule())
+read_word_list = partial(lexicons.read_word_list, rule=TextRule())
 
 ROWS = [
     ("A", "AH0"),
@@ -47,8 +53,7 @@ FORMS = {
     "commas": "word,phones\n" + lines("{},{}"),
     "quoted": lines('"{}","{}"'),
     "semicolons": "My words;\nWord;Pronunciation\n" + lines("{};{}") + ";\n",
-    "title": "Our dictionary, second edition\n" + CLEAN,
-    "a title of two lines": "Lexicon of a small corpus\nChecked in 2019 by Margaret\n" + CLEAN,
+    "a title above a header": "Our dictionary, second edition\nword phones\n" + CLEAN,
     "named further columns": "id\tphones\tword\tgloss\n" + lines("7\t{1}\t{0}\ta small thing"),
     "special entries": CLEAN
     + "<s> SIL\n</s>\n<sil> SIL\n!SIL SIL\n<eps> X\n<unk> SPN\n[noise] N\n",
@@ -95,11 +100,6 @@ def test_doubtful_phones_are_reported(write, logged):
     assert ". taken as phones" in logged[1]
 
 
-def test_a_title_over_a_short_lexicon(write, logged):
-    assert list(read_lexicon(write("My small lexicon\nyes j e s\nsay s e j\n"))) == ["YES", "SAY"]
-    assert ":1: taken as a title" in logged[0]
-
-
 def test_merges_are_reported(write, caplog):
     lexicon = read_lexicon(write("Polish p o\npolish p a\nA(1) a\nA(2) e\n"))
     assert len(lexicon["POLISH"]) == 2
@@ -109,6 +109,8 @@ def test_merges_are_reported(write, caplog):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
+        ("Our dictionary, second edition\n" + CLEAN, ":1: looks like a title"),
+        ("My small lexicon\nyes j e s\nsay s e j\n", ":1: looks like a title"),
         ("A a\nB\n", ":2: 'B' has no phones"),
         ("A 0.5 a\nB 0.5\n", ":2: 'B' has no phones"),
         ("A 0.5 a\nB 1.5 b\n", ":2: the probability"),

@@ -15,6 +15,7 @@ from asr.lm import arpa, arpa_scanner
 from asr.lm.arpa import load_lm, read_arpa, write_arpa
 from asr.lm.kneser_ney import estimate
 from asr.lm.ngram import MAX_ORDER
+from asr.text.rule import TextRule
 
 CLEAN = """\\data\\
 ngram 1=5
@@ -46,7 +47,7 @@ def read(tmp_path_factory):
 
     def read_content(content):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_arpa(path)
+        return read_arpa(path, TextRule())
 
     return read_content
 
@@ -226,7 +227,7 @@ def test_write_then_read(tmp_path, name, order):
     model = estimate([["É", "学生", "É"], ["É"]], order)
     write_arpa(model, tmp_path / name)
     assert (tmp_path / name).read_bytes().startswith(b"\\data\\") != name.endswith(".gz")
-    again = read_arpa(tmp_path / name)
+    again = read_arpa(tmp_path / name, TextRule())
     assert again.words == model.words
     for found, expected in zip(again.trie, model.trie, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-5)
@@ -241,29 +242,31 @@ class TestCache:
         return tmp_path / "lm.arpa"
 
     def test_parses_once(self, path, monkeypatch):
-        first = load_lm(path)
+        first = load_lm(path, TextRule())
         monkeypatch.delattr(arpa, "read_arpa")
-        assert load_lm(path).log_probability(["B"]) == first.log_probability(["B"])
+        assert load_lm(path, TextRule()).log_probability(["B"]) == first.log_probability(["B"])
 
     def test_sees_an_edit_and_keeps_one_copy(self, path):
-        before = load_lm(path).log_probability(["B"])
+        before = load_lm(path, TextRule()).log_probability(["B"])
         path.write_text(CLEAN.replace("-0.4", "-0.9"), encoding="utf-8")
         os.utime(path, (1, 1))
-        assert load_lm(path).log_probability(["B"]) == pytest.approx(before - 0.5 * math.log(10))
+        assert load_lm(path, TextRule()).log_probability(["B"]) == pytest.approx(
+            before - 0.5 * math.log(10)
+        )
         assert len(list(path.parent.rglob("word.npy"))) == 1
 
     def test_is_rebuilt_when_damaged(self, path):
-        load_lm(path)
+        load_lm(path, TextRule())
         [cached] = path.parent.rglob("word.npy")
         intact = cached.read_bytes()
         cached.write_bytes(intact[:-4])
-        assert load_lm(path).counts == [5, 3, 1]
+        assert load_lm(path, TextRule()).counts == [5, 3, 1]
         assert cached.read_bytes() == intact
 
     def test_may_be_unwritable(self, path):
         (path.parent / "cache").write_text("a file, where the folder should be")
-        assert load_lm(path).counts == [5, 3, 1]
+        assert load_lm(path, TextRule()).counts == [5, 3, 1]
 
     def test_a_saved_model_is_taken_too(self, path):
-        read_arpa(path).save(path.parent / "saved")
-        assert load_lm(path.parent / "saved").counts == [5, 3, 1]
+        read_arpa(path, TextRule()).save(path.parent / "saved")
+        assert load_lm(path.parent / "saved", TextRule()).counts == [5, 3, 1]

@@ -7,7 +7,6 @@ import sys
 
 import pytest
 
-from asr import console
 from asr.console import log, progress, run_command
 from asr.errors import AsrError
 from asr.options.parser import add_jobs_argument, make_parser, positive_int
@@ -58,32 +57,25 @@ def test_a_bug_keeps_its_traceback(run):
         run(lambda argv: 1 // 0)
 
 
-@pytest.mark.parametrize("terminal", [False, True])
-def test_messages_do_not_bring_out_the_bar_of_quick_work(run, monkeypatch, terminal):
-    monkeypatch.setattr(console, "monotonic", lambda: 0)
-
+def test_messages_do_not_bring_the_bar_of_quick_work_into_a_log(run):
     def main(argv):
-        monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
-        for step in (bar := progress(range(2), "working")):
-            bar.set_postfix(step=step)
+        for step in progress(range(2), "working"):
             log.log(logging.WARNING if step else logging.INFO, "step")
 
-    stderr = run(main)[1]
-    assert (stderr.replace("\r", "") if terminal else stderr) == "step\nwarning: step\n"
+    assert run(main)[1] == "step\nwarning: step\n"
 
 
-def test_a_log_file_gets_a_whole_line_a_minute(run, monkeypatch):
+def test_a_log_file_gets_a_line_a_minute(run, monkeypatch):
     now = [0]
-    monkeypatch.setattr(console, "monotonic", lambda: now[0])
+    monkeypatch.setattr("tqdm.std.time", lambda: now[0])
 
     def main(argv):
         with progress(None, "working", total=200) as bar:
-            for now[0] in range(200):
-                bar.set_postfix(second=now[0])
+            for now[0] in range(1, 201):
+                bar.update()
 
-    stderr = run(main)[1]
-    assert "\r" not in stderr
-    assert [line.split("second=")[1] for line in stderr.splitlines()] == ["60]", "120]", "180]"]
+    lines = [line.split()[1] for line in run(main)[1].splitlines() if line.strip()]
+    assert lines == ["60/200", "120/200", "180/200"]
 
 
 def run_printing(text, **options):

@@ -16,6 +16,7 @@ from asr.console import run_command
 from asr.errors import AsrError
 from asr.g2p.model import G2P
 from asr.lang.lexicon import Lexicon, read_lexicon
+from asr.text.rule import TextRule
 
 
 def split_of(word: str) -> str:
@@ -42,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("lexicon", type=Path)
     parser.add_argument("--split", choices=["dev", "test"], default="test")
     options = parser.parse_args(argv)
-    lexicon = read_lexicon(options.lexicon)
+    lexicon = read_lexicon(options.lexicon, TextRule())
     training = Lexicon(
         {w: lexicon[w] for w in lexicon if split_of(w) not in (options.split, "test")}
     )

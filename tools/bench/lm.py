@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from asr.console import add_jobs_argument, positive_int, run_command
+from asr.console import run_command
 from asr.lm.arpa import load_lm
 from asr.lm.builder import distinct, pack, unpack
 from asr.lm.mix import mix
@@ -37,6 +37,8 @@ from asr.model.directory import Model
 from asr.model.editing import Changes, customized
 from asr.model.location import find_model
 from asr.model.vocabulary import Vocabulary
+from asr.options.parser import add_jobs_argument, positive_int
+from asr.text.rule import TextRule
 
 SHARES = (0.26, 0.32, 0.42)  # of the 2-, 3- and 4-grams
 BATCH = 100_000
@@ -90,9 +92,9 @@ def peak_bytes() -> int:
 
 
 def measure(small: Path, path: Path) -> Cost:
-    load_lm(small).log_probability(["W2"])
+    load_lm(small, TextRule()).log_probability(["W2"])
     before, wall, cpu = peak_bytes(), time.perf_counter(), time.process_time()
-    model = load_lm(path)
+    model = load_lm(path, TextRule())
     model.log_probability(["W2"])
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     return Cost(sum(model.counts), wall, cpu, before, peak_bytes())
