@@ -12,6 +12,7 @@ from setuptools.config.setupcfg import read_configuration
 
 NEEDED = """
 babel filelock msgspec numba numpy onnxruntime praatio regex sentencepiece soundfile soxr
+markdown-it-py platformdirs
 threadpoolctl tqdm unicode-rbnf xxhash
 """.split()  # noqa: SIM905
 
