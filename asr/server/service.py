@@ -1,15 +1,17 @@
-"""What the routes share: the model, the key, the limits and the threads that decode."""
+"""What the routes share: the model, who may use it, the limits and the threads that decode."""
 
-import secrets
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import cycle
 
-from starlette.requests import HTTPConnection
-
 from asr.decoding.decoder import Decoder
+from asr.server.access import Access
+from asr.server.refusal import Refusal
+
+_STALL_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -19,18 +21,15 @@ class Limits:
     streams: int
     upload_mb: float
     minutes: float  # of one file
-    idle_seconds: float = 30  # for which a client may send nothing
+    idle_seconds: float  # for which a stream may send nothing
+
+    @property
+    def stall_seconds(self) -> float:
+        """How long a client may take over its headers, or pause in an upload or in reading."""
+        return min(_STALL_SECONDS, self.idle_seconds)
 
 
-class Refusal(Exception):
-    """A request that will not be served, with its HTTP status. The message is for the client."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-class Places:
+class Slots:
     """Counts the clients of one kind. Only the event loop uses it, so it needs no lock."""
 
     def __init__(self, total: int, kind: str, threads: int) -> None:
@@ -51,25 +50,22 @@ class Places:
 
 
 class Service:
-    """Streams have threads of their own, so that no long file can hold them up."""
+    """Streams have threads of their own, so that no long file can hold them up.
 
-    def __init__(self, decoders: Sequence[Decoder], limits: Limits, key: str | None) -> None:
-        self.limits, self._key = limits, key
-        self.decoders = cycle(decoders)
+    `stream_rate` is the sample rate of a stream that states none.
+    """
+
+    def __init__(
+        self,
+        decoders: Sequence[Decoder],
+        model_name: str,
+        limits: Limits,
+        access: Access,
+        stream_rate: int,
+    ) -> None:
+        self.decoders, self.model_name, self.started = cycle(decoders), model_name, time.time()
+        self.limits, self.access, self.stream_rate = limits, access, stream_rate
         self.sample_rate = decoders[0].model.front_end.features.sample_rate
-        self.files = Places(limits.jobs + limits.queue, "files", limits.jobs)
-        self.streams = Places(limits.streams, "streams", limits.streams)
+        self.files = Slots(limits.jobs + limits.queue, "files", limits.jobs)
+        self.streams = Slots(limits.streams, "streams", limits.streams)
         self.ending_streams = False
-
-    @property
-    def needs_key(self) -> bool:
-        return self._key is not None
-
-    def check_key(self, connection: HTTPConnection) -> None:
-        """A browser cannot set a WebSocket's headers, so the key may be in the address too."""
-        if self._key is None:
-            return
-        header = connection.headers.get("authorization", "").partition(" ")[2].strip()
-        given = header or connection.query_params.get("key", "")
-        if not secrets.compare_digest(given.encode(), self._key.encode()):
-            raise Refusal(401, "the key is missing or wrong; send `Authorization: Bearer KEY`")

@@ -1,21 +1,16 @@
-"""`POST /v1/audio/transcriptions`: takes a file within the limits, and decodes it."""
+"""An uploaded file: taken within the limits, decoded, and never given a name on disk."""
 
 import asyncio
-import shutil
-import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from time import monotonic
-from typing import BinaryIO
 
 import numpy as np
 from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import UploadFile
+from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
 from starlette.types import Message
 
 from asr.audio.opening import open_recording
@@ -25,32 +20,102 @@ from asr.console import log
 from asr.decoding.transcription import Source, transcribe_all
 from asr.errors import AsrError
 from asr.output.transcript import Transcript
-from asr.server.openai_format import Options, error_response, transcript_response
-from asr.server.service import Limits, Refusal, Service
+from asr.server.refusal import Refusal
+from asr.server.service import Limits, Service
 
 _FORM_BYTES = 1 << 16  # allowed for the other fields and the boundaries
 _SLOWEST_BYTES_PER_SECOND = 4000
 _DISCARD_SECONDS = 2
 
 
-async def transcriptions(request: Request) -> Response:
+@asynccontextmanager
+async def receive_upload(request: Request) -> AsyncIterator["Upload"]:
+    """Hold a slot and the request's file. Every fault, in the block too, becomes a `Refusal`."""
     service: Service = request.app.state.service
     body = _Body(request, service.limits)
     try:
-        service.check_key(request)
-        body.check_size(int(request.headers.get("content-length", 0)))
-        with service.files.take(), tempfile.TemporaryDirectory(prefix="asr-") as folder:
-            path = Path(folder, "upload")  # nothing of the client's file name reaches the reader
-            options = await _save(Request(request.scope, body.receive), path)
-            return transcript_response(await _transcribe(service, request, path), options)
-    except Refusal as refusal:
+        async with AsyncExitStack() as stack:
+            service.access.check_key(request)
+            body.check_size(int(request.headers.get("content-length", 0)))
+            stack.enter_context(service.files.take())
+            form = await _read_form(Request(request.scope, body.receive))
+            stack.push_async_callback(form.close)
+            hang_up = asyncio.ensure_future(_hang_up(request))
+            stack.callback(hang_up.cancel)
+            yield Upload(service, form, hang_up)
+    except Refusal:
         await body.discard()
-        return error_response(refusal.status, str(refusal))
+        raise
     except ClientDisconnect:
-        return Response(status_code=400)  # which nobody reads
+        raise Refusal(400, "the client hung up") from None
     except (OSError, MemoryError) as error:
         log.error("a file could not be transcribed: %r", error)
-        return error_response(503, "the server is out of disk space or memory; try later")
+        raise Refusal(503, "the server is out of disk space or memory; try later") from None
+
+
+class Upload:
+    """The form's `file` is an unlinked temporary file, read through its descriptor.
+
+    So the system frees it however the server ends, and nothing of the client's file name reaches
+    the audio libraries.
+    """
+
+    def __init__(self, service: Service, form: FormData, hang_up: asyncio.Future[None]) -> None:
+        file = form.get("file")
+        if not isinstance(file, UploadFile):
+            raise Refusal(400, "no audio; send it as the `file` of a multipart form")
+        self.form, self.name = form, file.filename or ""
+        self.progress: float | None = None  # the share that is decoded; None while in the queue
+        self._service, self._file, self._hang_up = service, file.file, hang_up
+        self._recording = Recording(f"/dev/fd/{self._file.fileno()}")
+        self._abandoned = threading.Event()
+        hang_up.add_done_callback(lambda _: self._abandoned.set())
+
+    def samples(self) -> Iterator[np.ndarray]:
+        """The audio at the model's rate, in blocks. It stops with an error if the client leaves."""
+        count, rate = 0, self._service.sample_rate
+        self._file.seek(0)  # outside Linux, opening /dev/fd/N shares the descriptor's position
+        for block in stream_audio(self._recording, rate):
+            if self._abandoned.is_set():
+                raise ClientDisconnect
+            count += len(block)
+            self._check_length(count / rate)  # its header may have understated it
+            yield block
+
+    async def transcribe(self) -> Transcript:
+        try:
+            self._file.seek(0)  # which also writes out what is buffered
+            limit = 60 * self._service.limits.minutes
+            seconds = await run_in_threadpool(_seconds, self._recording, limit)
+            self._check_length(seconds)
+            job = self._service.files.threads.submit(self._decode, seconds)
+            done = asyncio.wrap_future(job)
+            either: list[asyncio.Future] = [done, self._hang_up]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if job.cancel():  # it was still in the queue
+                raise ClientDisconnect
+            return await done
+        except AsrError as error:
+            raise Refusal(400, str(error).replace(self._recording.source, "the file")) from None
+
+    def _decode(self, seconds: float) -> Transcript:
+        def counted() -> Iterator[np.ndarray]:
+            share = self.progress = 0.0
+            for block in self.samples():
+                yield block
+                share += len(block) / max(1, seconds * self._service.sample_rate)
+                self.progress = min(1.0, share)
+
+        decoder = next(self._service.decoders)
+        ((_, result),) = transcribe_all([decoder], [Source("an upload", None, counted())])
+        if isinstance(result, AsrError):
+            raise result
+        return result
+
+    def _check_length(self, seconds: float) -> None:
+        if seconds > 60 * self._service.limits.minutes:
+            limit = f"{self._service.limits.minutes:g} minutes"
+            raise Refusal(413, f"the audio is longer than the limit of {limit}; split it")
 
 
 class _Body:
@@ -70,7 +135,7 @@ class _Body:
     async def receive(self) -> Message:
         credit = self._size / _SLOWEST_BYTES_PER_SECOND - (monotonic() - self._start)
         try:
-            async with asyncio.timeout(self._limits.idle_seconds + min(0, credit)):
+            async with asyncio.timeout(self._limits.stall_seconds + min(0, credit)):
                 message = await self._request.receive()
         except TimeoutError:
             raise Refusal(408, "the upload stalled; send it again") from None
@@ -80,7 +145,7 @@ class _Body:
         return message
 
     async def discard(self) -> None:
-        """Many clients read no answer until they have sent everything."""
+        """Read the rest and drop it: many clients read no answer until they have sent it all."""
         if self._ended or (not self._size and "expect" in self._request.headers):
             return
         with suppress(TimeoutError):
@@ -89,64 +154,16 @@ class _Body:
                     pass
 
 
-async def _save(request: Request, path: Path) -> Options:
+async def _read_form(request: Request) -> FormData:
     try:
-        async with request.form(max_files=1, max_fields=100, max_part_size=_FORM_BYTES) as form:
-            options, file = Options.of(form), form.get("file")
-            if not isinstance(file, UploadFile):
-                raise Refusal(400, "no audio; send it as the `file` of a multipart form")
-            await run_in_threadpool(_copy, file.file, path)
-            return options
+        return await request.form(max_files=1, max_fields=100, max_part_size=_FORM_BYTES)
     except (HTTPException, ValueError, LookupError) as error:
         reason = error.detail if isinstance(error, HTTPException) else error
         raise Refusal(400, f"the multipart form cannot be read ({reason})") from None
 
 
-def _copy(source: BinaryIO, path: Path) -> None:
-    with path.open("wb") as target:
-        shutil.copyfileobj(source, target)
-
-
-async def _transcribe(service: Service, request: Request, path: Path) -> Transcript:
-    recording, decoder, gone = Recording(str(path)), next(service.decoders), threading.Event()
-
-    def check_length(seconds: float) -> None:
-        if seconds > 60 * service.limits.minutes:
-            limit = f"{service.limits.minutes:g} minutes"
-            raise Refusal(413, f"the audio is longer than the limit of {limit}; split it")
-
-    def samples() -> Iterator[np.ndarray]:
-        count = 0
-        for block in stream_audio(recording, service.sample_rate):
-            if gone.is_set():
-                raise ClientDisconnect
-            count += len(block)
-            check_length(count / service.sample_rate)  # its header may have understated it
-            yield block
-
-    def decode() -> Transcript:
-        ((_, result),) = transcribe_all([decoder], [Source("an upload", None, samples())])
-        if isinstance(result, AsrError):
-            raise result
-        return result
-
-    try:
-        check_length(await run_in_threadpool(_seconds, recording, 60 * service.limits.minutes))
-        job = service.files.threads.submit(decode)
-        done, hang_up = asyncio.wrap_future(job), asyncio.ensure_future(_hang_up(request))
-        either: list[asyncio.Future] = [done, hang_up]
-        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        hang_up.cancel()
-        gone.set()
-        if job.cancel():  # it was still in the queue
-            raise ClientDisconnect
-        return await done
-    except AsrError as error:
-        raise Refusal(400, str(error).replace(str(path), "the file")) from None
-
-
 def _seconds(recording: Recording, limit: float) -> float:
-    """By the header. Audio that states no length is read, but no further than just past `limit`."""
+    """The length in the header. Audio that states none is read, up to just past `limit`."""
     total = 0.0
     with open_recording(recording) as parts:
         for reader in parts:

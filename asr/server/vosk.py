@@ -5,6 +5,8 @@ one answer, partial or final, and so do `{"reset": 1}` and the closing `{"eof": 
 """
 
 import asyncio
+import io
+import wave
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -15,10 +17,12 @@ from asr.console import log
 from asr.errors import AsrError
 from asr.live.stream import Stream
 from asr.output.transcript import Transcript, Word, times_of
-from asr.server.service import Refusal, Service
+from asr.server.refusal import Refusal
+from asr.server.service import Service
 from asr.text.normalize import join_words
 
 MAX_MESSAGE_BYTES = 1 << 22
+_MAX_BRACKETS = 100  # in a text message, which bounds how deeply its JSON is nested
 _POLL_SECONDS = 0.5
 _NORMAL, _GOING_AWAY = 1000, 1001
 _CLOSE_CODES = {400: 1003, 401: 1008, 408: 1008, 503: 1013}  # by HTTP status
@@ -42,7 +46,7 @@ async def recognize(socket: WebSocket) -> None:
     with suppress(WebSocketDisconnect):
         await socket.accept()  # even to refuse: a browser cannot read why a handshake failed
         try:
-            service.check_key(socket)
+            service.access.check_key(socket)
             with service.streams.take():
                 code = await _converse(socket, service)
         except Refusal as refusal:
@@ -53,7 +57,7 @@ async def recognize(socket: WebSocket) -> None:
 
 
 async def _converse(socket: WebSocket, service: Service) -> int:
-    """Returns the code to close with."""
+    """Answer messages until the stream ends, and return the code to close with."""
     session, loop = _Session(service), asyncio.get_running_loop()
     while True:
         message = await _next_message(socket, service)
@@ -70,7 +74,7 @@ async def _converse(socket: WebSocket, service: Service) -> int:
 
 
 async def _next_message(socket: WebSocket, service: Service) -> str | bytes | None:
-    """None when the server is stopping."""
+    """Wait for the client's next message. Return None if the server is stopping."""
     receiving, waited = asyncio.ensure_future(socket.receive()), 0.0
     try:
         while not service.ending_streams:
@@ -87,9 +91,13 @@ async def _next_message(socket: WebSocket, service: Service) -> str | bytes | No
 
 
 def _parse(text: str) -> _Command:
+    if text.count("[") + text.count("{") > _MAX_BRACKETS:
+        raise Refusal(
+            400, f"the JSON is nested too deeply: the limit is {_MAX_BRACKETS} opening brackets"
+        )
     try:
         command = msgspec.json.decode(text, type=_Command, strict=False)
-    except (msgspec.DecodeError, RecursionError) as error:
+    except msgspec.DecodeError as error:
         raise Refusal(400, f"not a message of Vosk's protocol ({error})") from None
     if command == _Command():
         raise Refusal(400, "send audio as binary messages, and as text only config, reset or eof")
@@ -97,9 +105,9 @@ def _parse(text: str) -> _Command:
 
 
 async def _send(socket: WebSocket, answer: dict[str, Any]) -> None:
-    """A client that reads nothing must not keep its place for ever."""
+    """Send with a timeout, so that a client that reads nothing loses its slot."""
     try:
-        async with asyncio.timeout(socket.app.state.service.limits.idle_seconds):
+        async with asyncio.timeout(socket.app.state.service.limits.stall_seconds):
             await socket.send_json(answer)
     except (RuntimeError, TimeoutError):  # the former: the connection has closed
         raise WebSocketDisconnect from None
@@ -113,7 +121,8 @@ async def _close(socket: WebSocket, code: int, reason: str = "") -> None:
 class _Session:
     def __init__(self, service: Service) -> None:
         self._decoder = next(service.decoders)
-        self._rate, self._words, self._nbest = service.sample_rate, True, 0
+        self._rate, self._words, self._nbest = service.stream_rate, True, 0
+        self._warning: dict[str, str] = {}
         self._stream: Stream | None = None
 
     def configure(self, config: _Config) -> None:
@@ -124,12 +133,19 @@ class _Session:
         if self._stream is not None and before != (self._rate, self._nbest):
             raise Refusal(400, "sample_rate and max_alternatives must be set before any audio")
         if config.phrase_list:
-            log.warning("a client's phrase_list is ignored; see `asr customize --phrases`")
+            warning = "phrase_list is ignored; serve a model made by `asr customize --phrases`"
+            log.warning("a client's %s", warning)
+            self._warning = {"warning": warning}
 
     def hear(self, audio: bytes | None) -> dict[str, Any]:
-        """None asks for the final words."""
+        """The answer to a message of audio. With None, the final words so far."""
+        return self._answer(audio) | self._warning
+
+    def _answer(self, audio: bytes | None) -> dict[str, Any]:
         try:
             if self._stream is None:
+                if audio and audio[:4] + audio[8:12] == b"RIFFWAVE":
+                    self._rate, audio = _without_header(audio)
                 self._stream = Stream(self._decoder, self._rate, None, self._nbest)
             finals = self._stream.finish() if audio is None else self._stream.accept(audio)
         except AsrError as error:
@@ -148,6 +164,15 @@ class _Session:
             for other in (finals[-1].alternatives[1:] if finals else ())
         ]
         return {"alternatives": [{"confidence": 0.0, **result, "text": whole.text}, *others]}
+
+
+def _without_header(audio: bytes) -> tuple[int, bytes]:
+    """The rate and the samples of a first message from a client that sends a WAV file as it is."""
+    source = io.BytesIO(audio)
+    with suppress(wave.Error, EOFError, RuntimeError), wave.open(source) as header:
+        if (header.getnchannels(), header.getsampwidth()) == (1, 2):
+            return header.getframerate(), source.read()
+    raise Refusal(400, "a WAV file must be mono 16-bit PCM, with its header in the first message")
 
 
 def _word(start: float, end: float, word: Word) -> dict[str, Any]:

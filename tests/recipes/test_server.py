@@ -7,6 +7,7 @@ import re
 import signal
 import socket
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,7 +17,7 @@ import openai
 import pytest
 import soundfile
 import soxr
-from websockets.exceptions import ConnectionClosed
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 import asr
@@ -42,16 +43,27 @@ def server(exported, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def keyless(exported, tmp_path_factory):
+    flags = [
+        "--allow-origin=https://Friend.example:443/",
+        "--idle-seconds=2",
+        "--sample-rate=16000",
+    ]
+    with Server(exported, tmp_path_factory.mktemp("keyless"), *flags, key=None) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
 def clips(exported, sample):
     """Samples, and their words from a file and from a stream."""
     recognizer, clips = asr.Recognizer.load(exported), []
     for utterance in sample["test-sample"][:4]:
         samples, stream = (
             soundfile.read(utterance.recording.source, dtype="int16")[0],
-            recognizer.stream(),
+            recognizer.stream(RATE),
         )
         live = " ".join(final.text for final in stream.accept(samples) + stream.finish())
-        clips.append((samples, recognizer.transcribe(samples).text, live))
+        clips.append((samples, recognizer.transcribe(samples, RATE).text, live))
     assert all(text and live for _, text, live in clips)
     return clips
 
@@ -62,11 +74,15 @@ def encoded(samples, format="WAV"):
     return file.getvalue()
 
 
-def transcribe(server, data, name="a.wav", key=KEY, **options):
+def openai_client(server, key=KEY):
     direct = openai.DefaultHttpxClient(trust_env=False)
-    with openai.OpenAI(
+    return openai.OpenAI(
         base_url=f"{server.url}/v1", api_key=key, max_retries=0, http_client=direct
-    ) as client:
+    )
+
+
+def transcribe(server, data, name="a.wav", key=KEY, **options):
+    with openai_client(server, key) as client:
         answer = client.audio.transcriptions.create(model="whisper-1", file=(name, data), **options)
         return list(answer) if options.get("stream") else answer
 
@@ -77,8 +93,8 @@ def refusal(server, data, **options):
     return caught.value.status_code, caught.value.body["message"]
 
 
-def open_stream(server, key=KEY):
-    return connect(f"ws{server.url[4:]}/?key={key}", proxy=None, open_timeout=60)
+def open_stream(server, key=KEY, **options):
+    return connect(f"ws{server.url[4:]}/?key={key}", proxy=None, open_timeout=60, **options)
 
 
 def vosk_client(server, samples, rate=RATE, **config):
@@ -160,6 +176,7 @@ def test_a_vosk_client_gets_partial_and_final_words(server, clips):
 def test_vosks_reset_gives_the_words_and_goes_on(server, clips):
     samples, _, text = clips[0]
     with open_stream(server) as websocket:
+        websocket.send('{"config": {"sample_rate": 16000}}')
         for last in ('{"reset" : 1}', '{"eof":1}'):
             websocket.send(samples.tobytes())
             websocket.send(last)
@@ -168,7 +185,7 @@ def test_vosks_reset_gives_the_words_and_goes_on(server, clips):
 
 @pytest.mark.parametrize(
     "message",
-    ["hello", "{}", "[" * 9999, '{"config": {"sample_rate": 1e9}}', '{"config": {"words": []}}'],
+    ["hello", "{}", "[[]]", '{"config": {"sample_rate": 1e9}}', '{"config": {"words": []}}'],
     ids=range(5),
 )
 def test_junk_on_a_stream_is_refused(server, message):
@@ -177,6 +194,124 @@ def test_junk_on_a_stream_is_refused(server, message):
         assert "error" in json.loads(websocket.recv())
         with pytest.raises(ConnectionClosed, match="1003"):
             websocket.recv()
+
+
+def without_config(server, data):
+    with open_stream(server) as websocket:
+        for start in range(0, len(data), 3200):
+            websocket.send(data[start : start + 3200])
+        websocket.send('{"eof" : 1}')
+        return list(map(json.loads, websocket))
+
+
+def test_a_stream_that_states_no_rate_is_8_khz_or_the_flags_or_its_wav_headers(
+    server, keyless, clips
+):
+    samples, _, text = clips[0]
+    telephone = soxr.resample(samples, RATE, 8000)
+    stated = vosk_client(server, telephone, 8000)
+    assert final_text(stated)
+    assert without_config(server, telephone.tobytes()) == stated
+    assert final_text(without_config(keyless, samples.tobytes())) == text
+    assert final_text(without_config(server, encoded(samples))) == text
+    with open_stream(server) as websocket:
+        websocket.send(encoded(np.zeros((99, 2), np.int16)))
+        assert "mono 16-bit" in json.loads(websocket.recv())["error"]
+
+
+def test_a_stream_may_be_silent_for_the_idle_time(server, keyless):
+    assert server.health()["limits"]["idle_seconds"] == 1800
+    with open_stream(server) as patient, open_stream(keyless) as hasty:
+        assert json.loads(hasty.recv(30)) == {"error": "nothing came for 2 s; connect again"}
+        patient.send(bytes(3200))
+        assert json.loads(patient.recv()) == {"partial": ""}
+
+
+def test_the_client_is_told_that_its_phrase_list_is_ignored(server, clips):
+    answers = vosk_client(server, clips[0][0][:3200], phrase_list=["yes", "[unk]"])
+    assert ["phrase_list is ignored" in answer["warning"] for answer in answers] == [True] * 2
+
+
+@pytest.mark.parametrize("start", ["", '{"config": {"other": '])
+@pytest.mark.parametrize("level", ["[", '{"a":'])
+def test_deeply_nested_json_is_refused_with_the_limit(server, start, level):
+    with open_stream(server) as websocket:
+        websocket.send(start + level * 500_000)
+        assert "the limit is 100 opening" in json.loads(websocket.recv())["error"]
+
+
+def test_the_model_is_listed(server, exported):
+    with openai_client(server) as client:
+        (model,) = client.models.list()
+        type(model).model_validate(model.to_dict(), strict=True)
+        assert model.id == exported.parent.name
+        assert client.models.retrieve(model.id) == model
+    with openai_client(server, "wrong") as client, pytest.raises(openai.AuthenticationError):
+        client.models.list()
+
+
+def ask(server, method, body=None, **headers):
+    connection = http.client.HTTPConnection(*server.address)
+    named = {name.replace("_", "-"): value for name, value in headers.items()}
+    connection.request(method, "/v1/audio/transcriptions", body, HEADERS | named)
+    with connection.getresponse() as answer:
+        connection.close()
+        return answer.status, answer.getheader("Access-Control-Allow-Origin")
+
+
+def test_only_the_servers_own_and_the_allowed_pages_may_use_it(keyless):
+    body, friend = form(encoded(np.zeros(999, np.int16))), "https://friend.example"
+    rebound = f"other.example:{keyless.address[1]}"
+    assert ask(keyless, "POST", body) == (200, None)
+    assert ask(keyless, "POST", body, Origin=keyless.url) == (200, None)
+    assert ask(keyless, "POST", body, Origin=friend) == (200, friend)
+    assert ask(keyless, "POST", form(b"junk"), Origin=friend) == (400, friend)
+    preflight = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "x-any"}
+    assert ask(keyless, "OPTIONS", Origin=friend, **preflight) == (200, friend)
+    assert ask(keyless, "POST", body, Origin="https://other.example") == (403, None)
+    assert ask(keyless, "POST", body, Origin=f"http://{rebound}", Host=rebound) == (403, None)
+    assert ask(keyless, "POST", body, Host=rebound) == (403, None)
+
+    for origin in (keyless.url, friend):
+        with open_stream(keyless, origin=origin) as websocket:
+            websocket.send('{"eof" : 1}')
+            assert json.loads(websocket.recv()) == {"text": ""}
+    with pytest.raises(InvalidStatus, match="403"), open_stream(keyless, origin="null"):
+        pass
+
+
+@pytest.mark.parametrize("before", [b"", b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"])
+def test_headers_that_never_end_are_cut_off(keyless, before):
+    with socket.create_connection(keyless.address) as connection:
+        connection.sendall(before + b"GET / HTTP/1.1\r\nHost: localhost\r\nX: ")
+        with pytest.raises(ConnectionError):
+            for _ in range(300):
+                connection.sendall(b"x")
+                time.sleep(0.1)
+
+
+def test_the_header_timeout_spares_a_slow_upload_and_a_stream(keyless):
+    body = form(encoded(np.zeros(40_000, np.int16)))
+    upload = begin_upload(keyless, body, 10_000)
+    with open_stream(keyless) as websocket:
+        for start in range(10_000, len(body), 10_000):
+            time.sleep(0.4)
+            upload.send(body[start : start + 10_000])
+            websocket.send(bytes(2))
+            assert json.loads(websocket.recv()) == {"partial": ""}
+    assert json.load(upload.getresponse()) == {"text": ""}
+    upload.close()
+
+
+def test_a_killed_server_leaves_no_upload(exported, clips, tmp_path):
+    body = form(encoded(np.tile(clips[0][0], 100)))
+    with Server(exported, tmp_path) as server:
+        uploads = [begin_upload(server, body, sent) for sent in (None, len(body) // 2)]
+        server.wait_for(files=2)
+        time.sleep(0.5)
+    assert not list(server.temporary.iterdir())
+    for upload in uploads:
+        upload.close()
 
 
 def test_the_key_is_needed_and_never_logged(server, clips):
@@ -309,6 +444,7 @@ def test_sigterm_finishes_what_is_in_hand(exported, clips, tmp_path):
     body = form(encoded(samples))
     with Server(exported, tmp_path) as server, open_stream(server) as websocket:
         upload = begin_upload(server, body, 999)
+        websocket.send('{"config": {"sample_rate": 16000}}')
         websocket.send(samples[: 3 * len(samples) // 4].tobytes())
         assert json.loads(websocket.recv())["partial"]
         server.wait_for(files=1, streams=1)

@@ -1,4 +1,4 @@
-"""The fields and answers of OpenAI's transcription route, as its Python package types them."""
+"""OpenAI's routes, with their fields and answers as its Python package types them."""
 
 import json
 import math
@@ -8,12 +8,15 @@ from itertools import pairwise
 from typing import Any
 
 from starlette.datastructures import FormData
+from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from asr.output.formats import render
 from asr.output.subtitles import PAUSE_SECONDS
 from asr.output.transcript import Transcript, Word, times_of
-from asr.server.service import Refusal
+from asr.server.refusal import Refusal
+from asr.server.service import Service
+from asr.server.uploads import receive_upload
 
 _FORMATS = ("json", "verbose_json", "text", "srt", "vtt")
 _LONGEST_SEGMENT_SECONDS = 30
@@ -42,14 +45,27 @@ class Options:
         return cls(format, granularities, language, str(form.get("stream")).lower() == "true")
 
 
-def error_response(status: int, message: str) -> Response:
-    kind = "server_error" if status >= 500 else "invalid_request_error"
-    headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}.get(status)
-    error = {"message": message, "type": kind, "param": None, "code": None}
-    return JSONResponse({"error": error}, status, headers)
+async def models(request: Request) -> Response:
+    """The list of the one model, or that model under any name, as `transcriptions` takes any."""
+    service: Service = request.app.state.service
+    service.access.check_key(request)
+    name = request.path_params.get("name")
+    model = {
+        "id": name or service.model_name,
+        "object": "model",
+        "created": int(service.started),
+        "owned_by": "asr",
+    }
+    return JSONResponse(model if name else {"object": "list", "data": [model]})
 
 
-def transcript_response(transcript: Transcript, options: Options) -> Response:
+async def transcriptions(request: Request) -> Response:
+    async with receive_upload(request) as upload:
+        options = Options.of(upload.form)
+        return _response(await upload.transcribe(), options)
+
+
+def _response(transcript: Transcript, options: Options) -> Response:
     text = transcript.text
     if options.stream:
         events = [
