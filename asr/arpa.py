@@ -6,7 +6,7 @@ An experiment has one from stage 3 on. Where there is an LM for rescoring, that 
 from collections.abc import Sequence
 from pathlib import Path
 
-from asr.console import log, make_parser, run_command
+from asr.console import log, run_command
 from asr.errors import AsrError
 from asr.experiment.folder import Experiment, is_experiment
 from asr.lm.arpa import write_arpa
@@ -14,6 +14,7 @@ from asr.lm.ngram import NgramModel
 from asr.model.checksums import verify
 from asr.model.location import MODEL, find_model
 from asr.model.texts import describe
+from asr.options.parser import make_parser
 from asr.stages.language import lm_of, whole_lm_of
 
 

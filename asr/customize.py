@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from asr.console import add_jobs_argument, log, make_parser, positive_int, run_command
+from asr.console import log, run_command
 from asr.corpus.options import CorpusOptions
 from asr.corpus.sources import read_corpus
 from asr.corpus.utterance import Utterance
@@ -26,12 +26,13 @@ from asr.model.editing import Changes, customized
 from asr.model.location import find_model
 from asr.model.neural_lm import chosen_neural_lm
 from asr.options.corpus import add_corpus_arguments
+from asr.options.encoding import add_encoding_argument
 from asr.options.neural_lm import add_neural_lm_arguments
+from asr.options.parser import add_jobs_argument, make_parser, positive_int
 from asr.stages.corpus import Catalog
 from asr.stages.language import transcripts_of
 from asr.storage.atomic import atomic_directory, sole_writer
 from asr.storage.ownership import written_files
-from asr.storage.textfile import add_encoding_argument, use_encoding
 from asr.tuning.dev import DevCorpus
 from asr.tuning.weights import tune
 
@@ -40,7 +41,6 @@ GUESSED = "guessed.txt"
 
 def main(argv: Sequence[str] | None = None) -> None:
     args = _parse(argv)
-    use_encoding(args.encoding)
     source = find_model(args.model)
     _check_destination(args.out, source, [args.words, *args.text, args.lm, args.phrases])
     with sole_writer(args.out):
@@ -54,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             utterances = read_corpus(args.tune_on, CorpusOptions.of(args))
             dev = DevCorpus(utterances, TuningSettings().minutes, model.vocabulary.rule)
         domain = _domain(args, source, model, utterances) if args.text else None
-        changes = Changes(args.lm, args.phrases, domain, args.words)
+        changes = Changes(args.lm, args.phrases, domain, args.words, args.encoding)
         model, guessed = customized(replace(model, neural_lm=None), changes, args.jobs)
         if dev:
             model = tune(

@@ -7,11 +7,10 @@ import numpy as np
 
 from asr.console import log
 from asr.hmm.phones import NUM_SPECIAL_UNITS
-from asr.lang.lexicon import Lexicon
 from asr.lm.heldout import Sentences, fit_weights, measure, measure_mixture
 from asr.lm.mix import interpolate, mix
 from asr.lm.ngram import NgramModel
-from asr.lm.prune import prune, truncate
+from asr.lm.prune import truncate
 from asr.lm.settings import LmSettings
 from asr.lm.sources import Source
 from asr.lm.text import Text
@@ -35,19 +34,13 @@ class Domain:
     sets: Mapping[str, Sentences] = field(default_factory=dict)  # to report on, and keep clean
 
 
-@dataclass(frozen=True)
-class Mixed:
-    vocabulary: Vocabulary
-    lm: NgramModel
-    rescore_lm: NgramModel
-    guessed: Lexicon
-
-
-def mix_in(model: Model, domain: Domain, jobs: int) -> Mixed:
+def mix_in(model: Model, domain: Domain, encoding: str | None, jobs: int) -> prose.Estimate:
     """The graph's LM is pruned again, and the whole mixture is kept for rescoring."""
     settings, old = domain.settings, model.rescore_lm or model.lm
     names = [source.name for source in domain.sources]
-    texts, vocabulary = prose.read_sources(domain.sources, model.vocabulary, model.lm.word_ids)
+    texts, vocabulary = prose.read_sources(
+        domain.sources, model.vocabulary, model.lm.word_ids, encoding
+    )
     leaked = prose.find_leaks(names, texts, domain.sets)
     held: list[Sequence[str]] = []
     rests = list(texts)
@@ -56,17 +49,14 @@ def mix_in(model: Model, domain: Domain, jobs: int) -> Mixed:
             s for n, s in enumerate(domain.sets[domain.fit_on]) if n not in leaked[domain.fit_on]
         ]
     else:
-        for place, text in enumerate(texts):
-            rests[place], part = text.hold_out(_HELD_OUT_SENTENCES)
+        for place in range(len(texts)):
+            rests[place], part = texts[place].hold_out(_HELD_OUT_SENTENCES)
             held += part.sentences()
 
-    units, guessed = model.tree.phone_set.units[NUM_SPECIAL_UNITS:], Lexicon({})
+    units = model.tree.phone_set.units[NUM_SPECIAL_UNITS:]
+    estimator = prose.Estimator(vocabulary, settings, jobs)
     if not vocabulary.subwords:
-        vocabulary = vocabulary.with_g2p()
-        words, guessed = prose.choose_words(texts, vocabulary, units, settings.max_words, jobs)
-        vocabulary = prose.with_guesses(vocabulary, guessed)
-        for name, text in zip(names, texts, strict=True):
-            prose.report_coverage(name, text, words)
+        words = estimator.learn_words(dict(zip(names, texts, strict=True)), units)
     graph_order = model.lm.order if vocabulary.subwords else min(model.lm.order, 4)
     graph_order = max(graph_order, 2)
 
@@ -76,11 +66,11 @@ def mix_in(model: Model, domain: Domain, jobs: int) -> Mixed:
             known = prose.speakable_pieces(text.words, vocabulary, units)
         else:
             known = words & text.counts().keys()
-        return prose.estimate_each([text], known, max(graph_order, settings.rescore_order), jobs)[0]
+        return estimator.model_of(text, known, max(graph_order, settings.rescore_order))
 
     is_final = [domain.fit_on or len(text.tokens) > _LARGE_TEXT for text in texts]
     again = {place: text for place, text in enumerate(texts) if not is_final[place]}
-    del texts, text
+    texts.clear()  # to free each as soon as its model is made
     models = [estimate(rests.pop(0)) for _ in names]
     share, weights = _weights(old, models, held, vocabulary, domain.weight)
     parts = zip(["the model's LM", *names], [1 - share, *(share * weights)], strict=True)
@@ -101,14 +91,13 @@ def mix_in(model: Model, domain: Domain, jobs: int) -> Mixed:
         new = mix(models, weights.tolist(), jobs)
         whole = interpolate(old, new, share, jobs)
         for_graph = interpolate(model.lm, truncate(new, graph_order), share, jobs)
-    for_graph = truncate(for_graph, max(graph_order, model.lm.order))
-    lm = prune(for_graph, settings.prune, settings.max_ngrams, jobs)
-    log.info("lm: %s for the graph", prose.describe(lm))
+    made = estimator.finish(for_graph, max(graph_order, model.lm.order), whole)
+    log.info("lm: %s for the graph", prose.describe(made.lm))
     log.info("lm: %s for rescoring", prose.describe(whole))
     for name, sentences in domain.sets.items():
         prose.log_measure("the old LM", name, measure(old, sentences, vocabulary.tokens))
         prose.log_measure("the new LM", name, measure(whole, sentences, vocabulary.tokens))
-    return Mixed(vocabulary, lm, whole, guessed)
+    return made
 
 
 def _weights(

@@ -1,8 +1,8 @@
 """A model with other words or another LM. The acoustic side stays as it is."""
 
 import re
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from asr.console import log
@@ -20,7 +20,7 @@ from asr.model.building import graph_for
 from asr.model.directory import Model
 from asr.model.domain import Domain, mix_in
 from asr.model.texts import GUESSED_VARIANTS, with_guesses
-from asr.model.vocabulary import Vocabulary, read_sentences
+from asr.model.vocabulary import Vocabulary
 from asr.storage.textfile import read_lines
 from asr.text.written import count_written
 
@@ -36,6 +36,7 @@ class Changes:
     phrases: Path | None = None
     domain: Domain | None = None
     words: Path | None = None
+    encoding: str | None = field(default=None, compare=False)  # of those files
 
 
 def customized(model: Model, changes: Changes, jobs: int = 1) -> tuple[Model, Lexicon]:
@@ -46,16 +47,14 @@ def customized(model: Model, changes: Changes, jobs: int = 1) -> tuple[Model, Le
     if changes.lm and old.subwords:
         raise _over_subwords()
     if changes.words:
-        model, listed, guessed = _with_word_list(model, changes.words)
+        model, listed, guessed = _with_word_list(model, changes.words, changes.encoding)
         if changes == Changes(words=changes.words) and (quick := _extended(model, listed, old)):
             return quick, guessed
     if changes.lm or changes.phrases:
         model = _with_other_lm(model, changes)
     if changes.domain:
-        mixed = mix_in(model, changes.domain, jobs)
-        model = replace(
-            model, vocabulary=mixed.vocabulary, lm=mixed.lm, rescore_lm=mixed.rescore_lm
-        )
+        mixed = mix_in(model, changes.domain, changes.encoding, jobs)
+        model = replace(model, vocabulary=mixed.vocabulary, lm=mixed.lm, rescore_lm=mixed.whole)
         guessed = Lexicon({**guessed, **mixed.guessed})
     vocabulary, lm, rescore_lm = model.vocabulary, model.lm, model.rescore_lm
     if listed and not changes.phrases:
@@ -67,11 +66,13 @@ def customized(model: Model, changes: Changes, jobs: int = 1) -> tuple[Model, Le
     return replace(model, vocabulary=vocabulary, lm=lm, graph=graph, rescore_lm=rescore_lm), guessed
 
 
-def _with_word_list(model: Model, path: Path) -> tuple[Model, list[str], Lexicon]:
+def _with_word_list(
+    model: Model, path: Path, encoding: str | None
+) -> tuple[Model, list[str], Lexicon]:
     """The model with the list's pronunciations in its lexicon; its words; the guesses."""
     vocabulary, phone_set = model.vocabulary, model.tree.phone_set
     units = phone_set.units[NUM_SPECIAL_UNITS:]
-    listed = read_word_list(path, vocabulary.rule, phones=units)
+    listed = read_word_list(path, vocabulary.rule, encoding, phones=units)
     given = {word: variants for word, variants in listed.items() if variants}
     if given and vocabulary.subwords:
         raise _over_subwords()
@@ -79,7 +80,8 @@ def _with_word_list(model: Model, path: Path) -> tuple[Model, list[str], Lexicon
     if vocabulary.subwords:
         guessed = Lexicon({})
     vocabulary = with_guesses(vocabulary, Lexicon({**given, **guessed}))
-    spellings = {re.split(r"[\s,;(]", line.strip())[0]: 1 for _, line in read_lines(path)}
+    lines = (line.strip() for _, line in read_lines(path, encoding))
+    spellings = {re.split(r"[\s,;(]", line)[0]: 1 for line in lines}
     vocabulary = vocabulary.with_written(spellings, words=listed)
     speakable = vocabulary.pronounce(list(listed), phone_set)
     if mute := [word for word in listed if not speakable.get(word)]:
@@ -120,13 +122,21 @@ def _with_other_lm(model: Model, changes: Changes) -> Model:
     if model.rescore_lm is not None:
         log.warning("the old model's rescoring LM would undo the new LM, and is left out")
     if changes.phrases:
-        lm = phrase_model(list(map(vocabulary.tokens, read_sentences(changes.phrases, vocabulary))))
-        lines = (line for _, line in read_lines(changes.phrases))
-        vocabulary = vocabulary.with_written(count_written(lines))
+        lines = dict(read_lines(changes.phrases, changes.encoding))
+        lm = phrase_model(_phrases(changes.phrases, lines, vocabulary))
+        vocabulary = vocabulary.with_written(count_written(lines.values()))
     else:
         assert changes.lm is not None
-        lm = load_lm(changes.lm, vocabulary.rule)
+        lm = load_lm(changes.lm, vocabulary.rule, changes.encoding)
     return replace(model, vocabulary=vocabulary, lm=lm, rescore_lm=None)
+
+
+def _phrases(path: Path, lines: Mapping[int, str], vocabulary: Vocabulary) -> list[list[str]]:
+    """The tokens of each of the file's numbered lines that has words."""
+    phrases = [vocabulary.tokens(words) for words in map(vocabulary.words, lines.values()) if words]
+    if not phrases:
+        raise AsrError(f"{path}: no words; put a phrase on each line")
+    return phrases
 
 
 def _with_words(

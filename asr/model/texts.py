@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Collection, Container, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from asr.console import log
 from asr.errors import AsrError
@@ -12,6 +13,8 @@ from asr.lm.kneser_ney import estimate_text
 from asr.lm.leaks import sentences_in
 from asr.lm.ngram import BOS, EOS, NgramModel
 from asr.lm.prose import ProseReader
+from asr.lm.prune import prune, truncate
+from asr.lm.settings import LmSettings
 from asr.lm.sources import Source
 from asr.lm.text import Text
 from asr.model.vocabulary import NOT_WORDS, Vocabulary
@@ -23,15 +26,55 @@ _LONGEST_WORD = 50  # characters; what is longer is an address or a code
 _MOST_UNSPEAKABLE = 0.5
 
 
+@dataclass
+class Estimate:
+    vocabulary: Vocabulary
+    lm: NgramModel
+    whole: NgramModel | None = None  # for rescoring
+    guessed: Lexicon = field(default_factory=lambda: Lexicon({}))
+    results: dict[str, Any] = field(default_factory=dict)
+
+
+class Estimator:
+    """The steps from texts to LMs. The caller chooses the weights that mix them."""
+
+    def __init__(self, vocabulary: Vocabulary, settings: LmSettings, jobs: int) -> None:
+        self.vocabulary, self._settings, self._jobs = vocabulary, settings, jobs
+        self._guessed = Lexicon({})
+
+    def learn_words(
+        self, texts: Mapping[str, Text], units: Collection[str], known: Collection[str] = ()
+    ) -> set[str]:
+        """Give the vocabulary the named texts' commonest words. Returns those and `known`."""
+        vocabulary, most = self.vocabulary.with_g2p(), self._settings.max_words
+        words, self._guessed = choose_words([*texts.values()], vocabulary, units, most, self._jobs)
+        self.vocabulary = with_guesses(vocabulary, self._guessed)
+        words.update(known)
+        for name, text in texts.items():
+            _report_coverage(name, text, words)
+        return words
+
+    def model_of(self, text: Text, tokens: Collection[str], order: int) -> NgramModel:
+        """A Kneser-Ney model, in which all but `tokens` are the unknown word."""
+        text = text.over([BOS, EOS, *sorted({*tokens, UNKNOWN_WORD} - {BOS, EOS})])
+        return estimate_text(text, order, self._jobs)
+
+    def finish(self, for_graph: NgramModel, order: int, whole: NgramModel | None) -> Estimate:
+        """Cut `for_graph` down to `order` and prune it. `whole` is kept for rescoring."""
+        settings = self._settings
+        lm = prune(truncate(for_graph, order), settings.prune, settings.max_ngrams, self._jobs)
+        return Estimate(self.vocabulary, lm, whole, self._guessed)
+
+
 def read_sources(
-    sources: Sequence[Source], vocabulary: Vocabulary, spoken: Container[str]
+    sources: Sequence[Source], vocabulary: Vocabulary, spoken: Container[str], encoding: str | None
 ) -> tuple[list[Text], Vocabulary]:
     """The texts, and the vocabulary with their ways of writing. Transcripts use `spoken`."""
     words = replace(vocabulary).words  # a copy, since it remembers all that it has read
     reader = ProseReader(vocabulary.rule, words, spoken, vocabulary.lexicon)
     texts, written = [], []
     for source in sources:
-        prose = reader.read(source.files)
+        prose = reader.read(source.files, encoding)
         if not len(prose.text.tokens):
             raise AsrError(f"{source.name}: no words; check that this is the right text")
         texts.append(prose.text)
@@ -85,7 +128,7 @@ def choose_words(
     return chosen, Lexicon({} if vocabulary.graphemic else guessed)
 
 
-def report_coverage(name: str, text: Text, words: Container[str]) -> None:
+def _report_coverage(name: str, text: Text, words: Container[str]) -> None:
     """Say what part of a text the vocabulary leaves out."""
     counts = text.counts()
     missed = Counter({w: n for w, n in counts.items() if w not in words and w not in NOT_WORDS})
@@ -103,14 +146,6 @@ def report_coverage(name: str, text: Text, words: Container[str]) -> None:
 
 def with_guesses(vocabulary: Vocabulary, guessed: Lexicon) -> Vocabulary:
     return replace(vocabulary, lexicon=vocabulary.lexicon | guessed)
-
-
-def estimate_each(
-    texts: list[Text], words: Collection[str], order: int, jobs: int
-) -> list[NgramModel]:
-    """A model of each text, over `words`. The list is emptied on the way, to free its memory."""
-    vocabulary = [BOS, EOS, *sorted({*words, UNKNOWN_WORD} - {BOS, EOS})]
-    return [estimate_text(texts.pop(0).over(vocabulary), order, jobs) for _ in range(len(texts))]
 
 
 def in_pieces(text: Text, vocabulary: Vocabulary) -> Text:

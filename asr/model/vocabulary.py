@@ -1,7 +1,7 @@
 """How a model says its words: by a lexicon or by their letters, whole or in pieces."""
 
 import threading
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -15,7 +15,6 @@ from asr.lm.ngram import BOS, EOS
 from asr.output.transcript import Transcript
 from asr.storage.formats import Format
 from asr.storage.settings import from_mapping, to_mapping
-from asr.storage.textfile import read_lines
 from asr.text.normalize import UNKNOWN_WORD, is_unspaced
 from asr.text.rule import TextRule
 from asr.text.tokenizer import Token, Tokenizer
@@ -164,12 +163,3 @@ def stored_rule(directory: Path) -> TextRule:
     if isinstance(version, int) and version > TextRule().version:
         raise AsrError(f"{directory}: uses a newer rule of text normalisation; upgrade asr")
     return from_mapping(TextRule, {**fields.get("text", {}), "version": version}, path)
-
-
-def read_sentences(path: Path, vocabulary: Vocabulary) -> Iterator[list[str]]:
-    """The words of each line of a text file."""
-    sentences = filter(None, (vocabulary.words(line) for _, line in read_lines(path)))
-    if (first := next(sentences, None)) is None:
-        raise AsrError(f"{path}: no words; put a sentence or a phrase on each line")
-    yield first
-    yield from sentences

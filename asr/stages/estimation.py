@@ -2,23 +2,24 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from asr.console import log
-from asr.lang.lexicon import Lexicon
 from asr.lang.subwords import WORD_START, Subwords
 from asr.lm import units
 from asr.lm.heldout import fit_weights, measure
 from asr.lm.kneser_ney import estimate
 from asr.lm.mix import interpolate, mix
 from asr.lm.ngram import NgramModel
-from asr.lm.prune import prune, truncate
 from asr.lm.settings import LmSettings
 from asr.lm.sources import Source
 from asr.lm.text import Text
 from asr.model import texts as prose
+from asr.model.texts import Estimate
 from asr.model.vocabulary import Vocabulary
+
+__all__ = ["Estimate", "Request", "estimate_lm"]
 
 _OLD_LM_WEIGHT = 0.5
 _MOST_WORDS_FOR_PIECES = 2_000_000  # counts are scaled down to about this for sentencepiece
@@ -35,27 +36,18 @@ class Request:
     subwords: int | None
     may_choose_subwords: bool
     settings: LmSettings
+    encoding: str | None = None  # of `sources`
 
     @property
     def dev(self) -> Sentences:
         return next(iter(self.scored.values()))
 
 
-@dataclass
-class Estimate:
-    vocabulary: Vocabulary
-    lm: NgramModel
-    whole: NgramModel | None = None  # for rescoring
-    guessed: Lexicon = field(default_factory=lambda: Lexicon({}))
-    results: dict[str, Any] = field(default_factory=dict)
-
-
 def estimate_lm(request: Request, vocabulary: Vocabulary, jobs: int) -> Estimate:
     settings, closed = request.settings, None if vocabulary.graphemic else vocabulary.lexicon
     plain = estimate(request.train, settings.order, closed)
-    texts, vocabulary = prose.read_sources(
-        request.sources, vocabulary, {word for words in request.train for word in words}
-    )
+    spoken = {word for words in request.train for word in words}
+    texts, vocabulary = prose.read_sources(request.sources, vocabulary, spoken, request.encoding)
     names = [source.name for source in request.sources]
     leaked = prose.find_leaks(names, texts, request.scored)
     in_dev = next(iter(leaked.values()))
@@ -63,20 +55,23 @@ def estimate_lm(request: Request, vocabulary: Vocabulary, jobs: int) -> Estimate
     texts.append(Text.of_sentences(request.train))
     if pieces := _number_of_pieces(request, texts, vocabulary):
         vocabulary = replace(vocabulary, subwords=_train_subwords(texts, pieces))
-    elif not request.sources:
+    estimator = prose.Estimator(vocabulary, settings, jobs)
+    if not (pieces or request.sources):
         lm = interpolate(plain, request.old, _OLD_LM_WEIGHT) if request.old else plain
-        return Estimate(vocabulary, prune(lm, settings.prune, settings.max_ngrams, jobs))
+        return estimator.finish(lm, lm.order, None)
 
-    names.append("the transcripts")
     sizes = [sum(text.counts().values()) for text in texts]
     if pieces:
         tokens, order = _cut_into_pieces(request, texts, sizes, vocabulary)
-        guessed = Lexicon({})
-    else:
-        vocabulary, tokens, guessed = _choose_words(request, texts, names, vocabulary, jobs)
-        order = settings.order
+    else:  # the lexicon has the transcripts' words already
+        order, lexicon = settings.order, vocabulary.lexicon
+        named = dict(zip(names, texts, strict=False))
+        tokens = estimator.learn_words(named, lexicon.phones, known=lexicon)
+        named.clear()
+    names.append("the transcripts")
     rescores = bool(request.sources and settings.rescore_order)
-    models = prose.estimate_each(texts, tokens, max(order, settings.rescore_order * rescores), jobs)
+    highest = max(order, settings.rescore_order * rescores)
+    models = [estimator.model_of(texts.pop(0), tokens, highest) for _ in names]
     if request.old and not pieces:
         models, names, sizes = [*models, request.old], [*names, "the --init model"], [*sizes, 0]
     weights = fit_weights(models, list(map(vocabulary.tokens, unseen_dev)))
@@ -88,8 +83,7 @@ def estimate_lm(request: Request, vocabulary: Vocabulary, jobs: int) -> Estimate
         results["sources"] = [{"name": n, "words": size, "weight": w} for n, size, w in rows]
         results["leaked"] = {name: len(places) for name, places in leaked.items()}
     whole = mix(models, weights, jobs)
-    lm = prune(truncate(whole, order), settings.prune, settings.max_ngrams, jobs)
-    return Estimate(vocabulary, lm, whole if rescores else None, guessed, results)
+    return replace(estimator.finish(whole, order, whole if rescores else None), results=results)
 
 
 def _number_of_pieces(request: Request, texts: list[Text], vocabulary: Vocabulary) -> int | None:
@@ -126,16 +120,3 @@ def _cut_into_pieces(
     least = 0 if request.subwords else units.suitable_order(per_word)
     order = max(request.settings.subword_order, least)
     return prose.speakable_pieces(tokens, vocabulary, letters), order
-
-
-def _choose_words(
-    request: Request, texts: Sequence[Text], names: Sequence[str], vocabulary: Vocabulary, jobs: int
-) -> tuple[Vocabulary, set[str], Lexicon]:
-    """The lexicon's words, which include the transcripts', and the commonest of the texts'."""
-    vocabulary = vocabulary.with_g2p()
-    most, inventory = request.settings.max_words, vocabulary.lexicon.phones
-    words, guessed = prose.choose_words(texts[:-1], vocabulary, inventory, most, jobs)
-    words.update(vocabulary.lexicon)
-    for name, text in zip(names[:-1], texts, strict=False):
-        prose.report_coverage(name, text, words)
-    return prose.with_guesses(vocabulary, guessed), words, guessed

@@ -114,12 +114,13 @@ def estimate_from(
     vocabulary, settings = Vocabulary.load(find_model(directory)), LmSettings()
     seconds: dict[str, float] = {}
     with timed(seconds, "reading"):
-        texts, vocabulary = prose.read_sources(sources, vocabulary, ())
+        texts, vocabulary = prose.read_sources(sources, vocabulary, (), None)
     with timed(seconds, "guessing"):
         units = vocabulary.lexicon.phones
         words, _ = prose.choose_words(texts, vocabulary, units, settings.max_words, jobs)
     with timed(seconds, "estimating"):
-        models = prose.estimate_each(texts, words, settings.rescore_order, jobs)
+        estimator = prose.Estimator(vocabulary, settings, jobs)
+        models = [estimator.model_of(texts.pop(0), words, settings.rescore_order) for _ in sources]
     with timed(seconds, "mixing"):
         whole = mix(models, [1 / len(models)] * len(models), jobs)
     with timed(seconds, "pruning"):
