@@ -117,8 +117,8 @@ def live(args: argparse.Namespace, scratch: Path) -> Iterator[str]:
     recordings, offline, online = chapters(args), [], []
     final_delays, partial_delays, used, count = [], [], 0.0, 0
     for samples, said in recordings:
-        offline.append((said, recognizer.transcribe(samples).text))
-        stream, finals, partials = recognizer.stream(), [], []
+        offline.append((said, recognizer.transcribe(samples, 16000).text))
+        stream, finals, partials = recognizer.stream(16000), [], []
         for stop in range(BLOCK, len(samples) + BLOCK, BLOCK):
             began = time.process_time()
             ended = stream.accept(samples[stop - BLOCK : stop])
@@ -151,11 +151,11 @@ def streams(args: argparse.Namespace, scratch: Path) -> Iterator[str]:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     recognizer = asr.Recognizer.load(model_of(args.live_system, args, scratch))
     speech = np.concatenate([samples for samples, _ in chapters(args)])
-    recognizer.transcribe(speech[: 10 * RATE])  # compiles the kernels
+    recognizer.transcribe(speech[: 10 * RATE], RATE)  # compiles the kernels
 
     def lags(number: int) -> list[float]:
         samples = np.roll(speech, number * len(speech) // 8)[: 60 * RATE]
-        stream, began, found = recognizer.stream(), time.monotonic(), []
+        stream, began, found = recognizer.stream(16000), time.monotonic(), []
         for stop in range(BLOCK, len(samples), BLOCK):
             time.sleep(max(0, began + stop / RATE - time.monotonic()))
             stream.accept(samples[stop - BLOCK : stop])
