@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from asr.console import log, run_command
-from asr.decoding.loading import add_model_arguments, warn_if_outdated
+from asr.decoding.loading import warn_if_outdated
 from asr.errors import AsrError
 from asr.experiment.folder import default_model
 from asr.model.directory import Model
 from asr.model.location import find_model, is_exported
 from asr.model.network import require_torch
+from asr.options.model import add_model_arguments
 from asr.options.parser import make_parser
 from asr.storage.atomic import sole_writer
 

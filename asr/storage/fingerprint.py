@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import platformdirs
 
 from asr.errors import AsrError
 
@@ -50,8 +51,7 @@ def file_fingerprint(path: Path) -> str:
 
 def cache_directory() -> Path:
     """Where derived files that can always be rebuilt are kept."""
-    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get("ASR_CACHE") or Path(base) / "asr")
+    return Path(os.environ.get("ASR_CACHE") or platformdirs.user_cache_dir("asr"))
 
 
 def path_fingerprint(path: Path) -> str:

@@ -63,7 +63,7 @@ def added_files(directory: Path) -> set[tuple[str, str]]:
     """Each name and hash that `add_file` has recorded."""
     added = set()
     for line in _read_listing(directory)[1]:
-        with contextlib.suppress(ValueError, TypeError):  # a line that a killed run cut short
+        with contextlib.suppress(ValueError, TypeError, RecursionError):  # as after a killed run
             name, digest = json.loads(line)
             added.add((name, digest))
     return added
@@ -73,7 +73,7 @@ def _read_listing(directory: Path) -> tuple[dict, list[str]]:
     """The document at its head or `{}`, and the lines after that."""
     path = directory / LISTING
     text = path.read_text("ascii", "replace") if path.is_file() else ""
-    with contextlib.suppress(ValueError):
+    with contextlib.suppress(ValueError, RecursionError):
         document, end = json.JSONDecoder().raw_decode(text)
         if isinstance(document, dict) and "files" in document:
             return document, text[end:].splitlines()
@@ -108,7 +108,7 @@ def edited_files(directory: Path) -> list[Path]:
 
 def stored_document(path: Path) -> dict:
     """The content of a JSON file that names its format and version as ours do, or else `{}`."""
-    with contextlib.suppress(OSError, ValueError):
+    with contextlib.suppress(OSError, ValueError, RecursionError):
         document = json.loads(path.read_bytes().decode("utf-8-sig", "surrogateescape"))
         if isinstance(document, dict) and {"format", "version"} <= document.keys():
             return document
