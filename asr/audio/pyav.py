@@ -1,5 +1,6 @@
 """M4A, WebM, video and all else that libsndfile cannot read, through PyAV."""
 
+import io
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -8,22 +9,29 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from asr.audio.reader import RUN_UP_SECONDS, Reader
-from asr.audio.sndfile import ByteRange
+from asr.audio.reader import RUN_UP_SECONDS, Reader, refuse_joined
+from asr.audio.recording import Recording
 from asr.errors import AsrError
 
 # With no protocol allowed, a playlist or a concat list can open neither a file nor a URL.
 _OPTIONS = {"protocol_whitelist": "none"}
 # These state their length. For others, such as bare AAC, it is estimated from the bit rate.
 _STATE_LENGTH = {"mov", "matroska", "asf", "avi", "caf", "flv", "wv", "ape", "tta", "flac"}
+_END_WITH_FIRST_FILE = {"mov", "matroska", "asf", "avi", "wav", "w64", "aiff", "caf"}
 _LENGTH_ROUNDING_SECONDS = 0.25  # encoders' padding, and the last frame of a video
 
 
 class PyAvReader(Reader):
-    def __init__(self, source: ByteRange, name: str, stack: ExitStack) -> None:
-        source.seek(0)
+    def __init__(
+        self, file: io.FileIO, recording: Recording, stack: ExitStack, is_unclosed: bool
+    ) -> None:
+        """`is_unclosed` is for a WAV file whose recorder never wrote its length."""
+        self._file, name = file, recording.source
+        self._name = name
+        file.seek(0)
+        options = _OPTIONS | ({"ignore_length": "1"} if is_unclosed else {})
         try:
-            opened = av.open(source, "r", container_options=_OPTIONS, metadata_errors="ignore")
+            opened = av.open(file, "r", container_options=options, metadata_errors="ignore")
         except av.FFmpegError as error:
             raise AsrError(
                 f"{name}: not audio, or damaged or truncated ({error.strerror}); check the file"
@@ -33,6 +41,7 @@ class PyAvReader(Reader):
             raise AsrError(f"{name}: holds no audio that can be decoded; check the file")
         self._stream = opened.streams.audio[0]
         self._is_cut, self._latest = False, 0.0  # the end of any stream's packets, in seconds
+        self._kind, self._last_byte = opened.format.name.partition(",")[0], 0
         self._frames = self._decode()
         first = next(self._frames, None)
         if first is None:
@@ -42,7 +51,7 @@ class PyAvReader(Reader):
         self._converters: dict[tuple[str, str, int], av.AudioResampler] = {}
         self._pending = self._convert(first)
         self._stated = 0.0
-        if opened.format.name.partition(",")[0] in _STATE_LENGTH:
+        if self._kind in _STATE_LENGTH:
             self._stated = (opened.duration or 0) / av.time_base
             if self._stream.duration and self._stream.time_base:
                 self.seconds = float(self._stream.duration * self._stream.time_base)
@@ -73,7 +82,8 @@ class PyAvReader(Reader):
                     self._pending = self._convert(first)
                     if self.position <= frame:
                         break
-        self.doubt = None  # the packets just after a seek may lack those that they build on
+        # The packets just after a seek may lack those that they build on.
+        self.doubt, self.is_incomplete = None, False
 
     def missing_seconds(self) -> float:
         missing = self._stated - self._latest
@@ -88,19 +98,24 @@ class PyAvReader(Reader):
                 if packet.pts is not None and packet.time_base:
                     end = float((packet.pts + (packet.duration or 0)) * packet.time_base)
                     self._latest = max(self._latest, end)
+                self._last_byte = max(self._last_byte, (packet.pos or 0) + packet.size)
                 if packet.stream is self._stream:
                     yield from self._decode_packet(packet)
         except (av.FFmpegError, IndexError):  # IndexError: a stream that the header did not list
             self._is_cut = True
+        if self._kind in _END_WITH_FIRST_FILE and self._last_byte:
+            refuse_joined(self._file, self._name, self._last_byte)
 
     def _decode_packet(self, packet: av.Packet) -> list[av.AudioFrame]:
         try:
-            frames, damaged = self._stream.decode(packet), packet.is_corrupt
+            frames = self._stream.decode(packet)
+            damaged = packet.is_corrupt and self._kind != "wav"  # whose last packet is short
         except av.FFmpegError:
             is_tag = any(mark in bytes(packet) for mark in (b"ID3", b"TAG"))  # between joined MP3s
             frames, damaged = [], not is_tag
         if damaged and not self.doubt:
             self.doubt = f"is damaged or truncated near {self._latest:.1f} s; the rest was read"
+            self.is_incomplete = self.position > 0  # a capture may begin inside a packet
         return frames
 
     def _convert(self, frame: av.AudioFrame) -> np.ndarray:

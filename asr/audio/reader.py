@@ -1,13 +1,19 @@
 """What the two decoding libraries have in common."""
 
+import io
+import os
+import re
 import sys
 from abc import ABC, abstractmethod
 
 import numpy as np
 
+from asr.errors import AsrError
+
 # Lossy decoders need earlier frames to get a frame right, so a seek lands this much before it.
 RUN_UP_SECONDS = 1
 _SKIP_BLOCK = 1 << 16
+_LONGEST_METADATA = 1 << 22  # bytes
 
 
 class Reader(ABC):
@@ -18,6 +24,7 @@ class Reader(ABC):
     seconds: float | None = None  # as the header states or suggests it
     position = 0  # in frames
     doubt: str | None = None  # for a warning
+    is_incomplete = False  # whether `doubt` is of audio that was not read
 
     @abstractmethod
     def read(self, frames: int) -> np.ndarray:
@@ -43,3 +50,16 @@ class Reader(ABC):
             return self.seconds
         self.advance_to(sys.maxsize)
         return self.position / self.sample_rate
+
+
+def refuse_joined(file: io.FileIO, name: str, end: int) -> None:
+    """Both libraries stop without a word at byte `end`, where the first of several files does."""
+    head, rest = os.pread(file.fileno(), 12, 0), os.pread(file.fileno(), _LONGEST_METADATA, end)
+    is_mp3 = head.startswith((b"ID3", b"\xff"))  # whose every frame begins alike
+    if not is_mp3 and re.search(
+        re.escape(head[:4]) + b"...." + re.escape(head[8:]), rest, re.DOTALL
+    ):
+        raise AsrError(
+            f"{name}: several files joined with `cat`, of which players read only the first; "
+            "give them separately, or join them with sox or ffmpeg"
+        )

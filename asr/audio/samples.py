@@ -5,7 +5,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -42,13 +42,10 @@ class AudioInfo:
 
 def audio_info(recording: Recording) -> AudioInfo:
     """From the header. Only audio that states no length is read to its end."""
-    infos = []
-    with open_recording(recording) as parts:
-        for reader in parts:
-            check_rate(reader.sample_rate, recording.source)
-            rate = recording.sample_rate or reader.sample_rate
-            infos.append(AudioInfo(rate, reader.channels, reader.measure()))
-    return replace(infos[0], seconds=sum(info.seconds for info in infos))
+    with open_recording(recording) as reader:
+        check_rate(reader.sample_rate, recording.source)
+        rate = recording.sample_rate or reader.sample_rate
+        return AudioInfo(rate, reader.channels, reader.measure())
 
 
 def read_audio(recording: Recording, sample_rate: int, span: Span = WHOLE) -> np.ndarray:
@@ -68,31 +65,28 @@ def stream_audio(
     """What `read_audio` returns, in blocks of about `block_seconds`, none of them empty.
 
     A file that ends before its header says is read as far as it goes, with a warning; `strict`
-    makes that an error.
+    makes that an error. `on_truncated` is called if any of its audio was lost.
     """
-    elapsed, is_empty, mix = 0.0, True, Mixer(recording.source, recording.channel)
-    with open_recording(recording) as parts:
-        for reader in parts:
-            rate = reader.sample_rate
-            check_rate(rate, recording.source)
-            reader.advance_to(round((span.start - elapsed) * rate))
-            first = reader.position
-            last = sys.maxsize if span.end is None else round((span.end - elapsed) * rate)
-            blocks: Iterator[np.ndarray] = map(mix, _read_up_to(reader, last, block_seconds))
-            if recording.sample_rate and recording.sample_rate < min(rate, sample_rate):
-                blocks, rate = _resample(blocks, rate, recording.sample_rate), recording.sample_rate
-            yield from filter(len, _resample(blocks, rate, sample_rate))
-            if reader.position >= last:
-                return
-            if reader.doubt:
-                log.warning("%s: the file %s", recording.source, reader.doubt)
-            elapsed += reader.position / reader.sample_rate
-            is_empty &= reader.position == first
-            missing = reader.missing_seconds()  # the last part's: joined pieces may state anything
+    with open_recording(recording) as reader:
+        rate = reader.sample_rate
+        check_rate(rate, recording.source)
+        reader.advance_to(round(span.start * rate))
+        first, last = reader.position, sys.maxsize if span.end is None else round(span.end * rate)
+        mix = Mixer(recording.source, recording.channel)
+        blocks: Iterator[np.ndarray] = map(mix, _read_up_to(reader, last, block_seconds))
+        if recording.sample_rate and recording.sample_rate < min(rate, sample_rate):
+            blocks, rate = _resample(blocks, rate, recording.sample_rate), recording.sample_rate
+        yield from filter(len, _resample(blocks, rate, sample_rate))
+        if reader.position >= last:
+            return
+        elapsed, missing = reader.position / reader.sample_rate, reader.missing_seconds()
+    if reader.doubt:
+        log.warning("%s: the file %s", recording.source, reader.doubt)
     _check_end(recording.source, elapsed, missing, strict)
-    if missing > SLACK_SECONDS:
+    if missing > SLACK_SECONDS or reader.is_incomplete:
         on_truncated()
-    if (span.start > 0 and is_empty) or (span.end or 0) > elapsed + MAX_OVERSHOOT_SECONDS:
+    starts_too_late = span.start > 0 and reader.position == first
+    if starts_too_late or (span.end or 0) > elapsed + MAX_OVERSHOOT_SECONDS:
         raise AsrError(
             f"{recording.source}: the segment from {span.start:g} s lies past the end of the audio "
             f"({elapsed:.2f} s); correct its times, which are in seconds"

@@ -1,34 +1,24 @@
-"""WAV, FLAC, MP3, Ogg, AIFF and SPHERE, through libsndfile.
-
-The library believes a header that states too little, and quietly shortens one that states too much.
-Either would lose speech unnoticed, so both are looked for here.
-"""
+"""WAV, FLAC, MP3, Ogg, AIFF and SPHERE, through libsndfile."""
 
 import io
 import math
 import os
 import re
 from contextlib import ExitStack
-from importlib.util import find_spec
 
 import numpy as np
 import soundfile
 
-from asr.audio.reader import RUN_UP_SECONDS, Reader
+from asr.audio.reader import RUN_UP_SECONDS, Reader, refuse_joined
 
 _UNKNOWN_FRAMES = 2**62
 # A program that writes to a pipe cannot know the length, and puts 0 or about 2**31 or 2**32.
 _PLACEHOLDER_BYTES = 0x7F000000
 _PADDING_BYTES = 1024
 _LARGEST_OGG_PAGE = 65307
-_SAMPLE_BYTES = {"PCM_16": 2, "PCM_24": 3, "PCM_32": 4, "FLOAT": 4, "DOUBLE": 8}
-_SAMPLE_BYTES |= dict.fromkeys(["PCM_S8", "PCM_U8", "ULAW", "ALAW"], 1)
-_BYTE_ORDER = dict.fromkeys(["WAV", "WAVEX", "W64", "RF64"], "LITTLE")
-_BYTE_ORDER |= dict.fromkeys(["AIFF", "AU", "CAF"], "BIG")
-# In the library's log of a header: `data : 320000 (should be 239990)`.
+# Only its log tells that the library shortened a file: `data : 320000 (should be 239990)`.
 _WRONG_SIZE = re.compile(
-    r"^ *(?:RIF[FX]|FORM|riff|Riff size|data|SSND|BODY|Data Size) *: (\d+) \(should be (\d+)\)",
-    re.MULTILINE,
+    r"(?m)^ *(?:data|riff|Riff size|SSND|BODY|Data Size) *: (\d+) \(should be (\d+)"
 )
 
 
@@ -39,132 +29,106 @@ class _ForwardFile(soundfile.SoundFile):
         return False
 
 
-class ByteRange(io.RawIOBase):
-    """Part of a file, as a file: neither decoding library can be given a start and an end."""
-
-    def __init__(self, descriptor: int, start: int, stop: int, name: str) -> None:
-        self.descriptor, self.start, self.size, self.name = descriptor, start, stop - start, name
-        self._at = 0
-
-    def peek(self, at: int, count: int) -> bytes:
-        return os.pread(self.descriptor, max(0, min(count, self.size - at)), self.start + at)
-
-    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        content = self.peek(self._at, len(buffer))
-        buffer[: len(content)] = content
-        self._at += len(content)
-        return len(content)
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._at = max(0, (0, self._at, self.size)[whence] + offset)
-        return self._at
-
-    def seekable(self) -> bool:
-        return True
-
-    def readable(self) -> bool:
-        return True
-
-
-def open_with_libsndfile(source: ByteRange, stack: ExitStack) -> Reader | None:
+def open_with_libsndfile(file: io.FileIO, name: str, stack: ExitStack) -> "SndfileReader | None":
     """None for what PyAV must read."""
-    if _is_uncounted_mp3(source) and find_spec("av"):
-        return None
+    layout = ("r", 8000, 1, "VOX_ADPCM", None, "RAW") if file.name.endswith(".vox") else ()
     try:
-        return _SndfileReader(source, stack)
+        sound = stack.enter_context(_ForwardFile(os.dup(file.fileno()), *layout))
     except soundfile.LibsndfileError:
         return None
+    return SndfileReader(sound, file, name)
 
 
-class _SndfileReader(Reader):
-    def __init__(self, source: ByteRange, stack: ExitStack) -> None:
-        self._source = source
-        self._is_whole_file = source.size == os.fstat(source.descriptor).st_size
-        # Given a descriptor, the library reads without calling back into Python for the GIL.
-        opened = os.dup(source.descriptor) if self._is_whole_file else source
-        is_vox = source.name.lower().endswith(".vox")  # which has no header
-        layout = ("r", 8000, 1, "VOX_ADPCM", None, "RAW") if is_vox else ()
-        file = stack.enter_context(_ForwardFile(opened, *layout))
-        self._overstated_share = _overstated_share(file, source)
-        if file.format in _BYTE_ORDER and file.subtype in _SAMPLE_BYTES:
-            start = self._byte_position()
-            end = start + file.frames * file.channels * _SAMPLE_BYTES[file.subtype]
-            if source.size - end > _PADDING_BYTES:
-                self._overstated_share = 0  # all samples are there; a tag after them is not
-            if _holds_more(source, end):
-                if file.frames:
-                    self.doubt = "holds more than its header says, and all of it was read"
-                file = stack.enter_context(_as_bare_samples(file, source, start))
-        self._file, self.sample_rate, self.channels = file, file.samplerate, file.channels
-        if file.frames < _UNKNOWN_FRAMES:
-            self.seconds = file.frames / file.samplerate
+class SndfileReader(Reader):
+    def __init__(self, sound: soundfile.SoundFile, file: io.FileIO, name: str) -> None:
+        self._sound, self._file, self._name = sound, file, name
+        self.sample_rate, self.channels = sound.samplerate, sound.channels
+        self.is_wav = sound.format in ("WAV", "WAVEX", "RF64")
+        if sound.frames < _UNKNOWN_FRAMES:
+            self.seconds = sound.frames / sound.samplerate
+
+    def stops_early(self) -> bool:
+        """Whether PyAV reads more: of an MP3 without a length, chained Ogg, or an unclosed WAV."""
+        sound, file, name = self._sound, self._file, self._name
+        if sound.format == "MP3":
+            tag = _peek(file, 0, 10)
+            tag_size = sum(byte << 7 * place for place, byte in enumerate(reversed(tag[6:])))
+            start = 10 + tag_size if tag.startswith(b"ID3") else 0
+            counted = re.search(rb"(?s)(?:Xing|Info).{8}(....)", _peek(file, start, 64))
+            return not counted or _size(file) - start - int.from_bytes(counted[1]) > _PADDING_BYTES
+        if sound.format == "OGG":  # a page has its stream's serial number there
+            return _last_ogg_page(file)[14:18] != _peek(file, 14, 4)
+        width = {
+            "PCM_U8": 1,
+            "ULAW": 1,
+            "ALAW": 1,
+            "PCM_16": 2,
+            "PCM_24": 3,
+            "PCM_32": 4,
+            "FLOAT": 4,
+        }
+        if not self.is_wav or sound.subtype not in width:
+            return False
+        return _holds_more(
+            file, name, file.tell() + sound.frames * sound.channels * width[sound.subtype]
+        )
 
     def read(self, frames: int) -> np.ndarray:
-        block = self._file.read(min(frames, self._file.frames - self.position), "float32", True)
+        block = self._sound.read(min(frames, self._sound.frames - self.position), "float32", True)
         self.position += len(block)
-        is_compressed = self._file.subtype not in _SAMPLE_BYTES or self._file.format == "FLAC"
-        if not len(block) and is_compressed and _holds_more(self._source, self._byte_position()):
+        if not len(block) and _holds_more(self._file, self._name, self._file.tell()):
             self.doubt = "holds more than its header says, which was not read; convert it to WAV"
+            self.is_incomplete = True
         return block
 
     def seek_towards(self, frame: int) -> None:
-        lossy = self._file.format in ("MP3", "OGG")
-        landing = min(frame - lossy * RUN_UP_SECONDS * self.sample_rate, self._file.frames - 1)
-        can_seek = self.seconds is not None and soundfile.SoundFile.seekable(self._file)
+        lossy = self._sound.format in ("MP3", "OGG")
+        landing = min(frame - lossy * RUN_UP_SECONDS * self.sample_rate, self._sound.frames - 1)
+        can_seek = self.seconds is not None and soundfile.SoundFile.seekable(self._sound)
         if can_seek and landing > self.position:
-            self.position = self._file.seek(landing)
+            self.position = self._sound.seek(landing)
 
     def missing_seconds(self) -> float:
-        seconds = self.position / self.sample_rate
-        if self._overstated_share:
-            return self._overstated_share * seconds or math.inf
-        return max(0, (self.seconds or 0) - seconds)
-
-    def _byte_position(self) -> int:
-        source = self._source
-        return os.lseek(source.descriptor, 0, os.SEEK_CUR) if self._is_whole_file else source.tell()
-
-
-def _overstated_share(file: soundfile.SoundFile, source: ByteRange) -> float:
-    """The bytes that are missing, over those that are there."""
-    if file.format == "NIST":
-        stated = re.search(rb"sample_count -i (\d{1,18})", source.peek(0, 1024))
-        return max(0, int(stated[1]) / max(file.frames, 1) - 1) if stated else 0
-    if sizes := _WRONG_SIZE.findall(file.extra_info):
-        declared, present = map(int, sizes[-1])
-        is_placeholder = declared >= _PLACEHOLDER_BYTES and file.format != "RF64"
-        return 0 if is_placeholder else max(0, declared / max(present, 1) - 1)
-    if file.format == "OGG":  # live recorders omit the end-of-stream flag, but not half a page
-        tail = source.peek(max(0, source.size - _LARGEST_OGG_PAGE), _LARGEST_OGG_PAGE)
-        page = tail[max(0, tail.rfind(b"OggS\0")) :]
-        segments = page[26] if len(page) > 26 else 0
-        return math.inf if len(page) < 27 + segments + sum(page[27 : 27 + segments]) else 0
-    return math.inf if "truncated file" in file.extra_info else 0
+        seconds, kind, log = (
+            self.position / self.sample_rate,
+            self._sound.format,
+            self._sound.extra_info,
+        )
+        if count := kind == "NIST" and re.search(
+            rb"sample_count -i (\d{1,18})", _peek(self._file, 0, 1024)
+        ):
+            return int(count[1]) / self.sample_rate - seconds
+        if sizes := _WRONG_SIZE.findall(log):
+            stated, present = map(int, sizes[-1])
+            if present < stated and (stated < _PLACEHOLDER_BYTES or kind == "RF64"):
+                return (stated / max(present, 1) - 1) * seconds or math.inf
+        if kind == "OGG":  # live recorders omit the end-of-stream flag, but not half a page
+            page = _last_ogg_page(self._file)
+            segments = page[26] if len(page) > 26 else 0
+            return math.inf if len(page) < 27 + segments + sum(page[27 : 27 + segments]) else 0
+        return math.inf if "truncated file" in log else (self.seconds or 0) - seconds
 
 
-def _holds_more(source: ByteRange, at: int) -> bool:
+def _holds_more(file: io.FileIO, name: str, at: int) -> bool:
     """Whether more than padding follows, and it is neither a chunk of metadata nor a tag."""
-    left = source.size - at
-    tail = source.peek(at, 24)
+    if (left := _size(file) - at) <= _PADDING_BYTES:
+        return False
+    refuse_joined(file, name, at)
+    tail = _peek(file, at, 24)
     chunk = re.match(rb"(?s)\0?[A-Za-z_][\w (]{3}(....)", tail)
     sizes = [int.from_bytes(chunk[1], order) for order in ("little", "big")] if chunk else [left]
     is_tag = tail.lstrip(b"\0").startswith((b"ID3", b"APETAGEX", b"LYRICS", b"LIST"))
-    return left > _PADDING_BYTES and min(sizes) >= left and not is_tag
+    return min(sizes) >= left and not is_tag
 
 
-def _as_bare_samples(file: soundfile.SoundFile, source: ByteRange, start: int) -> _ForwardFile:
-    samples = ByteRange(source.descriptor, source.start + start, source.start + source.size, "")
-    order = _BYTE_ORDER[file.format] if file.endian == "FILE" else file.endian
-    return _ForwardFile(samples, "r", file.samplerate, file.channels, file.subtype, order, "RAW")
+def _last_ogg_page(file: io.FileIO) -> bytes:
+    tail = _peek(file, max(0, _size(file) - _LARGEST_OGG_PAGE), _LARGEST_OGG_PAGE)
+    return tail[max(0, tail.rfind(b"OggS\0")) :]
 
 
-def _is_uncounted_mp3(source: ByteRange) -> bool:
-    """libsndfile stops at the length that it guesses, or at the end of the first joined file."""
-    tag = source.peek(0, 10)
-    tag_size = sum(byte << 7 * place for place, byte in enumerate(reversed(tag[6:])))
-    start = 10 + tag_size if tag.startswith(b"ID3") else 0
-    frame = source.peek(start, 64)
-    if not tag.startswith((b"ID3", b"\xff")):
-        return False
-    counted = re.search(rb"(?s)(?:Xing|Info).{8}(....)", frame)
-    return not counted or source.size - start - int.from_bytes(counted[1]) > _PADDING_BYTES
+def _peek(file: io.FileIO, at: int, count: int) -> bytes:
+    return os.pread(file.fileno(), count, at)
+
+
+def _size(file: io.FileIO) -> int:
+    return os.fstat(file.fileno()).st_size

@@ -147,8 +147,7 @@ def _measure(utterance: Utterance, limited: bool) -> _Audio | str:
     count = clipped = 0
     low, high = 1.0, -1.0
     try:
-        with open_recording(utterance.recording) as parts:
-            reader = next(parts)
+        with open_recording(utterance.recording) as reader:
             rate, channels = reader.sample_rate, reader.channels
         # At the file's own rate, since resampling would hide clipping.
         native = replace(utterance.recording, sample_rate=None)

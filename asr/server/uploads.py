@@ -164,15 +164,10 @@ async def _read_form(request: Request) -> FormData:
 
 def _seconds(recording: Recording, limit: float) -> float:
     """The length in the header. Audio that states none is read, up to just past `limit`."""
-    total = 0.0
-    with open_recording(recording) as parts:
-        for reader in parts:
-            if reader.seconds is None:
-                reader.advance_to(round((limit - total + 1) * reader.sample_rate))
-            total += reader.seconds or reader.position / reader.sample_rate
-            if total > limit:
-                break
-    return total
+    with open_recording(recording) as reader:
+        if reader.seconds is None:
+            reader.advance_to(round((limit + 1) * reader.sample_rate))
+        return reader.seconds or reader.position / reader.sample_rate
 
 
 async def _hang_up(request: Request) -> None:

@@ -78,8 +78,20 @@ def test_other_containers_need_no_program(tmp_path, logged, monkeypatch, kind):
     assert not logged
 
 
-@pytest.mark.parametrize("kind", [*PCM, "flac", "ogg", "mp3", *sorted(CODECS.keys() - {"wv"})])
-def test_joined_files_are_read_to_the_last(tmp_path, logged, kind):
+@pytest.mark.parametrize("kind", [*PCM, "flac", "m4a", "mov", "wma", "avi"])
+def test_joined_files_are_never_read_in_part_unnoticed(tmp_path, logged, kind):
+    noise = np.random.default_rng(0).normal(0, 0.1, 2 * RATE).astype(np.float32)
+    path = joined(write(tmp_path / f"a.{kind}", sweep(3)), write(tmp_path / f"b.{kind}", noise))
+    try:
+        seconds = len(read(path)) / RATE
+    except AsrError as error:
+        assert "joined with `cat`" in str(error)
+    else:
+        assert seconds > 4.7 or "holds more" in logged[0]
+
+
+@pytest.mark.parametrize("kind", ["ogg", "mp3", "aac", "ts", "webm", "mka"])
+def test_joined_streams_are_read_to_the_last(tmp_path, logged, kind):
     path = joined(
         write(tmp_path / f"a.{kind}", sweep(3)), write(tmp_path / f"b.{kind}", sweep(2) / 2)
     )
@@ -90,16 +102,10 @@ def test_joined_files_are_read_to_the_last(tmp_path, logged, kind):
     assert not logged or kind == "ts"  # whose packets are numbered
 
 
-@pytest.mark.parametrize("kind", ["wav", "mp3"])
-def test_joined_files_may_differ_in_rate_and_channels(tmp_path, kind):
+def test_joined_streams_may_differ_in_rate_and_channels(tmp_path):
     stereo = np.c_[sweep(2, 44100), sweep(2, 44100)]
-    path = joined(
-        write(tmp_path / f"a.{kind}", sweep(1)), write(tmp_path / f"b.{kind}", stereo, 44100)
-    )
+    path = joined(write(tmp_path / "a.mp3", sweep(1)), write(tmp_path / "b.mp3", stereo, 44100))
     assert len(read(path)) / RATE == pytest.approx(3, abs=0.2)
-    if kind == "wav":
-        expected = np.r_[sweep(1)[8000:], sweep(2)[:8000]]
-        assert np.std(read(path, 0.5, 1.5) - expected) < 0.01
 
 
 @pytest.mark.parametrize("kind", PCM)
@@ -107,7 +113,10 @@ def test_a_header_that_understates(tmp_path, logged, kind):
     short = write(tmp_path / f"a.{kind}", sweep(2)).read_bytes()
     path = write(tmp_path / f"b.{kind}", sweep())
     path.write_bytes(short + path.read_bytes()[len(short) :])
-    np.testing.assert_allclose(read(path), sweep(), atol=1e-4)
+    lost = []
+    samples = read(path, on_truncated=lambda: lost.append(True))
+    assert bool(lost) == (kind in ("aiff", "au", "caf"))
+    np.testing.assert_allclose(samples, sweep(2 if lost else 6), atol=1e-4)
     assert kind in ("nist", "w64") or "holds more" in logged[0]
 
 
