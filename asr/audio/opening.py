@@ -15,7 +15,8 @@ from typing import IO
 
 import soundfile
 
-from asr.audio.reader import Reader
+from asr.audio.headerless import UNKNOWN_RAW_SUFFIXES, has_header
+from asr.audio.reader import Reader, check_track
 from asr.audio.recording import Recording
 from asr.audio.sndfile import open_with_libsndfile
 from asr.errors import AsrError
@@ -54,8 +55,14 @@ def _check_file(path: Path, name: str) -> None:
 
 def _open_reader(file: io.FileIO, recording: Recording, stack: ExitStack) -> Reader:
     name = recording.source
+    if Path(file.name).suffix in UNKNOWN_RAW_SUFFIXES and not has_header(file):
+        raise AsrError(
+            f"{name}: has no header to give its sample rate and coding; add one, as in "
+            "`sox -t raw -r 16000 -e signed -b 16 -c 1 IN OUT.wav`"
+        )
     reader = open_with_libsndfile(file, name, stack)
     if reader and not (reader.stops_early() and find_spec("av")):
+        check_track(recording, 1)
         return reader
     try:
         from asr.audio.pyav import PyAvReader

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from asr.audio.recording import Recording
 from asr.errors import AsrError
 
 # Lossy decoders need earlier frames to get a frame right, so a seek lands this much before it.
@@ -22,6 +23,7 @@ class Reader(ABC):
     sample_rate: int
     channels: int
     seconds: float | None = None  # as the header states or suggests it
+    tracks = track = 1  # how many audio tracks the file has, and which is read
     position = 0  # in frames
     doubt: str | None = None  # for a warning
     is_incomplete = False  # whether `doubt` is of audio that was not read
@@ -50,6 +52,14 @@ class Reader(ABC):
             return self.seconds
         self.advance_to(sys.maxsize)
         return self.position / self.sample_rate
+
+
+def check_track(recording: Recording, count: int) -> None:
+    if recording.track is not None and not 1 <= recording.track <= count:
+        raise AsrError(
+            f"{recording.source}: there is no audio track {recording.track} among its {count}; "
+            "choose another, counting from 1"
+        )
 
 
 def refuse_joined(file: io.FileIO, name: str, end: int) -> None:

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +49,11 @@ def audio_info(recording: Recording) -> AudioInfo:
         return AudioInfo(rate, reader.channels, reader.measure())
 
 
+def count_channels(recording: Recording) -> int:
+    with open_recording(recording) as reader:
+        return reader.channels
+
+
 def read_audio(recording: Recording, sample_rate: int, span: Span = WHOLE) -> np.ndarray:
     """The span's samples, `[samples]`."""
     return np.concatenate([np.empty(0, np.float32), *stream_audio(recording, sample_rate, span)])
@@ -70,6 +76,8 @@ def stream_audio(
     with open_recording(recording) as reader:
         rate = reader.sample_rate
         check_rate(rate, recording.source)
+        if reader.tracks > 1 and recording.track is None:
+            _warn_of_other_tracks(recording.source, reader.track, reader.tracks)
         reader.advance_to(round(span.start * rate))
         first, last = reader.position, sys.maxsize if span.end is None else round(span.end * rate)
         mix = Mixer(recording.source, recording.channel)
@@ -144,6 +152,16 @@ def check_rate(sample_rate: int, name: str) -> None:
             f"{name}: a sample rate of {sample_rate} Hz; "
             f"give audio of {MIN_SAMPLE_RATE} to {MAX_SAMPLE_RATE} Hz"
         )
+
+
+@lru_cache(maxsize=4096)  # once for a file, and not for each of its segments
+def _warn_of_other_tracks(name: str, track: int, count: int) -> None:
+    others = " or ".join(f"--track {other}" for other in range(1, count + 1) if other != track)
+    log.warning(
+        "%s: of its %d audio tracks only track %d, which players play, is read; speech on "
+        "another is read with %s",
+        *(name, count, track, others),
+    )
 
 
 def _read_up_to(reader: Reader, last: int, block_seconds: float) -> Iterator[np.ndarray]:

@@ -5,10 +5,12 @@ import math
 import os
 import re
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import soundfile
 
+from asr.audio.headerless import TELEPHONE_CODINGS, has_header
 from asr.audio.reader import RUN_UP_SECONDS, Reader, refuse_joined
 
 _UNKNOWN_FRAMES = 2**62
@@ -31,7 +33,9 @@ class _ForwardFile(soundfile.SoundFile):
 
 def open_with_libsndfile(file: io.FileIO, name: str, stack: ExitStack) -> "SndfileReader | None":
     """None for what PyAV must read."""
-    layout = ("r", 8000, 1, "VOX_ADPCM", None, "RAW") if file.name.endswith(".vox") else ()
+    layout: tuple[object, ...] = ()
+    if (coding := TELEPHONE_CODINGS.get(Path(file.name).suffix)) and not has_header(file):
+        layout = ("r", coding.sample_rate, 1, coding.subtype, None, "RAW")
     try:
         sound = stack.enter_context(_ForwardFile(os.dup(file.fileno()), *layout))
     except soundfile.LibsndfileError:

@@ -6,11 +6,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from asr.audio.headerless import TELEPHONE_CODINGS
+
+VIDEO_SUFFIXES = (
+    *(".3gp", ".webm", ".mkv", ".mp4", ".mov", ".avi", ".m4v", ".mpg", ".mpeg", ".mts", ".m2ts"),
+    *(".ts", ".vob", ".wmv", ".asf", ".flv", ".ogv", ".mxf"),
+)
 # In order of preference, where a corpus has one recording in several formats.
 AUDIO_SUFFIXES = (
     *(".flac", ".wav", ".sph", ".aiff", ".aif", ".aifc", ".au", ".caf", ".w64", ".rf64", ".nist"),
     *(".wv", ".ogg", ".oga", ".opus", ".mp3", ".mp2", ".m4a", ".m4b", ".aac", ".wma", ".amr"),
-    *(".spx", ".ac3", ".3gp", ".webm", ".mka", ".mkv", ".mp4", ".mov", ".avi"),
+    *(".spx", ".ac3", ".mka", ".awb", ".3ga", ".dss", ".wav49", ".g722", ".g729"),
+    *TELEPHONE_CODINGS,
+    *VIDEO_SUFFIXES,
 )
 
 

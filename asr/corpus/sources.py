@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from asr.audio.headerless import UNKNOWN_RAW_SUFFIXES
 from asr.audio.recording import Recording
 from asr.corpus.annotations import TIMED
 from asr.corpus.datadir import read_data_dir
@@ -72,12 +73,15 @@ def read_references(path: Path, options: CorpusOptions = DEFAULT_OPTIONS) -> dic
 def utterances_from_paths(paths: Sequence[Path], track: int | None = None) -> list[Utterance]:
     """One utterance, its own speaker, for each file named or found in a named folder, in order.
 
-    A missing file, or a folder without audio, is kept, so that it fails alone when it is read.
+    A missing file, one of raw samples or a folder without audio is kept, to fail alone when read.
     """
     files = []
     for path in map(Path, map(absolute, paths)):
-        found = list(filter(is_audio, walk_files(path))) if path.is_dir() else []
-        files += found or [path]
+        below = list(walk_files(path)) if path.is_dir() else []
+        found = list(filter(is_audio, below))
+        converted = {file.with_suffix("") for file in found}
+        raw = [file for file in below if file.suffix.lower() in UNKNOWN_RAW_SUFFIXES]
+        files += found + [file for file in raw if file.with_suffix("") not in converted] or [path]
     return [
         Utterance(key, Recording(str(path), track=track), key)
         for key, path in zip(file_ids(files), files, strict=True)

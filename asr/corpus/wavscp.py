@@ -12,7 +12,7 @@ from pathlib import Path
 
 from asr.audio.recording import Recording
 from asr.audio.samples import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
-from asr.corpus.paths import locate
+from asr.corpus.paths import VIDEO_SUFFIXES, locate
 
 # A piece of a shell word that expands to nothing but itself.
 _PIECE = r"""'[^']*'|"[^"$`\\]*"|\$'(?:\\x[0-9a-f]{2})+'|\\.|[^\s'"\\$`|&;<>(){}*?\[\]]"""
@@ -26,6 +26,7 @@ _SOX_OUTPUT = (
 )
 _SOX_QUIET = r"(?:-[qRDG] |-V\d? |--no-dither )"
 _FFMPEG_QUIET = r"(?:-(?:nostdin|hide_banner|nostats|y|vn) |-(?:v|loglevel) [\w-]+ )"
+_ON_THE_CLOCK = "aresample=async=1:first_pts=0"  # fills gaps with silence, as our reader does
 _FLAC_OPTIONS = r"(?:-[cdsf]+ |--(?:decode|stdout|silent|totally-silent|force) )*"
 _CONVERSIONS = (
     r"cat FILE ",
@@ -35,7 +36,8 @@ _CONVERSIONS = (
     rf"(?:{_SOX_OUTPUT}|{_SOX_QUIET})*- "
     r"(?:remix (?:-|(?P<from_1>[1-9]\d{0,2})) |channels 1 |rate (?:-[hv] )?EFFECT_HZ )*",
     rf"ffmpeg {_FFMPEG_QUIET}*-i FILE (?:{_FFMPEG_QUIET}|-ar RATE |-ac 1 |-f wav "
-    r"|-(?:acodec|c:a) pcm_s16le |-af pan=mono\|c0=c(?P<from_0>\d{1,3}) )*(?:-|pipe:1?) ",
+    rf"|-(?:acodec|c:a) pcm_s16le |-map 0:a:(?P<track>\d{{1,3}}) |-af {_ON_THE_CLOCK} "
+    rf"|-af (?:{_ON_THE_CLOCK},)?pan=mono\|c0=c(?P<from_0>\d{{1,3}}) )*(?:-|pipe:1?) ",
 )
 _PATTERNS = [
     re.compile(
@@ -66,18 +68,22 @@ def format_entry(recording: Recording) -> str:
         return f"{recording.source} |"
     path, channel, rate = recording.source, recording.channel, recording.sample_rate
     suffix = Path(path).suffix.lower()
-    if channel is None and rate is None:
+    if channel is None and rate is None and recording.track is None:
         if suffix == ".wav" and _quote(path) == path:
             return path
         if suffix == ".flac":
             return f"flac -c -d -s {_quote(path)} |"
-    if suffix in (".wav", ".flac", ".sph", ".ogg"):
+    if suffix in (".wav", ".flac", ".sph", ".ogg") and recording.track is None:
         resample = f" -r {rate}" if rate else ""
         remix = "-" if channel is None else channel + 1
         return f"sox {_quote(path)} -t wav -b 16 -e signed{resample} - remix {remix} |"
     resample = f" -ar {rate}" if rate else ""
-    mix = "-ac 1" if channel is None else f"-af 'pan=mono|c0=c{channel}'"
-    return f"ffmpeg -nostdin -v error -i {_quote(path)} {mix}{resample} -f wav - |"
+    track = "" if recording.track is None else f" -map 0:a:{recording.track - 1}"
+    filters = [_ON_THE_CLOCK] if suffix in VIDEO_SUFFIXES else []
+    filters += [] if channel is None else [f"pan=mono|c0=c{channel}"]
+    mix = f" -af {shlex.quote(','.join(filters))}" if filters else ""
+    mix += " -ac 1" if channel is None else ""
+    return f"ffmpeg -nostdin -v error -i {_quote(path)}{track}{mix}{resample} -f wav - |"
 
 
 def _parse_conversion(command: str) -> Recording | None:
@@ -86,7 +92,7 @@ def _parse_conversion(command: str) -> Recording | None:
     program, *arguments = map(_unquote, re.findall(_WORD, command))
     line = "".join(f"{word}\0" for word in (Path(program).name, *arguments))
     match = next(filter(None, (pattern.fullmatch(line) for pattern in _PATTERNS)), None)
-    if match is None or "://" in match["file"]:
+    if match is None or "://" in match["file"] or arguments.count("-map") > 1:
         return None
     found = {name: value for name, value in match.groupdict().items() if value}
     channel = None
@@ -97,7 +103,8 @@ def _parse_conversion(command: str) -> Recording | None:
         rate = round(float(written.replace("k", "e3")))
         if not MIN_SAMPLE_RATE <= rate <= MAX_SAMPLE_RATE:
             return None
-    return Recording(found["file"], channel=channel, sample_rate=rate)
+    track = int(found["track"]) + 1 if "track" in found else None
+    return Recording(found["file"], channel=channel, sample_rate=rate, track=track)
 
 
 def _unquote(word: str) -> str:

@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import sys
+from itertools import islice
 
 import av
 import numpy as np
@@ -12,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asr.audio.recording import Recording, Span
-from asr.audio.samples import audio_info, from_array, read_audio, stream_audio
+from asr.audio.samples import audio_info, from_array, stream_audio
 from asr.errors import AsrError
 
 RATE = 16000
@@ -232,6 +233,7 @@ def test_damage_gives_samples_or_a_message(intact, which, at, patch, cut):
     content, path = intact[which].read_bytes(), intact[which].with_stem("damaged")
     path.write_bytes(content[:at] + patch + (b"" if cut else content[at + len(patch) :]))
     try:
-        assert np.isfinite(read_audio(Recording(str(path)), RATE)).all()
+        blocks = islice(stream_audio(Recording(str(path)), RATE), 2)  # a gap may last for hours
+        assert all(np.isfinite(block).all() for block in blocks)
     except AsrError as error:
         assert "damaged." in str(error)
