@@ -53,6 +53,7 @@ def _summary(
             change = f"{row.test.difference:+.2f}" if row.test else ""
             interval = "{:+.2f} to {:+.2f}".format(*row.test.interval) if row.test else ""
             yield f"{row.name:<{width}}{row.rate:>7.2f}{change:>9}{interval:>19}  {row.verdict}"
+        yield from filter(None, [table.note])
         yield ""
 
 

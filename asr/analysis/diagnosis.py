@@ -1,7 +1,6 @@
 """Gathers what a finished run is diagnosed from, and the command for each remedy."""
 
 import shlex
-from collections import Counter
 from collections.abc import Sequence
 
 from asr.experiment.folder import Experiment, recipe_command
@@ -15,6 +14,7 @@ from asr.report.diagnosis import Diagnosis, Findings, Fit, Remedy, diagnose, jud
 from asr.runner.branching import free_name
 from asr.stages.alignments import has_encoder, tree_of
 from asr.stages.corpus import TRAIN, Catalog
+from asr.stages.coverage import unknown_words
 from asr.stages.features import features_of
 from asr.stages.language import lm_of, transcripts_of
 from asr.training.history import read_history
@@ -29,24 +29,21 @@ _NO_ENCODER = "none; the network takes filterbanks and fMLLR features"
 def diagnose_run(exp: Experiment, wer: float, misfits: Sequence[float]) -> Diagnosis:
     """`wer` is the tuning set's, and `misfits` the scores of the worst-aligned utterances."""
     vocabulary, lm = Vocabulary.load(exp.root / "graph"), lm_of(exp)
-    known = _writable_words(vocabulary, lm)
     texts = list(transcripts_of(exp, Catalog.load(exp).tuning, vocabulary).values())
-    said = Counter(word for text in texts for word in text if word not in NOT_WORDS)
-    if vocabulary.subwords is not None:
-        spelled = vocabulary.pronounce(list(said), tree_of(exp).phone_set)
-        known = {word for word in said if spelled.get(word)}
-    unknown = Counter({word: count for word, count in said.items() if word not in known})
-    tuning = exp.require("model").results
-    fit = judge_fit([epoch.heldout_loss for epoch in read_history(exp.root / "nnet")])
+    share, unknown = unknown_words(vocabulary, lm, texts)
+    tuning, fit = exp.require("model").results, _fit(exp)
+    tuned = tuning.get("utterances", len(texts))
     findings = Findings(
         system=_describe_system(exp, vocabulary, lm),
         wer=wer,
-        unknown=100 * unknown.total() / max(said.total(), 1),
-        commonest_unknown=[word for word, _ in unknown.most_common(_EXAMPLES)],
+        unknown=100 * share,
+        commonest_unknown=unknown[:_EXAMPLES],
         fit=fit,
         perplexity=measure(lm, texts, vocabulary.tokens)["perplexity"],
         oracle_wer=tuning.get("oracle_wer"),
         tuned_wer=tuning.get("wer"),
+        tuned_on=f"the tuning part of dev ({tuned:,} of its {len(texts):,} utterances)",
+        minutes=_minutes(exp),
         unaligned=len(exp.require("alignments").results["dropped"])
         / len(features_of(exp, TRAIN).fbank),
         misfits=sorted(misfits, reverse=True),
@@ -61,14 +58,23 @@ def pretrained_encoder(exp: Experiment) -> str | None:
     )
 
 
-def _writable_words(vocabulary: Vocabulary, lm: NgramModel) -> set[str]:
-    lexicon = vocabulary.token_lexicon(lm.words)
-    return {word for word in lm.words if word in lexicon} - NOT_WORDS
+def _fit(exp: Experiment) -> Fit:
+    """Dev WERs can be compared only where the same LM gave them."""
+    history = read_history(exp.root / "nnet")
+    errors = [
+        None if e.heldout_accuracy is None else 100 - 100 * e.heldout_accuracy for e in history
+    ]
+    comparable = (epoch for epoch in history if epoch.dev_lm == history[-1].dev_lm)
+    return judge_fit(errors, {e.epoch: e.dev_wer for e in comparable if e.dev_wer is not None})
+
+
+def _minutes(exp: Experiment) -> float:
+    return int(features_of(exp, TRAIN).fbank.lengths.sum()) / FRAMES_PER_SECOND / 60
 
 
 def _describe_system(exp: Experiment, vocabulary: Vocabulary, lm: NgramModel) -> dict[str, str]:
     store, tree = features_of(exp, TRAIN), tree_of(exp)
-    minutes = int(store.fbank.lengths.sum()) / FRAMES_PER_SECOND / 60
+    minutes = _minutes(exp)
     length = f"{minutes / 60:.1f} hours" if minutes >= 90 else f"{minutes:.1f} minutes"
     encoder = pretrained_encoder(exp)
     speakers = len(set(store.speakers.values()))

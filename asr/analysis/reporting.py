@@ -16,7 +16,8 @@ from asr.gmm.misfit import Misfit
 from asr.hmm.alignment import Alignment
 from asr.model.vocabulary import stored_rule
 from asr.report import clips
-from asr.report.content import DroppedRow, Run, ScoredSet, SetCounts, Suspect
+from asr.report.cautions import cautions_for
+from asr.report.content import DroppedRow, Leak, Run, ScoredSet, SetCounts, Suspect
 from asr.report.diagnosis import Diagnosis
 from asr.report.page import write_report
 from asr.stages.alignments import aligned_training_set, gmm_front_end_of, tree_of
@@ -25,14 +26,16 @@ from asr.stages.features import features_of
 from asr.training.history import read_history
 from asr.tuning.dev import references_of
 
-_MAX_AUDIO_SECONDS = 400  # in one page
+_MAX_AUDIO_SECONDS = 400  # in all the clips
 
 
 def scored_set(exp: Experiment, name: str) -> ScoredSet:
     texts = read_kaldi_text(exp.root / "decode" / f"{name}.txt")
     rule = stored_rule(exp.root / "lang")
     hypotheses = {key: rule.words(text) for key, text in texts.items()}
-    return ScoredSet(name, references_of(exp, name), hypotheses, features_of(exp, name).speakers)
+    lm, speakers = exp.require("lm").results, features_of(exp, name).speakers
+    leak = Leak(lm.get("leaked", {}).get(name, 0), lm.get("leaked_ids", {}).get(name, ()))
+    return ScoredSet(name, references_of(exp, name), hypotheses, speakers, leak)
 
 
 def epochs_of(exp: Experiment) -> list[dict[str, Any]]:
@@ -59,6 +62,7 @@ def write_run_report(
         dropped += rows
     suspects, epochs = _with_audio(exp, list(_suspects(exp))), epochs_of(exp)
     measured = sum(epoch.dev_wer is not None for epoch in read_history(exp.root / "nnet"))
+    diagnosis = diagnose_run(exp, tuning_wer, [suspect.score for suspect in suspects])
     run = Run(
         title=exp.root.resolve().name,
         synthetic=exp.inputs.synthetic,
@@ -70,7 +74,7 @@ def write_run_report(
         dropped=dropped,
         suspects=suspects,
         notes=[*_notes(exp), *corpus["warnings"]],
-        diagnosis=diagnose_run(exp, tuning_wer, [suspect.score for suspect in suspects]),
+        diagnosis=replace(diagnosis, cautions=cautions_for(sets, counts)),
         older_dev_wers=measured - sum(epoch["dev_wer"] is not None for epoch in epochs),
     )
     write_report(exp.root / "report.html", run)
@@ -85,7 +89,7 @@ def _notes(exp: Experiment) -> Iterator[str]:
 
 
 def _with_audio(exp: Experiment, suspects: Sequence[Suspect]) -> list[Suspect]:
-    """As much as the page has room for. A corpus that has moved leaves the report without it."""
+    """Up to a limit. A corpus that has moved leaves the report without it."""
     utterances = {utterance.id: utterance for utterance in utterances_of(exp, TRAIN)}
     room, playable = _MAX_AUDIO_SECONDS * FRAMES_PER_SECOND, []
     for suspect in suspects:

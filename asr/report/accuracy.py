@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from asr.report.content import ScoredSet
 from asr.scoring.analysis import Pair, align_words, count_confusions
 from asr.scoring.bootstrap import FEWEST_UTTERANCES
-from asr.scoring.wer import Score, as_characters, error_rate, score
+from asr.scoring.wer import Score, as_characters, error_rate, score, word_error_rate
 
 # These keep the page to a few MB, whatever the size of the corpus.
 MAX_SPEAKERS = 100
@@ -82,16 +82,15 @@ def _speaker_rates(
 ) -> list[Rate]:
     if len(ids_by_speaker) == len(scored.references):
         return []
+    references = as_characters(scored.references) if by_characters else scored.references
     hypotheses = as_characters(scored.hypotheses) if by_characters else scored.hypotheses
-    rates = []
-    for speaker, ids in sorted(ids_by_speaker.items(), key=lambda item: -len(item[1]))[
-        :MAX_SPEAKERS
-    ]:
-        references = {key: scored.references[key] for key in ids}
-        words = sum(map(len, references.values()))
-        rate = error_rate(as_characters(references) if by_characters else references, hypotheses)
-        rates.append(Rate(speaker, len(ids), words, *rate))
-    return sorted(rates, key=lambda rate: -rate.value)
+    said = {name: {key: references[key] for key in ids} for name, ids in ids_by_speaker.items()}
+    worst = sorted(said, key=lambda name: -word_error_rate(said[name], hypotheses))[:MAX_SPEAKERS]
+    words = {name: sum(len(scored.references[key]) for key in said[name]) for name in worst}
+    return [
+        Rate(name, len(said[name]), words[name], *error_rate(said[name], hypotheses))
+        for name in worst
+    ]
 
 
 def _worst_utterances(

@@ -1,10 +1,10 @@
 """Several experiments side by side: the settings that differ, and whether their errors do."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from asr.report.content import ScoredSet
+from asr.report.content import Leak, ScoredSet
 from asr.report.curves import Epoch
 from asr.scoring.analysis import is_mostly_unspaced
 from asr.scoring.bootstrap import FEWEST_UTTERANCES
@@ -32,8 +32,9 @@ class Row:
 @dataclass(frozen=True)
 class Table:
     set: str
-    measure: str  # WER, or CER for a script without spaces
+    measure: str  # WER or CER
     rows: Sequence[Row]
+    note: str = ""  # on the utterances that are left out
 
 
 def differing_settings(entries: Sequence[Entry]) -> dict[str, list[str]]:
@@ -45,15 +46,27 @@ def differing_settings(entries: Sequence[Entry]) -> dict[str, list[str]]:
 
 
 def paired_tests(entries: Sequence[Entry]) -> list[Table]:
-    """For each set, every entry that decoded it against the first that did."""
+    """For each set, every entry that decoded it against the first that did, by WER and by CER.
+
+    An utterance that any entry's LM text holds would show as a gain, so it is left out for all.
+    """
     tables = []
     for name in {name: None for entry in entries for name in entry.sets}:
         sets = {entry.name: entry.sets[name] for entry in entries if name in entry.sets}
+        leaked = {key for scored in sets.values() for key in scored.leak.ids}
+        note = ""
+        if leaked and all(scored.references.keys() - leaked for scored in sets.values()):
+            sets = {label: _without_leak(scored, leaked) for label, scored in sets.items()}
+            note = f"Utterances left out of every row, since an LM's text holds them: {len(leaked)}"
         first = next(iter(sets.values()))
-        by_characters = is_mostly_unspaced(first.references)
-        rows = [_row(label, scored, first, by_characters) for label, scored in sets.items()]
-        tables.append(Table(name, "CER" if by_characters else "WER", rows))
+        for measure in ("CER", "WER") if is_mostly_unspaced(first.references) else ("WER", "CER"):
+            rows = [_row(label, scored, first, measure == "CER") for label, scored in sets.items()]
+            tables.append(Table(name, measure, rows, note))
     return tables
+
+
+def _without_leak(scored: ScoredSet, leaked: set[str]) -> ScoredSet:
+    return replace(scored.without(leaked), leak=Leak() if scored.leak.ids else scored.leak)
 
 
 def _row(name: str, scored: ScoredSet, first: ScoredSet, by_characters: bool) -> Row:
@@ -62,8 +75,12 @@ def _row(name: str, scored: ScoredSet, first: ScoredSet, by_characters: bool) ->
 
     references, hypotheses = units(scored.references), units(scored.hypotheses)
     rate = error_rate(references, hypotheses)
+    if scored.leak.count:
+        return Row(name, *rate, None, f"too good: its LM's text holds {scored.leak.count} of these")
     if scored is first:
         return Row(name, *rate, None, "the baseline")
+    if first.leak.count:
+        return Row(name, *rate, None, "not comparable: the baseline's LM text holds some of these")
     if scored.references != first.references:
         return Row(name, *rate, None, "not comparable: other utterances or references")
     if len(references) < FEWEST_UTTERANCES:

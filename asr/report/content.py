@@ -1,12 +1,20 @@
 """What a run hands to its report."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from asr.output.transcript import Word
 from asr.report.diagnosis import Diagnosis
+
+
+@dataclass(frozen=True)
+class Leak:
+    """The utterances of a set that the LM's text holds. An older experiment has only the count."""
+
+    count: int = 0
+    ids: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -17,6 +25,11 @@ class ScoredSet:
     references: Mapping[str, Sequence[str]]
     hypotheses: Mapping[str, Sequence[str]]
     speakers: Mapping[str, str]
+    leak: Leak = field(default_factory=Leak)
+
+    def without(self, ids: Container[str]) -> "ScoredSet":
+        kept = {key: words for key, words in self.references.items() if key not in ids}
+        return replace(self, references=kept)
 
 
 @dataclass(frozen=True)

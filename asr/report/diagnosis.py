@@ -7,8 +7,9 @@ from typing import Literal
 
 MAX_STEPS = 3
 
-_STILL_FALLING = 0.10  # the held-out loss's fall over the second half, as a share of the last
-_RISEN = 0.03  # its rise from the lowest
+_STILL_FALLING = 0.10  # the frame error rate's fall over the second half, as a share of the last
+_RISEN = 0.05  # the dev WER's rise from its lowest, as a share of that
+_CHANCE_POINTS = 2.0  # by which the WER of a few minutes moves anyway
 _GOOD_WER = 3.0  # below which only a fault is worth a step
 _MANY_UNKNOWN = 5.0  # percent of the dev words
 _SOME_UNKNOWN = 1.0
@@ -17,6 +18,8 @@ _MANY_UNALIGNED = 0.02
 _STANDS_APART = 2.5  # times the score of the best of the worst-aligned
 _ANOTHER_TEXT = 16.0  # nats a frame, for when all those are wrong; right ones score up to about 12
 _ROOM_TO_RESCORE = 0.75  # the oracle WER as a share of the WER
+_LITTLE_SPEECH = 180.0  # minutes, below which more transcripts gain more than more text
+_HIGH_WER = 20.0
 
 Remedy = Literal[
     "more epochs",
@@ -24,6 +27,7 @@ Remedy = Literal[
     "subwords",
     "letters",
     "more text",
+    "more speech",
     "corrected",
     "encoder",
     "neural lm",
@@ -33,11 +37,11 @@ Remedy = Literal[
 
 @dataclass(frozen=True)
 class Fit:
-    """Whether the network is over- or under-trained, by its held-out loss."""
+    """Whether the network is over- or under-trained, by its error rates."""
 
     verdict: Literal["barely trained", "under-trained", "over-trained", "settled", "unknown"]
     evidence: str
-    best_epoch: int = 0
+    best_epoch: int = 0  # of an over-trained one
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,8 @@ class Findings:
     perplexity: float | None = None
     oracle_wer: float | None = None  # of the part of the set that was tuned on
     tuned_wer: float | None = None  # of that same part
+    tuned_on: str = "the part of dev that was used for tuning"
+    minutes: float = math.inf  # of training speech
     unaligned: float = 0.0  # share of the training utterances
     misfits: Sequence[float] = ()  # the scores of the worst-aligned ones, worst first
 
@@ -66,8 +72,8 @@ class Findings:
             )
         if self.oracle_wer is not None and self.tuned_wer is not None:
             rows["oracle WER"] = (
-                f"{self.oracle_wer:.1f}% by the best paths in the lattices, where the chosen "
-                f"ones have {self.tuned_wer:.1f}%"
+                f"{self.oracle_wer:.1f}% by the best paths in the lattices of {self.tuned_on}, "
+                f"where the chosen ones have {self.tuned_wer:.1f}%"
             )
         return rows | {"training": f"{self.fit.verdict}: {self.fit.evidence}"}
 
@@ -83,28 +89,35 @@ class Step:
 class Diagnosis:
     rows: Mapping[str, str] = field(default_factory=dict)
     steps: Sequence[Step] = ()
+    cautions: Mapping[str, Sequence[str]] = field(default_factory=dict)  # on each set's rate
 
 
-def judge_fit(losses: Sequence[float | None]) -> Fit:
-    """From each epoch's held-out loss.
+def judge_fit(frame_errors: Sequence[float | None], dev_wers: Mapping[int, float]) -> Fit:
+    """From each epoch's held-out frame error rate, and the dev WER by epoch, both in percent.
 
-    The learning rate ends near zero, so every curve ends flat. A run that was too short shows in
-    how much it still gained in its second half.
+    The held-out loss is no guide: on a small corpus it rises while the errors still fall. Only the
+    WER can show that training went on too long. The learning rate ends near zero, so every curve
+    ends flat, and a run that was too short shows in how much it still gained in its second half.
     """
-    known = [loss for loss in losses if loss is not None and 0 < loss < math.inf]
-    if len(losses) == 1:
+    end = len(frame_errors)
+    if end == 1:
         return Fit("barely trained", "it has had one epoch")
-    if not known or len(known) < len(losses):
-        return Fit("unknown", "the held-out loss was not measured in every epoch")
-    last, lowest, half = known[-1], min(known), len(known) // 2
-    best = known.index(lowest) + 1
-    if last > lowest * (1 + _RISEN):
-        rise = f"rose from {lowest:.2f} at epoch {best} to {last:.2f} at epoch {len(known)}"
-        return Fit("over-trained", f"the held-out loss {rise}", best)
-    change = f"from {known[half - 1]:.2f} at epoch {half} to {last:.2f} at epoch {len(known)}"
-    if known[half - 1] > last * (1 + _STILL_FALLING):
-        return Fit("under-trained", f"the held-out loss was still falling, {change}", best)
-    return Fit("settled", f"the held-out loss went {change}", best)
+    earlier = {epoch: wer for epoch, wer in dev_wers.items() if epoch < end}
+    if earlier and end in dev_wers:
+        best = min(earlier, key=earlier.__getitem__)
+        lowest, final = earlier[best], dev_wers[end]
+        change = f"from {lowest:.1f}% at epoch {best} to {final:.1f}% at epoch {end}"
+        if final > max(lowest * (1 + _RISEN), lowest + _CHANCE_POINTS):
+            return Fit("over-trained", f"the WER on a few minutes of dev rose {change}", best)
+        if final >= lowest:
+            return Fit("settled", f"the WER on a few minutes of dev went {change}")
+    halfway, last = (frame_errors[end // 2 - 1], frame_errors[-1]) if end else (None, None)
+    if halfway is None or last is None or math.isnan(halfway + last):
+        return Fit("unknown", "the held-out frame errors were not measured")
+    change = f"from {halfway:.1f}% at epoch {end // 2} to {last:.1f}% at epoch {end}"
+    if halfway > last * (1 + _STILL_FALLING):
+        return Fit("under-trained", f"the held-out frame errors were still falling, {change}")
+    return Fit("settled", f"the held-out frame errors went {change}")
 
 
 def diagnose(findings: Findings, commands: Mapping[Remedy, str]) -> Diagnosis:
@@ -134,11 +147,18 @@ def _candidates(found: Findings) -> Iterator[tuple[str, Remedy, str]]:
         return
     reason = "A pretrained encoder brings what it learnt from far more speech than this."
     yield "encoder", "encoder", f"{reason} It needs the pretrained extra, and a download."
+    if found.minutes < _LITTLE_SPEECH and found.wer >= _HIGH_WER:
+        reason = (
+            f"{found.minutes:.0f} minutes of speech is little, and transcribing more usually helps "
+            "more than any setting. Correcting this model's drafts is a way to start. MORE is the "
+            "new corpus."
+        )
+        yield "speech", "more speech", reason
     if found.unknown >= _SOME_UNKNOWN:
         yield from _vocabulary(found)
     oracle, tuned = found.oracle_wer, found.tuned_wer
     if oracle is not None and tuned is not None and oracle < _ROOM_TO_RESCORE * tuned:
-        reason = f"The lattices hold paths with {oracle:.1f}% WER, which a neural LM helps to find."
+        reason = "The lattices hold much better paths than those chosen; a neural LM finds some."
         yield "rescoring", "neural lm", f"{reason} It needs the pretrained extra, and a download."
     reason = "More text in the language makes a better LM. TEXT is a file or a folder of it."
     yield "language model", "more text", reason

@@ -1,6 +1,5 @@
-"""Writes a report or a comparison: one file, with no script and nothing to fetch."""
+"""Writes a report or a comparison: a page with no script, audio or absolute path in it."""
 
-import base64
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,9 +9,11 @@ import jinja2
 from asr import __version__
 from asr.report import spectrogram
 from asr.report.accuracy import analyse
+from asr.report.clips import write_clips
 from asr.report.comparison import Entry, Table
 from asr.report.content import DroppedRow, Run
 from asr.report.curves import compared_curves, learning_curves, ticks_up_to
+from asr.report.paths import hide_folders, hide_folders_in_command
 from asr.scoring.analysis import is_mostly_unspaced
 from asr.storage.atomic import write_text
 
@@ -23,6 +24,7 @@ _COMPARER = "asr.compare"
 def write_report(path: Path, run: Run) -> None:
     by_characters = any(is_mostly_unspaced(scored.references) for scored in run.sets)
     figures, full_bar = spectrogram.draw_suspects(run.suspects)
+    clips = path.with_name(f"{path.stem}-clips")
     template = _environment().get_template("page.html")
     page = template.render(
         run=run,
@@ -34,6 +36,8 @@ def write_report(path: Path, run: Run) -> None:
         drops_by_set=_count_drops(run.dropped),
         figures=figures,
         full_bar=full_bar,
+        clips_folder=clips.name,
+        clips=write_clips(clips, [suspect.mp3 for suspect in run.suspects]),
     )
     write_text(path, page)
 
@@ -66,7 +70,7 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         thousands="{:,}".format, counted=_counted, decimals=_decimals, duration=_duration
     )
-    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    environment.filters.update(no_folders=hide_folders, no_folders_command=hide_folders_in_command)
     environment.globals.update(
         version=__version__,
         ticks_up_to=ticks_up_to,

@@ -11,7 +11,7 @@ from asr.analysis.reporting import epochs_of
 from asr.errors import AsrError
 from asr.experiment.folder import Experiment, Stamp
 from asr.report.comparison import Entry, paired_tests
-from asr.report.content import ScoredSet
+from asr.report.content import Leak, ScoredSet
 from asr.runner.setup import configure
 from asr.storage.atomic import write_text
 from asr.training.history import read_history, write_history
@@ -66,7 +66,7 @@ def test_each_is_tested_against_the_first_where_the_references_agree():
         return Entry(name, {}, [], {"dev": ScoredSet("dev", references, hypotheses, {})})
 
     wrong = {"first": range(20), "good": (), "bad": range(40), "near": range(1, 22)}
-    (table,) = paired_tests([*map(entry, wrong, wrong.values()), entry("other", (), "C")])
+    table, _ = paired_tests([*map(entry, wrong, wrong.values()), entry("other", (), "C")])
     assert [(row.rate, row.verdict.partition(":")[0]) for row in table.rows] == [
         (25, "the baseline"),
         (0, "better"),
@@ -74,6 +74,53 @@ def test_each_is_tested_against_the_first_where_the_references_agree():
         (26.25, "no clear difference"),
         (0, "not comparable"),
     ]
+
+
+def test_a_gain_in_letters_shows_where_no_word_is_gained():
+    references = {str(n): ["ABCD"] for n in range(40)}
+    entries = [
+        Entry(
+            word,
+            {},
+            [],
+            {"dev": ScoredSet("dev", references, dict.fromkeys(references, (word,)), {})},
+        )
+        for word in ("AXXX", "ABCX")
+    ]
+    results = [(t.measure, t.rows[1].rate, t.rows[1].verdict) for t in paired_tests(entries)]
+    assert results == [("WER", 100, "no clear difference"), ("CER", 25, "better")]
+
+
+@pytest.mark.parametrize(
+    ("leak", "rates", "verdict"),
+    [
+        (Leak(20, list(map(str, range(20)))), [50, 50], "no clear difference"),
+        (
+            Leak(40, list(map(str, range(40)))),
+            [50, 25],
+            "too good: its LM's text holds 40 of these",
+        ),
+        (Leak(20), [50, 25], "too good: its LM's text holds 20 of these"),
+    ],
+)
+def test_a_set_that_leaked_into_the_lm_shows_no_gain(leak, rates, verdict):
+    references = {str(n): ["A", "B"] for n in range(40)}
+    honest = ScoredSet("dev", references, {key: ["A", "X"] for key in references}, {})
+    helped = honest.hypotheses | {str(n): ["A", "B"] for n in range(20)}
+    sets = {"honest": honest, "leaked": replace(honest, hypotheses=helped, leak=leak)}
+    entries = [Entry(name, {}, [], {"dev": scored}) for name, scored in sets.items()]
+    rows = paired_tests(entries)[0].rows
+    assert ([row.rate for row in rows], rows[1].verdict) == (rates, verdict)
+    assert paired_tests(entries[::-1])[0].rows[1].verdict != "worse"
+
+
+def test_the_page_has_no_absolute_path(decoded, tmp_path, monkeypatch):
+    roots = [str(decoded(name).root.resolve()) for name in "ab"]
+    monkeypatch.chdir(tmp_path / "exp/a")
+    compare.main(roots)
+    page = (tmp_path / "exp/compare.html").read_text()
+    assert "…/b" in page
+    assert tmp_path.name not in page
 
 
 def test_a_dev_wer_is_drawn_only_while_its_lm_is_the_present_one(decoded):

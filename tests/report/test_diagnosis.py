@@ -5,39 +5,42 @@ import pytest
 
 from asr.report.diagnosis import Findings, Remedy, diagnose, judge_fit
 
-SETTLED = judge_fit([2.0, 1.25, 1.21, 1.2])
+SETTLED = judge_fit([2.0, 1.25, 1.21, 1.2], {})
 USUAL = Findings({}, wer=30.0, unknown=0.2, commonest_unknown=[], fit=SETTLED)
 COMMANDS = {remedy: remedy for remedy in get_args(Remedy) if remedy != "real speech"}
 
 
 @pytest.mark.parametrize(
-    ("losses", "verdict"),
+    ("frame_errors", "dev_wers", "verdict"),
     [
-        ([2.0], "barely trained"),
-        ([None], "barely trained"),
-        ([2.0, 1.5], "under-trained"),
-        ([3.0, 2.0, 1.6, 1.59], "under-trained"),
-        ([2.0, 1.25, 1.21, 1.2], "settled"),
-        ([2.0, 1.2, 1.21, 1.22], "settled"),
-        ([2.0, 1.2, 1.3, 1.4], "over-trained"),
-        ([2.0, float("nan")], "unknown"),
-        ([None, None], "unknown"),
-        ([], "unknown"),
+        ([50], {}, "barely trained"),
+        ([None], {}, "barely trained"),
+        ([50, 40], {2: 30}, "under-trained"),
+        ([60, 50, 41, 40], {2: 40, 4: 30}, "under-trained"),
+        ([60, 50, 41, 40], {2: 30, 4: 31}, "settled"),
+        ([60, 42, 41, 40], {}, "settled"),
+        ([60, 40, 45, 50], {4: 30}, "settled"),
+        ([60, 40, 45, 50], {2: 36, 4: 27}, "settled"),
+        ([60, 42, 41, 40], {2: 27, 4: 36}, "over-trained"),
+        ([60, 42, 41, 40], {2: 2, 4: 3}, "settled"),
+        ([50, float("nan")], {}, "unknown"),
+        ([None, None], {}, "unknown"),
+        ([], {}, "unknown"),
     ],
 )
-def test_the_held_out_loss_says_how_well_it_is_trained(losses, verdict):
-    assert judge_fit(losses).verdict == verdict
+def test_error_rates_say_how_well_it_is_trained(frame_errors, dev_wers, verdict):
+    assert judge_fit(frame_errors, dev_wers).verdict == verdict
 
 
 @pytest.mark.parametrize(
     ("changes", "first"),
     [
         ({"wer": 91, "unknown": 33}, "subwords"),
-        ({"wer": 91, "unknown": 33, "fit": judge_fit([3, 2])}, "subwords"),
-        ({"wer": 91, "unknown": 33, "fit": judge_fit([3])}, "more epochs"),
-        ({"wer": 1, "fit": judge_fit([3])}, "more epochs"),
-        ({"unknown": 3, "fit": judge_fit([3, 2])}, "more epochs"),
-        ({"fit": judge_fit([3, 2, 2.5])}, "fewer epochs"),
+        ({"wer": 91, "unknown": 33, "fit": judge_fit([3, 2], {})}, "subwords"),
+        ({"wer": 91, "unknown": 33, "fit": judge_fit([3], {})}, "more epochs"),
+        ({"wer": 1, "fit": judge_fit([3], {})}, "more epochs"),
+        ({"unknown": 3, "fit": judge_fit([3, 2], {})}, "more epochs"),
+        ({"fit": judge_fit([3, 2, 2], {2: 20, 3: 30})}, "fewer epochs"),
         ({"unaligned": 0.1}, "corrected"),
         ({"misfits": [9, 1.2, 1.1, 1]}, "corrected"),
         ({"misfits": [25, 22, 20]}, "corrected"),
@@ -57,5 +60,18 @@ def test_only_what_the_experiment_can_take_is_advised():
     assert diagnose(replace(some, unknown=30), with_lexicon).steps[0].command == "letters"
 
 
+def test_the_wer_beside_the_oracle_is_said_to_be_of_the_tuning_part():
+    row = replace(USUAL, oracle_wer=6.0, tuned_wer=12.6).rows()["oracle WER"]
+    assert row.endswith("part of dev that was used for tuning, where the chosen ones have 12.6%")
+
+
 def test_a_good_system_gets_no_advice():
-    assert diagnose(replace(USUAL, wer=2, fit=judge_fit([3, 2])), COMMANDS).steps == []
+    assert diagnose(replace(USUAL, wer=2, fit=judge_fit([3, 2], {})), COMMANDS).steps == []
+
+
+def test_with_little_speech_and_many_errors_it_says_to_transcribe_more():
+    def advised(**changes):
+        return [step.command for step in diagnose(replace(USUAL, **changes), COMMANDS).steps]
+
+    assert advised(minutes=17) == ["encoder", "more speech", "more text"]
+    assert "more speech" not in advised(minutes=600) + advised(minutes=17, wer=8)

@@ -1,4 +1,5 @@
 import re
+import shlex
 from collections import defaultdict
 from dataclasses import replace
 from html.parser import HTMLParser
@@ -8,9 +9,11 @@ import pytest
 
 from asr.output.transcript import Word
 from asr.report import accuracy, page
-from asr.report.content import DroppedRow, Run, ScoredSet, SetCounts, Suspect
+from asr.report.cautions import cautions_for
+from asr.report.content import DroppedRow, Leak, Run, ScoredSet, SetCounts, Suspect
 from asr.report.curves import learning_curves
 from asr.report.diagnosis import Diagnosis, Step
+from asr.report.paths import hide_folders
 
 EMPTY = Run("Empty", False, [], "dev", [], {}, {}, [], [], [])
 
@@ -63,7 +66,9 @@ def full_run(word="CAT", name="dev"):
             Suspect(name, word, 2.5, spectrogram, [Word(word, 0.1, 0.5)], np.ones(120), b"mp3")
         ],
         notes=[f"A note on {word}."],
-        diagnosis=Diagnosis({"unknown words": word}, [Step("vocabulary", word, f"run {word}")]),
+        diagnosis=Diagnosis(
+            {"unknown words": word}, [Step("vocabulary", word, shlex.join(["run", word]))]
+        ),
         older_dev_wers=2,
     )
 
@@ -94,12 +99,13 @@ def test_a_loss_that_is_not_finite_is_left_out_of_the_curve():
 
 
 @pytest.mark.parametrize("run", [EMPTY, full_run()], ids=["empty", "full"])
-def test_the_page_needs_nothing_outside_itself(show, run):
+def test_the_page_needs_nothing_outside_itself_but_clips(show, run):
     shown = show(run)
     anchors = {f"#{values['id']}" for _, values in shown.tags if "id" in values}
     assert {values["href"] for _, values in shown.tags if "href" in values} <= anchors
     assert not any(tag == "script" for tag, _ in shown.tags)
-    assert all(values.get("src", "data:").startswith("data:") for _, values in shown.tags)
+    sources = [values["src"] for tag, values in shown.tags if "src" in values and tag != "audio"]
+    assert all(source.startswith("data:image/") for source in sources)
     assert set(re.findall(r"url\((\w*)", shown.source)) <= {"data"}
 
 
@@ -107,7 +113,7 @@ def test_ids_and_transcripts_stay_text(show):
     markup = '"></style><b>&amp;{{1}}'
     shown = show(full_run(markup, markup))
     assert [tag for tag, _ in shown.tags] == [tag for tag, _ in show(full_run()).tags]
-    assert {name for name, text in shown.text.items() if markup not in text} == {"learning"}
+    assert {name for name, text in shown.text.items() if markup not in text} == set()
 
 
 def test_an_unspaced_script_leads_with_cer(show):
@@ -132,8 +138,63 @@ def test_long_lists_are_cut_and_say_so(show, monkeypatch):
     monkeypatch.setattr(accuracy, "MAX_ALIGNED_WORDS", 3)
     monkeypatch.setattr(page, "MAX_DROPPED_ROWS", 2)
     text = show(replace(run := full_run(), dropped=run.dropped * 5)).text
-    assert "the 1 with the most utterances" in text["speakers"]
+    assert "the 1 with the highest rates" in text["speakers"]
     assert "dev-bob" not in text["speakers"]
     assert text["errors"].endswith("and 1 more word ")
     assert "The first 2 of 5 dropped utterances" in text["data"]
     assert text["data"].count("too long") == 2
+
+
+def test_clips_lie_beside_the_page_and_old_ones_go(show, tmp_path):
+    run, folder = full_run(), tmp_path / "report-clips"
+    suspects = [replace(run.suspects[0], mp3=mp3) for mp3 in (b"one", b"", b"three")]
+    shown = show(replace(run, suspects=suspects))
+    sources = [values["src"] for tag, values in shown.tags if tag == "audio"]
+    assert [(tmp_path / source).read_bytes() for source in sources] == [b"one", b"three"]
+    assert "data:audio" not in shown.source
+    (folder / "mine.mp3").write_text("mine")
+    show(run)
+    assert sorted(path.name for path in folder.glob("*.mp3")) == ["01.mp3", "mine.mp3"]
+
+
+def test_the_page_names_no_folder_outside_the_current_one(show, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    secret = "/home/ann's secret/a, b"
+    command = ["asr", "--from", f"{tmp_path}/exp/my one", "--lm-text", f"{secret}/books"]
+    run = replace(
+        full_run(),
+        notes=[f"An encoder ({secret}/whisper)."],
+        dropped=[DroppedRow("dev", "check", "u", f"{secret}/u.wav: is not {tmp_path}/u.wav")],
+        diagnosis=Diagnosis({"encoder": f"{secret}/whisper"}, [Step("", "", shlex.join(command))]),
+    )
+    shown = show(run)
+    assert "secret" not in shown.source
+    assert tmp_path.name not in shown.source
+    assert "…/u.wav: is not u.wav" in shown.text["data"]
+    assert "asr --from 'exp/my one' --lm-text '…/books'" in shown.text["next"]
+
+
+@pytest.mark.parametrize(
+    "text", ["and/or 1/2", "the sound /ba/ is", "https://example.org/a/b", "a / b"]
+)
+def test_what_is_no_absolute_path_is_kept(text):
+    assert hide_folders(text) == text
+
+
+def test_the_headline_says_what_was_dropped_and_what_leaked(show):
+    run = full_run()
+    sets = [replace(run.sets[0], leak=Leak(5, [f"dev{n}" for n in range(5, 10)]))]
+    cautions = cautions_for(sets, {"train": SetCounts(50, 47, 1), **run.counts})
+    text = show(replace(run, sets=sets, diagnosis=Diagnosis(cautions=cautions))).text["results"]
+    assert "1 of 11 utterances could not be used, so this rate leaves them out" in text
+    assert "train : 3 of 50 utterances could not be used" in text
+    assert "holds 5 of these 10 utterances. On the others, the WER is 25.00%" in text
+    assert cautions_for(run.sets, {"dev": SetCounts(10, 10, 1)}) == {}
+
+
+def test_the_worst_of_many_speakers_is_shown_however_little_they_said():
+    references = {f"{n}-{k}": ["A"] for n in range(120) for k in range(2)} | {"rare-0": ["A"]}
+    speakers = {key: key.partition("-")[0] for key in references}
+    scored = ScoredSet("dev", references, references | {"rare-0": ["B"]}, speakers)
+    shown = accuracy.analyse(scored, by_characters=False).speakers
+    assert (len(shown), shown[0].name, shown[0].value) == (100, "rare", 100)
