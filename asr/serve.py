@@ -11,9 +11,10 @@ from importlib.util import find_spec
 from urllib.parse import urlsplit
 
 from asr.console import run_command
-from asr.decoding.loading import add_model_arguments, load_decoders
+from asr.decoding.loading import load_decoders
 from asr.errors import AsrError
 from asr.experiment.folder import default_model
+from asr.options.model import add_model_arguments
 from asr.options.neural_lm import add_neural_lm_arguments
 from asr.options.parser import add_jobs_argument, make_parser, positive_int
 

@@ -37,6 +37,7 @@ def print_live(
     *,
     rate: int | None,
     channel: int | None,
+    track: int | None = None,
     nbest: int,
     format: str,
     original_spelling: bool,
@@ -49,7 +50,7 @@ def print_live(
     else:
         key, recording = (
             utterances_from_paths([Path(audio)])[0].id,
-            Recording(audio, channel=channel),
+            Recording(audio, channel=channel, track=track),
         )
         blocks = stream_audio(recording, model_rate, block_seconds=_BLOCK_SECONDS)
         stream = Stream(decoder, model_rate, None, nbest)

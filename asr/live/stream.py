@@ -4,15 +4,14 @@ import numpy as np
 import soxr
 from numpy.typing import ArrayLike
 
-from asr.audio.samples import MAX_CHANNELS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
+from asr.audio.mixing import Mixer, by_type
+from asr.audio.samples import MAX_CHANNELS, check_rate
 from asr.decoding.decoder import Decoder
 from asr.decoding.transcription import MAX_NBEST
 from asr.errors import AsrError
 from asr.live.utterances import LiveDecoder
 from asr.output.transcript import Transcript
 from asr.text.normalize import join_words
-
-_MAX_FLOAT_PEAK = 16
 
 
 class Stream:
@@ -30,15 +29,12 @@ class Stream:
 
     def __init__(self, decoder: Decoder, sample_rate: int, channel: int | None, nbest: int) -> None:
         """Not public: use `Recognizer.stream`."""
-        if not MIN_SAMPLE_RATE <= sample_rate <= MAX_SAMPLE_RATE:
-            raise AsrError(
-                f"a sample rate of {sample_rate} Hz; give audio of {MIN_SAMPLE_RATE} to "
-                f"{MAX_SAMPLE_RATE} Hz"
-            )
+        check_rate(sample_rate, "the stream")
         if not 0 <= nbest <= MAX_NBEST:
             raise AsrError(f"cannot list the {nbest} best transcripts; ask for at most {MAX_NBEST}")
         rate = decoder.model.front_end.features.sample_rate
-        self._live, self._channel, self._odd_byte = LiveDecoder(decoder, nbest), channel, b""
+        self._live, self._odd_byte = LiveDecoder(decoder, nbest), b""
+        self._mix = Mixer("the stream", channel)
         self._resampler = None if sample_rate == rate else soxr.ResampleStream(sample_rate, rate, 1)
 
     @property
@@ -56,7 +52,8 @@ class Stream:
             data = self._odd_byte + bytes(samples)
             samples = np.frombuffer(data, "<i2", len(data) // 2)
             self._odd_byte = data[samples.nbytes :]
-        return self._live.accept(self._resampled(_mono(samples, self._channel), last=False))
+        mono = self._mix(by_type(_as_frames(samples)))
+        return self._live.accept(self._resampled(mono, last=False))
 
     def finish(self) -> list[Transcript]:
         """The words that no pause has ended yet. The stream may go on afterwards."""
@@ -69,8 +66,8 @@ class Stream:
         return samples if self._resampler is None else self._resampler.resample_chunk(samples, last)
 
 
-def _mono(samples: ArrayLike, channel: int | None) -> np.ndarray:
-    """Nothing is guessed from the values, as it is of a whole recording: a block has too few."""
+def _as_frames(samples: ArrayLike) -> np.ndarray:
+    """`[samples, channels]`. A block can be very short, so the shorter axis tells nothing."""
     try:
         array = np.asarray(samples)
     except (ValueError, TypeError, RuntimeError):
@@ -81,12 +78,4 @@ def _mono(samples: ArrayLike, channel: int | None) -> np.ndarray:
             f"a block of {array.dtype} in the shape {array.shape}; give numbers, as [samples] or "
             "[samples, channels]"
         )
-    if channel is not None and not 0 <= channel < frames.shape[1]:
-        raise AsrError(f"there is no channel {channel} among {frames.shape[1]}; count from 0")
-    mono = (frames if channel is None else frames[:, channel, None]).mean(axis=1, dtype=np.float32)
-    if array.dtype.kind != "f":
-        bits = 16 if array.itemsize == 8 else 8 * array.itemsize  # a list of ints becomes int64
-        mono = mono / np.float32(2 ** (bits - 1)) - np.float32(array.dtype.kind == "u")
-    if not (peak := np.abs(mono).max(initial=0)) <= _MAX_FLOAT_PEAK:
-        raise AsrError(f"a block's samples reach {peak:g}; scale them to [-1, 1]")
-    return mono
+    return frames

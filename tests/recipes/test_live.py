@@ -52,7 +52,7 @@ def words_of(finals):
 
 
 def test_partial_and_final_words_come_within_a_second(recognizer, clips):
-    samples, stream = with_pauses(clips[:4]), recognizer.stream()
+    samples, stream = with_pauses(clips[:4]), recognizer.stream(16000)
     finals, partials = [], []
     for start in range(0, len(samples), 800):
         now = (start + 800) / RATE
@@ -69,7 +69,7 @@ def test_partial_and_final_words_come_within_a_second(recognizer, clips):
             assert 0 < word.confidence <= 1
             shown.append(any(word.text in p for t, p in partials if word.start < t <= word.end + 1))
     assert np.mean(shown) > 0.85  # the others were guessed wrong at first
-    offline = recognizer.transcribe(samples).words
+    offline = recognizer.transcribe(samples, 16000).words
     assert finals[-1][1].words[-1].end == pytest.approx(offline[-1].end, abs=0.05)
 
 
@@ -84,14 +84,22 @@ def test_the_size_of_the_blocks_changes_nothing(recognizer, clips, rate):
     assert listen(recognizer.stream(rate, channel=1), stereo, [1, 4000]) == whole
 
 
+@pytest.mark.parametrize("size", [80, RATE])
+def test_channels_that_cancel_are_not_lost(recognizer, clips, size):
+    samples = with_pauses(clips[:1])
+    mono = words_of(listen(recognizer.stream(RATE), samples, [size]))
+    miswired = np.column_stack([samples, -samples])
+    assert words_of(listen(recognizer.stream(RATE), miswired, [size])) == mono != []
+
+
 def test_speech_without_a_pause_is_cut_and_loses_nothing(recognizer, clips):
-    spans = [recognizer.align(samples, text).words for samples, text in clips]
+    spans = [recognizer.align(samples, text, 16000).words for samples, text in clips]
     parts = [
         s[round(w[0].start * RATE) : round(w[-1].end * RATE)]
         for (s, _), w in zip(clips, spans, strict=True)
     ]
     repeats = 1 + 35 * RATE // sum(map(len, parts))
-    finals = listen(recognizer.stream(), np.concatenate(parts * repeats), [RATE])
+    finals = listen(recognizer.stream(16000), np.concatenate(parts * repeats), [RATE])
     said = " ".join(text for _, text in clips).split() * repeats
     assert count_errors(said, words_of(finals)) < 0.15 * len(said)
     assert all(final.words[-1].end - final.words[0].start <= 30 for final in finals)
@@ -101,12 +109,12 @@ def test_speech_without_a_pause_is_cut_and_loses_nothing(recognizer, clips):
 @pytest.mark.parametrize("seconds", [0, 0.001, 0.03, 0.5, 40])
 @pytest.mark.parametrize("gain", [0, 1, 200])
 def test_silence_and_noise_give_no_words(recognizer, seconds, gain):
-    stream = recognizer.stream()
+    stream = recognizer.stream(16000)
     assert (stream.accept(gain * hiss(seconds)), stream.partial, stream.finish()) == ([], "", [])
 
 
 def test_a_stream_goes_on_after_finish(recognizer, clips):
-    stream = recognizer.stream(nbest=3)
+    stream = recognizer.stream(16000, nbest=3)
     first, second = (listen(stream, clips[0][0], [RATE])[0] for _ in range(2))
     assert second.text == first.text == first.alternatives[0].text
     later = second.words[0].start - first.words[0].start
@@ -118,15 +126,15 @@ def test_a_closed_phrase_survives_a_pause_inside_it(model, recognizer, clips, tm
     files = ["--out", str(tmp_path / "closed"), "--phrases", str(tmp_path / "phrases")]
     customize.main(["--model", str(model), *files])
     samples, text = clips[0]
-    cut = round(recognizer.align(samples, text).words[1].end * RATE)
+    cut = round(recognizer.align(samples, text, 16000).words[1].end * RATE)
     hesitant = np.concatenate([samples[:cut], hiss(0.8), samples[cut:], hiss(1)])
-    stream = asr.Recognizer.load(tmp_path / "closed").stream()
+    stream = asr.Recognizer.load(tmp_path / "closed").stream(16000)
     assert [final.text for final in stream.accept(hesitant)] == [text]
 
 
 @pytest.mark.slow
 def test_memory_stays_flat(recognizer, clips):
-    stream, samples, used = recognizer.stream(), with_pauses(clips), []
+    stream, samples, used = recognizer.stream(16000), with_pauses(clips), []
     tracemalloc.start()
     for _ in range(4):
         stream.accept(samples)
@@ -140,10 +148,12 @@ def test_memory_stays_flat(recognizer, clips):
     "block", ["text", np.zeros((2, 800)), [np.nan], np.full(9, 3000.0), [[1], [1, 2]], None]
 )
 def test_a_bad_block_is_refused_and_harms_nothing(recognizer, clips, block):
-    stream = recognizer.stream()
+    stream = recognizer.stream(16000)
     with pytest.raises(asr.AsrError):
         stream.accept(block)
-    assert listen(stream, clips[0][0], [RATE]) == listen(recognizer.stream(), clips[0][0], [RATE])
+    assert listen(stream, clips[0][0], [RATE]) == listen(
+        recognizer.stream(16000), clips[0][0], [RATE]
+    )
 
 
 def encoded(samples, rate, **options):
@@ -164,7 +174,7 @@ def run_live(model, monkeypatch, capsys):
 
 def test_the_command_takes_wav_and_raw_samples(run_live, recognizer, clips):
     samples = with_pauses(clips[:2])
-    expected = [final.text for final in listen(recognizer.stream(), samples, [RATE])]
+    expected = [final.text for final in listen(recognizer.stream(16000), samples, [RATE])]
     fast = soxr.resample(samples, RATE, 48000)
     wav = encoded(np.column_stack([fast, fast]), 48000)
     assert run_live(wav[:40] + bytes(4) + wav[44:]) == expected  # its length was not yet known

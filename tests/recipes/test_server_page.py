@@ -46,7 +46,7 @@ def heard(model, sample, folder):
     """The words of speech.wav, by a model in which the last of them is spelt as markup."""
     samples, rate = soundfile.read(sample["test-sample"][0].recording.source)
     soundfile.write(folder / "speech.wav", np.pad(samples, rate), rate)
-    last = asr.Recognizer.load(model).transcribe(samples).words[-1].text
+    last = asr.Recognizer.load(model).transcribe(samples, 16000).words[-1].text
     plain = exported(Model.load(model), folder, int8=False)
     lm = NgramModel([MARKUP if word == last else word for word in plain.lm.words], plain.lm.trie)
     lexicon = Lexicon({**plain.vocabulary.lexicon, MARKUP: plain.vocabulary.lexicon[last]})
