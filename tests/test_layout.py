@@ -3,6 +3,7 @@
 import ast
 import configparser
 import dataclasses
+import graphlib
 import re
 from pathlib import Path
 
@@ -47,6 +48,15 @@ def test_imports_point_one_way():
         if name.startswith("asr.") and height(name) > height(module_name(path))
     ]
     assert upward == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    modules = {module_name(path): path for path in ROOT.glob("asr/**/*.py")}
+    graph = {
+        module: {part for name in imports(path) for part in (name, name.rpartition(".")[0])}
+        for module, path in modules.items()
+    }
+    graphlib.TopologicalSorter(graph).prepare()  # its CycleError names the circle
 
 
 def test_every_package_at_any_depth_is_a_layer():
