@@ -2,6 +2,8 @@
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import replace
+from threading import Event
 
 from asr.alignment.aligner import align_audio, in_language, warn_of_gaps
 from asr.audio.samples import stream_audio
@@ -10,26 +12,26 @@ from asr.corpus.options import CorpusOptions
 from asr.corpus.sources import read_corpus
 from asr.corpus.utterance import Utterance
 from asr.decoding.decoder import Decoder
-from asr.decoding.loading import add_model_arguments, load_decoders
+from asr.decoding.loading import load_decoders
 from asr.errors import AsrError
 from asr.experiment.folder import default_model
 from asr.options.alignment import add_alignment_arguments
 from asr.options.corpus import add_corpus_arguments
 from asr.options.encoding import add_encoding_argument
+from asr.options.model import add_model_arguments
 from asr.options.output import add_output_arguments, writer_for
 from asr.options.parser import add_jobs_argument, make_parser
+from asr.output.formats import FORMATS
 from asr.output.transcript import Transcript
 from asr.parallel import round_robin_map
-from asr.storage.textfile import use_encoding
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(argv)
-    use_encoding(args.encoding)
 
     def align(decoder: Decoder, utterance: Utterance) -> tuple[str, Transcript | AsrError]:
         try:
-            return utterance.id, _align(decoder, utterance, args.partial)
+            return utterance.id, _align(decoder, utterance, args.partial, args.force)
         except AsrError as error:
             return utterance.id, error
 
@@ -43,15 +45,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         return writer.write_all(progress(results, "aligning", total=len(utterances)))
 
 
-def _align(decoder: Decoder, utterance: Utterance, partial: bool) -> Transcript:
+def _align(decoder: Decoder, utterance: Utterance, partial: bool, force: bool) -> Transcript:
     if utterance.text is None:
         raise AsrError(f"{utterance.id}: {utterance.fault or 'has no transcript; add one'}")
     rate = decoder.model.front_end.features.sample_rate
-    samples = stream_audio(utterance.recording, rate, utterance.span)
-    transcript = align_audio(decoder, utterance.id, samples, utterance.text, partial=partial)
+    truncated = Event()
+    samples = stream_audio(utterance.recording, rate, utterance.span, on_truncated=truncated.set)
+    transcript = align_audio(
+        decoder, utterance.id, samples, utterance.text, partial=partial, force=force
+    )
     if partial:
         warn_of_gaps(utterance.id, transcript)
-    return transcript
+    return replace(transcript, truncated=truncated.is_set())
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -61,8 +66,10 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add_alignment_arguments(parser)
     add_corpus_arguments(parser)
     add_encoding_argument(parser)
-    add("--partial", action="store_true", help="align what fits, and name the rest")
-    add_output_arguments(parser, "ctm", ["ctm", "textgrid", "eaf", "json", "srt", "vtt"])
+    fit = parser.add_mutually_exclusive_group().add_argument
+    fit("--partial", action="store_true", help="align what fits, and name the rest")
+    fit("--force", action="store_true", help="give every word times, however badly it fits")
+    add_output_arguments(parser, "ctm", [format for format in FORMATS if format != "text"])
     add("--phones", action="store_true", help="in a CTM, give phones in place of words")
     add_jobs_argument(parser)
     return parser.parse_args(argv)

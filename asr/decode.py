@@ -16,10 +16,11 @@ from threadpoolctl import threadpool_limits
 from asr.audio.samples import spooled_stdin
 from asr.console import log, progress, run_command
 from asr.corpus.options import CorpusOptions
+from asr.corpus.paths import is_audio
 from asr.corpus.sources import read_corpus, utterances_from_paths
 from asr.corpus.utterance import Utterance
 from asr.decoding.decoder import Decoder
-from asr.decoding.loading import add_model_arguments, load_decoders
+from asr.decoding.loading import load_decoders
 from asr.decoding.startup import quick_start
 from asr.decoding.transcription import sources_of, transcribe_all
 from asr.errors import AsrError
@@ -28,18 +29,17 @@ from asr.live.printing import LIVE_FORMATS, print_live
 from asr.model.location import find_model
 from asr.options.corpus import add_corpus_arguments
 from asr.options.encoding import add_encoding_argument
+from asr.options.model import add_model_arguments
 from asr.options.neural_lm import add_neural_lm_arguments
 from asr.options.output import add_output_arguments, writer_for
 from asr.options.parser import add_jobs_argument, make_parser, positive_int
 from asr.output.transcript import Transcript
-from asr.storage.textfile import use_encoding
 
 _EXAMPLES = 3
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(argv)
-    use_encoding(args.encoding)
     model = find_model(args.model or default_model())
     if args.live:
         with threadpool_limits(1, user_api="blas"):
@@ -50,12 +50,12 @@ def main(argv: Sequence[str] | None = None) -> int:
                 channel=args.channel,
                 nbest=args.nbest,
                 format=args.format,
-                original_spelling=args.original_spelling,
+                original_spelling=bool(args.original_spelling),
             )
         return 0
     with ExitStack() as stack:
         utterances = _utterances(args, model, stack)
-        writer = stack.enter_context(writer_for(args, utterances))
+        writer = stack.enter_context(writer_for(args, utterances, phones=args.phones))
         if args.speakers != "labelled":
             utterances = [
                 replace(u, speaker=u.id if args.speakers == "separate" else " ") for u in utterances
@@ -84,7 +84,7 @@ def _transcribe(
         nonlocal minutes
         for block in blocks:
             minutes += len(block) / rate / 60
-            bar.set_postfix_str(f"{minutes:.0f} min of audio")
+            bar.set_postfix_str(f"{minutes:.0f} min of audio", refresh=False)
             yield block
 
     sources = [s._replace(samples=counted(s.samples)) for s in sources_of(utterances, rate)]
@@ -99,7 +99,7 @@ def _utterances(args: argparse.Namespace, model: Path, stack: ExitStack) -> list
         utterances = read_corpus(args.data, CorpusOptions.of(args), need_text=False)
     elif args.audio:
         paths = [stack.enter_context(spooled_stdin()) if a == "-" else Path(a) for a in args.audio]
-        utterances = utterances_from_paths(paths)
+        utterances = utterances_from_paths(paths, args.track)
     elif dev := sorted(model.parent.glob("data/dev*")):
         log.info("no audio was named, so these are the first utterances of %s", dev[0])
         utterances = read_corpus(dev[0], CorpusOptions.of(args))[:_EXAMPLES]
@@ -128,6 +128,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         help="adapt by --data's labels (default), to each file alone, or to all as one speaker",
     )
     add_output_arguments(parser, "text")
+    add("--phones", action="store_true", help="a tier of phones, or in a CTM phones for words")
     add("--nbest", type=positive_int, default=0, metavar="N", help="give N distinct transcripts")
     add_jobs_argument(parser)
 
@@ -145,6 +146,15 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     args = parser.parse_intermixed_args(argv)
     if args.audio and args.data:
         parser.error("give files or --data, not both")
+    if args.audio and (args.tiers or args.text_suffix or args.text_dir):
+        if args.live or args.audio[1:] or args.audio == ["-"] or is_audio(Path(args.audio[0])):
+            parser.error(
+                "--tier, --text-suffix and --text-dir are for a corpus; give --data with the "
+                "ELAN file, the TextGrid or their folder, in place of the audio"
+            )
+        args.data = Path(args.audio.pop())
+    if args.phones and (args.live or args.format not in ("ctm", "eaf", "json", "textgrid")):
+        parser.error("--phones needs --format ctm, eaf, json or textgrid, and not --live")
     if args.nbest and args.format not in ("text", "json"):
         parser.error("--nbest needs --format text or json")
     if args.nbest and args.per_recording:

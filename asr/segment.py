@@ -15,30 +15,32 @@ from asr.corpus.sources import read_corpus
 from asr.corpus.utterance import Utterance
 from asr.corpus.validation import MAX_TRAINING_SECONDS
 from asr.decoding.decoder import Decoder
-from asr.decoding.loading import add_model_arguments, load_decoders
+from asr.decoding.loading import load_decoders
 from asr.errors import AsrError
 from asr.experiment.folder import default_model
 from asr.options.alignment import add_alignment_arguments
 from asr.options.corpus import add_corpus_arguments
 from asr.options.encoding import add_encoding_argument
+from asr.options.model import add_model_arguments
 from asr.options.parser import add_jobs_argument, make_parser, positive_int
 from asr.parallel import round_robin_map
 from asr.storage.atomic import sole_writer
 from asr.storage.ownership import foreign_files, written_files
-from asr.storage.textfile import use_encoding
 
 _FILES = {"wav.scp", "segments", "text", "utt2spk", "spk2utt", "yield.tsv", "left_out.tsv"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(argv)
-    use_encoding(args.encoding)
     recordings = read_corpus(args.data, CorpusOptions.of(args))
     _check_out(args.out, args.data)
+    truncated: list[str] = []
 
     def cut(decoder: Decoder, whole: Utterance) -> Cut | None:
         try:
-            return cut_recording(decoder, whole, args.max_seconds)
+            return cut_recording(
+                decoder, whole, args.max_seconds, lambda: truncated.append(whole.id)
+            )
         except AsrError as error:
             log.error("%s", error)
             return None
@@ -58,9 +60,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     for whole, result in cuts:
         if not result.pieces:
             log.warning("%s: nothing was kept; check that its text is the right one", whole.id)
+    for key in sorted(set(truncated)):
+        log.error("%s: its audio is not whole, so only what could be read was cut", key)
     print(describe_yield([result for _, result in cuts]))
     log.info("%s lists the audio and text that did not fit", args.out / "left_out.tsv")
-    return int(len(cuts) < len(recordings))
+    return int(len(cuts) < len(recordings) or bool(truncated))
 
 
 def _check_out(out: Path, data: Path) -> None:

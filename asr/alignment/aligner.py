@@ -6,7 +6,8 @@ from itertools import groupby
 
 import numpy as np
 
-from asr.alignment.placement import Placement, as_written, place_text
+from asr.alignment.misfit import misfit_limit
+from asr.alignment.placement import FORCED, PARTIAL, WHOLE, Placement, as_written, place_text
 from asr.console import log
 from asr.decoding.decoder import Decoder
 from asr.errors import AsrError
@@ -17,8 +18,6 @@ from asr.output.transcript import Transcript, Word, join_written, written_tokens
 from asr.search.viterbi import align
 from asr.storage.settings import override
 
-MAX_MISFIT = 3.0
-"""Nats per frame of speech by which the text's path may fall short of each frame's best pdf."""
 _LISTED = 20  # stretches of each kind that a warning names
 _QUOTED = 60  # characters of a text
 
@@ -45,19 +44,37 @@ def align_frames(
 
 
 def align_audio(
-    decoder: Decoder, name: str, samples: Iterable[np.ndarray], text: str, *, partial: bool = False
+    decoder: Decoder,
+    name: str,
+    samples: Iterable[np.ndarray],
+    text: str,
+    *,
+    partial: bool = False,
+    force: bool = False,
 ) -> Transcript:
-    """Every word of `text`. One that is not found is an error, or with `partial` has no times."""
-    placement = place_text(decoder, name, samples, text, partial=partial)
+    """Every word of `text`. One that is not found is an error, or with `partial` has no times.
+
+    With `force`, the words are given their likeliest times however badly they fit.
+    """
+    if partial and force:
+        raise AsrError("partial leaves out what does not fit, and force does not; choose one")
+    tolerance = PARTIAL if partial else FORCED if force else WHOLE
+    placement = place_text(decoder, name, samples, text, tolerance)
     spans = [(a / FRAMES_PER_SECOND, b / FRAMES_PER_SECOND) for a, b in placement.untranscribed()]
     transcript = Transcript(tuple(_words(placement)), placement.seconds, untranscribed=tuple(spans))
-    if not partial:
-        if reason := _misfit(placement):
-            raise AsrError(
-                f"{name}: the text does not fit the audio ({reason}); correct the transcript, or "
-                "align what fits with --partial (partial=True in Python)"
-            )
-        warn_of_gaps(name, transcript)
+    if partial:
+        return transcript
+    if reason := _misfit(placement, misfit_limit(decoder.model.misfit)):
+        fault = f"{name}: the text does not fit the audio ({reason})"
+        remedy = (
+            "correct the transcript, or align what fits with --partial (partial=True in Python)"
+        )
+        if not force:
+            raise AsrError(f"{fault}; {remedy}. If it is right, add --force (force=True)")
+        if len(placement.found) < len(placement.tokens):
+            raise AsrError(f"{fault}, even by force; {remedy}")
+        log.warning("%s, so its times may be wrong", fault)
+    warn_of_gaps(name, transcript)
     return transcript
 
 
@@ -86,12 +103,12 @@ def _words(placement: Placement) -> Iterator[Word]:
         yield from (replace(word, written="") for word in rest)
 
 
-def _misfit(placement: Placement) -> str | None:
+def _misfit(placement: Placement, limit: float) -> str | None:
     for tokens, frame in placement.unsaid():
         return f"{_quoted(as_written(tokens))} is not heard after {frame / FRAMES_PER_SECOND:.1f} s"
-    if placement.misfit <= MAX_MISFIT:
+    if placement.misfit <= limit:
         return None
-    reason = f"its misfit is {placement.misfit:.1f}, and the limit {MAX_MISFIT:g}"
+    reason = f"its misfit is {placement.misfit:.1f}, and the limit {limit:.1f}"
     if spans := list(placement.untranscribed()):
         start, end = np.divide(max(spans, key=lambda span: span[1] - span[0]), FRAMES_PER_SECOND)
         reason += f"; {start:.1f} to {end:.1f} s has no text"

@@ -1,6 +1,6 @@
 """Cuts a long recording with loose text into utterances whose every word was found in the audio."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from asr.alignment.matching import Found
-from asr.alignment.placement import MIN_SPEECH, Placement, as_written, place_text
+from asr.alignment.placement import MIN_SPEECH, PARTIAL, Placement, as_written, place_text
 from asr.audio.samples import stream_audio
 from asr.corpus.datadir import write_data_dir
 from asr.corpus.utterance import Utterance
@@ -17,12 +17,15 @@ from asr.decoding.decoder import Decoder
 from asr.errors import AsrError
 from asr.features.fbank import FRAMES_PER_SECOND
 from asr.model.vocabulary import Vocabulary
+from asr.output.tables import tsv
 from asr.storage.atomic import atomic_directory, write_text
 from asr.text.normalize import UNKNOWN_WORD
 
 MAX_SECONDS = 20.0
 _MIN_FRAMES = 100  # of an utterance, with its margins
 _MARGIN = 75  # frames of silence kept at each end; a pause of over twice this always cuts
+_YIELD_COLUMNS = ("id", "seconds", "seconds_kept", "words", "words_kept", "utterances")
+_LEFT_OUT_COLUMNS = ("id", "start", "end", "problem", "text")
 
 
 class Excerpt(NamedTuple):
@@ -60,13 +63,17 @@ class Cut:
         ]
 
 
-def cut_recording(decoder: Decoder, whole: Utterance, max_seconds: float = MAX_SECONDS) -> Cut:
+def cut_recording(
+    decoder: Decoder,
+    whole: Utterance,
+    max_seconds: float = MAX_SECONDS,
+    on_truncated: Callable[[], object] | None = None,
+) -> Cut:
     if whole.text is None:
         raise AsrError(f"{whole.id}: {whole.fault or 'has no transcript; add one'}")
-    samples = stream_audio(
-        whole.recording, decoder.model.front_end.features.sample_rate, whole.span
-    )
-    placement = place_text(decoder, whole.id, samples, whole.text, partial=True)
+    rate = decoder.model.front_end.features.sample_rate
+    samples = stream_audio(whole.recording, rate, whole.span, on_truncated=on_truncated)
+    placement = place_text(decoder, whole.id, samples, whole.text, PARTIAL)
     return cut_placement(placement, decoder.model.vocabulary, max_seconds)
 
 
@@ -146,23 +153,21 @@ def _text(placement: Placement, group: Sequence[Found], vocabulary: Vocabulary) 
 
 def write_cuts(directory: Path, cuts: Sequence[tuple[Utterance, Cut]]) -> None:
     """A data directory, with the yield of each recording and a list of what did not fit."""
-    yields = ["id\tseconds\tseconds_kept\twords\twords_kept\tutterances\n"]
-    misfits = ["id\tstart\tend\tproblem\ttext\n"]
+    yields: list[Sequence[str | float]] = []
+    left_out: list[Sequence[str | float]] = []
     for whole, cut in cuts:
-        yields.append(
-            f"{whole.id}\t{cut.seconds:.2f}\t{cut.kept_seconds:.2f}\t{cut.num_tokens}\t"
-            f"{cut.num_kept_tokens}\t{len(cut.pieces)}\n"
-        )
+        counts = cut.num_tokens, cut.num_kept_tokens, len(cut.pieces)
+        yields.append((whole.id, float(cut.seconds), float(cut.kept_seconds), *counts))
         rows = [(time, time, "text with no audio", text) for time, text in cut.unsaid]
         rows += [(start, end, "audio with no text", "") for start, end in cut.untranscribed]
-        misfits += [
-            f"{whole.id}\t{whole.start + start:.2f}\t{whole.start + end:.2f}\t{problem}\t{text}\n"
+        left_out += [
+            (whole.id, float(whole.start + start), float(whole.start + end), problem, text)
             for start, end, problem, text in sorted(rows)
         ]
     with atomic_directory(directory) as partial:
         write_data_dir(partial, [u for whole, cut in cuts for u in cut.utterances(whole)])
-        write_text(partial / "yield.tsv", "".join(yields))
-        write_text(partial / "left_out.tsv", "".join(misfits))
+        write_text(partial / "yield.tsv", tsv([_YIELD_COLUMNS, *yields]))
+        write_text(partial / "left_out.tsv", tsv([_LEFT_OUT_COLUMNS, *left_out]))
 
 
 def describe_yield(cuts: Sequence[Cut]) -> str:

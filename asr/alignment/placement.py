@@ -21,6 +21,8 @@ PARTIAL = Tolerance(0.45, (Gap(30, 8, 0.3), Gap(200, 0.2, 0)))
 """A short gap, as for one wrong word, and a long one."""
 WHOLE = Tolerance(0.3, (Gap(100, 10_000, 0), Gap(400, 0.2, 0)))
 """A gap for audio alone, and one for text that opens only where several words are wrong."""
+FORCED = Tolerance(0.3, (Gap(100, 10_000, 0), Gap(1_000_000, 10_000, 0)))
+"""Text is passed over only where the audio is too short for it."""
 
 MIN_SPEECH = 10  # frames; less between two words is a breath or a click
 _EXAMPLES = 10
@@ -52,13 +54,13 @@ class Placement:
 
 
 def place_text(
-    decoder: Decoder, name: str, samples: Iterable[np.ndarray], text: str, *, partial: bool
+    decoder: Decoder, name: str, samples: Iterable[np.ndarray], text: str, tolerance: Tolerance
 ) -> Placement:
     """A word with no pronunciation is warned of, and takes whatever speech its neighbours leave.
 
-    With `partial` it is then not found, since nothing shows that it was said.
+    With `PARTIAL` it is then not found, since nothing shows that it was said.
     """
-    model = decoder.model
+    model, partial = decoder.model, tolerance == PARTIAL
     filterbanks = FilterbankStream(name, samples, model.front_end)
     tokens = model.vocabulary.given_tokens(text)
     if not tokens and not partial:
@@ -70,7 +72,7 @@ def place_text(
     mute = {place for place, item in enumerate(items) if not _can_say(item[0], lexicon)}
     _warn_of_unpronounceable(name, [tokens[place] for place in sorted(mute)])
 
-    matcher = Matcher(model, items, lexicon, PARTIAL if partial else WHOLE)
+    matcher = Matcher(model, items, lexicon, tolerance)
     windows = Windows(filterbanks, model.front_end)
     found, speech, misfit = follow(decoder, windows, matcher, adapt=not partial)
     found = [item for item in found if not (partial and item.place in mute)]

@@ -21,7 +21,7 @@ from asr.decoding.decoder import Decoder
 from asr.errors import AsrError
 from asr.live.stream import Stream
 from asr.output.formats import JSON_VERSION, render
-from asr.output.subtitles import display_width
+from asr.output.linebreaks import display_width
 from asr.output.transcript import Transcript
 
 LIVE_FORMATS = ("text", "json", "ctm")

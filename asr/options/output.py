@@ -33,8 +33,8 @@ def add_output_arguments(
     )
     add(
         "--original-spelling",
-        action="store_true",
-        help="write words as they were given, or as the model's texts usually write them",
+        action=argparse.BooleanOptionalAction,
+        help="write words as people do, not as they are scored (default: in formats to be read)",
     )
 
 

@@ -3,15 +3,17 @@
 import mimetypes
 import os
 import re
+from collections.abc import Sequence
 from urllib.parse import quote
 from xml.etree import ElementTree
 
+from asr.output.tiers import Tier
 from asr.output.timeline import Timeline
 
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def elan(timeline: Timeline) -> str:
+def elan(timeline: Timeline, tiers: Sequence[Tier]) -> str:
     from pympi.Elan import Eaf, to_adocument
 
     document = Eaf(author="asr")
@@ -24,10 +26,13 @@ def elan(timeline: Timeline) -> str:
             relpath=relative and quote(os.fsencode(f"./{relative}".replace("./../", "../", 1))),
             mimetype=mimetypes.guess_type(audio.name)[0] or "audio/*",
         )
-    for name, speaker, intervals in timeline.tiers():
-        document.add_tier(name, part=speaker or None)
-        for start, end, label in intervals:
-            document.add_annotation(name, round(start * 1000), round(end * 1000), label)
+    for tier in tiers:
+        if tier.parent:
+            document.add_linguistic_type(tier.kind, "Included_In")
+        kind = tier.kind if tier.parent else "default-lt"
+        document.add_tier(tier.name, kind, tier.parent, part=tier.speaker or None)
+        for start, end, label in tier.intervals:
+            document.add_annotation(tier.name, round(start * 1000), round(end * 1000), label)
     document.properties = [("lastUsedAnnotationId", document.maxaid)]
     root = to_adocument(document, pretty=True)
     _order_time_slots(root)

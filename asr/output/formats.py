@@ -6,8 +6,11 @@ from typing import Any
 
 from asr.errors import AsrError
 from asr.output.elan import elan
+from asr.output.paragraphs import paragraph_text
+from asr.output.rttm import rttm
 from asr.output.subtitles import subrip, webvtt
 from asr.output.textgrid import textgrid
+from asr.output.tiers import make_tiers
 from asr.output.timeline import Segment, Timeline
 from asr.output.transcript import Alternative, Transcript, Word, times_of
 
@@ -19,17 +22,25 @@ EXTENSIONS = {
     "vtt": ".vtt",
     "textgrid": ".TextGrid",
     "eaf": ".eaf",
+    "paragraphs": ".txt",
+    "rttm": ".rttm",
 }
 FORMATS = tuple(EXTENSIONS)
 JSON_VERSION = 1
 
 # These have no place for an id, so one file cannot hold two recordings.
-ONE_RECORDING_FORMATS = {"srt": subrip, "vtt": webvtt, "textgrid": textgrid, "eaf": elan}
+ONE_RECORDING_FORMATS = ("srt", "vtt", "textgrid", "eaf")
+_READ_BY_PEOPLE = (*ONE_RECORDING_FORMATS, "paragraphs")
 
 
 def check_format(format: str) -> None:
     if format not in FORMATS:
         raise AsrError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
+
+
+def uses_written(format: str, original_spelling: bool | None) -> bool:
+    """Unless told, formats that people read have people's spelling."""
+    return format in _READ_BY_PEOPLE if original_spelling is None else original_spelling
 
 
 def render(
@@ -38,10 +49,14 @@ def render(
     transcript: Transcript,
     *,
     phones: bool = False,
-    original_spelling: bool = False,
+    original_spelling: bool | None = None,
 ) -> str:
-    """Whole lines, each with its newline. With `phones`, a CTM lists phones in place of words."""
-    segment = Segment.of(utterance_id, transcript, original_spelling=original_spelling)
+    """Whole lines, each with its newline.
+
+    With `phones`, a CTM lists phones in place of words, and a draft has a tier of them.
+    """
+    written = uses_written(format, original_spelling)
+    segment = Segment.of(utterance_id, transcript, original_spelling=written)
     timeline = Timeline(utterance_id, transcript.duration, [segment])
     return render_timeline(format, timeline, transcript.alternatives, phones=phones)
 
@@ -58,7 +73,11 @@ def render_timeline(
         return _json_line(timeline, ranked)
     if format == "ctm":
         return _ctm(timeline, phones)
-    return ONE_RECORDING_FORMATS[format](timeline)
+    if format in ("textgrid", "eaf"):
+        tiers = make_tiers(timeline, phones=phones)
+        return textgrid(timeline, tiers) if format == "textgrid" else elan(timeline, tiers)
+    plain = {"srt": subrip, "vtt": webvtt, "paragraphs": paragraph_text, "rttm": rttm}
+    return plain[format](timeline)
 
 
 def _text(timeline: Timeline) -> str:
@@ -72,20 +91,22 @@ def _kaldi_text(timeline: Timeline, ranked: Sequence[tuple[str, float]]) -> str:
 
 
 def _ctm(timeline: Timeline, phones: bool) -> str:
-    rows: list[tuple[float, float, str, float | None]] = []
+    """In order of channel and then of time, as sclite needs."""
+    rows: list[tuple[str, float, float, str, float | None]] = []
     for segment in timeline.segments:
         for start, end, word in times_of(segment.words):
             if phones:
-                rows += [(phone.start, phone.end, phone.symbol, None) for phone in word.phones]
+                rows += [(segment.channel, p.start, p.end, p.symbol, None) for p in word.phones]
             else:
-                rows.append((start, end, "_".join(segment.label(word).split()), word.confidence))
+                label = "_".join(segment.label(word).split())
+                rows.append((segment.channel, start, end, label, word.confidence))
     if timeline.per_recording:
-        rows.sort(key=lambda row: row[0])
+        rows.sort(key=lambda row: row[:2])
 
-    def line(start: float, end: float, label: str, confidence: float | None) -> str:
+    def line(channel: str, start: float, end: float, label: str, confidence: float | None) -> str:
         start, end = round(start, 3), round(end, 3)
         last_column = "" if confidence is None else f" {confidence:.3f}"
-        return f"{timeline.name} 1 {start:.3f} {end - start:.3f} {label}{last_column}\n"
+        return f"{timeline.name} {channel} {start:.3f} {end - start:.3f} {label}{last_column}\n"
 
     return "".join(line(*row) for row in rows)
 
@@ -99,6 +120,8 @@ def _json_line(timeline: Timeline, ranked: Sequence[tuple[str, float]]) -> str:
         "duration": _rounded(timeline.duration, 3),
         "words": [_word_record(word, s, timeline) for s in segments for word in s.words],
     }
+    if timeline.truncated:
+        record["truncated"] = True
     if ranked:
         record["alternatives"] = [{"text": t, "score": _rounded(score, 4)} for t, score in ranked]
     if spans := [_times(*span) for segment in segments for span in segment.untranscribed]:
@@ -118,7 +141,9 @@ def _word_record(word: Word, segment: Segment, timeline: Timeline) -> dict[str, 
     if segment.original_spelling:
         record["normalized"] = word.text
     if timeline.per_recording:
-        record |= {"segment": segment.id, "speaker": segment.speaker or None}
+        record["segment"] = segment.id
+    if timeline.per_recording or word.speaker:
+        record["speaker"] = word.speaker
     if word.phones:
         record["phones"] = [{"symbol": p.symbol, **_times(p.start, p.end)} for p in word.phones]
     return record

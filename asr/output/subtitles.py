@@ -2,14 +2,17 @@
 
 import html
 import re
-import unicodedata
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from asr.output.timeline import Segment, Timeline
-from asr.output.transcript import Word
-from asr.text.sentences import ends_clause, ends_sentence
+from asr.output.linebreaks import display_width, is_one_word, may_break
+from asr.output.sentences import cut_score
+from asr.output.timeline import TRUNCATION_NOTE, Segment, Timeline, clock
+from asr.output.transcript import Word, times_of
+from asr.text.normalize import is_unspaced
+from asr.text.sentences import ends_clause
 
 LINE_COLUMNS = 42
 PAUSE_SECONDS = 0.5  # a pause this long always ends a cue
@@ -30,19 +33,27 @@ class Cue:
     speaker: str = ""
 
 
-class _Said(NamedTuple):
+class _Unit(NamedTuple):
+    """Text that is never broken across lines: a word, or a few in a script without spaces."""
+
     start: float
     end: float
-    word: Word
+    text: str
+    space: str  # before it
+
+
+class _Phrase(NamedTuple):
+    speaker: str
+    units: list[_Unit]
 
 
 def subrip(timeline: Timeline) -> str:
     # ffmpeg refuses an empty file, and accepts a cue without text.
-    cues = make_cues(timeline) or [Cue(0, SHORTEST_SECONDS, ())]
+    cues = make_cues(timeline, name_speakers=True) or [Cue(0, SHORTEST_SECONDS, ())]
     blocks = []
     for number, cue in enumerate(cues, 1):
         text = _SUBRIP_MARKUP.sub(rf"\g<0>{_WORD_JOINER}", "\n".join(cue.lines))
-        blocks.append(f"{number}\n{_timing(cue, ',')}\n{text}\n\n")
+        blocks.append(f"{number}\n{clock(cue.start, ',')} --> {clock(cue.end, ',')}\n{text}\n\n")
     return "".join(blocks)
 
 
@@ -50,104 +61,117 @@ def webvtt(timeline: Timeline) -> str:
     blocks = ["WEBVTT\n\n"]
     for cue in make_cues(timeline):
         text = html.escape("\n".join(cue.lines), quote=False)
-        voice = f"<v {html.escape(' '.join(cue.speaker.split()))}>" if cue.speaker else ""
-        blocks.append(f"{_timing(cue, '.')}\n{voice}{text}\n\n")
+        voice = f"<v {html.escape(cue.speaker)}>" if cue.speaker else ""
+        blocks.append(f"{clock(cue.start)} --> {clock(cue.end)}\n{voice}{text}\n\n")
     return "".join(blocks)
 
 
-def make_cues(timeline: Timeline) -> list[Cue]:
+def make_cues(timeline: Timeline, *, name_speakers: bool = False) -> list[Cue]:
     """Cues of one or two lines, in order, that hold every word with times once.
 
-    They overlap only where segments do.
+    They overlap only where segments or speakers do. With `name_speakers`, and more than one
+    speaker, each turn starts with `NAME: `.
     """
-    cues = [cue for segment in timeline.segments for cue in _cues(segment)]
-    return sorted(cues, key=lambda cue: cue.start)
-
-
-def display_width(text: str) -> int:
-    """Columns on a screen: two for an East Asian character, none for a combining mark."""
-    if text.isascii():
-        return len(text)
-    return sum(
-        2 if unicodedata.east_asian_width(character) in ("W", "F") else 1
-        for character in text
-        if unicodedata.category(character) not in ("Mn", "Me", "Cf")
-    )
-
-
-def _cues(segment: Segment) -> list[Cue]:
-    groups = [group for phrase in _phrases(segment) for group in _divide(phrase, segment)]
-    cues: list[Cue] = []
-    for position, group in enumerate(groups, 1):
-        limit = groups[position][0].start if position < len(groups) else segment.end
-        start = max(group[0].start, cues[-1].end if cues else 0)
-        end = max(group[-1].end, min(start + SHORTEST_SECONDS, limit), start + 0.01)
-        cues.append(Cue(start, end, _lines(group, segment), segment.speaker))
+    phrases = [_phrases(segment) for segment in timeline.segments]
+    in_order = sorted((p for own in phrases for p in own), key=lambda p: p.units[0].start)
+    if name_speakers and len({phrase.speaker for phrase in in_order}) > 1:
+        for before, (speaker, units) in zip([None, *in_order], in_order, strict=False):
+            if speaker and (before is None or before.speaker != speaker):
+                units[0] = units[0]._replace(text=f"{speaker}: {units[0].text}")
+    pairs = zip(phrases, timeline.segments, strict=True)
+    cues = [cue for own, segment in pairs for cue in _cues(own, segment.end)]
+    cues.sort(key=lambda cue: cue.start)
+    if timeline.truncated:
+        end = max([timeline.duration, *(cue.end for cue in cues)])
+        cues.append(Cue(end, end + 3, tuple(textwrap.wrap(TRUNCATION_NOTE, LINE_COLUMNS))))
     return cues
 
 
-def _phrases(segment: Segment) -> list[list[_Said]]:
-    """The words with times, cut at pauses and at the ends of written sentences."""
-    labels = [*map(segment.label, segment.words), ""]
-    cased = any(label[:1].isupper() for label in labels)
-    phrases: list[list[_Said]] = [[]]
-    for place, word in enumerate(segment.words):
-        if word.start is not None and word.end is not None:
-            said = _Said(word.start, word.end, word)
-            if phrases[-1] and _pause(phrases[-1][-1], said) >= PAUSE_SECONDS:
-                phrases.append([])
-            phrases[-1].append(said)
-        if segment.original_spelling and ends_sentence(*labels[place : place + 2], cased=cased):
-            phrases.append([])
-    return list(filter(None, phrases))
+def _cues(phrases: Sequence[_Phrase], segment_end: float) -> Iterator[Cue]:
+    groups = [(speaker, group) for speaker, units in phrases for group in _divide(units)]
+    groups.sort(key=lambda pair: pair[1][0].start)
+    last_ends: dict[str, float] = {}
+    for position, (speaker, group) in enumerate(groups, 1):
+        limit = groups[position][1][0].start if position < len(groups) else segment_end
+        start = max(group[0].start, last_ends.get(speaker, 0))
+        end = max(group[-1].end, min(start + SHORTEST_SECONDS, limit), start + 0.01)
+        last_ends[speaker] = end
+        yield Cue(start, end, _lines(group), speaker)
 
 
-def _divide(words: Sequence[_Said], segment: Segment) -> Iterator[Sequence[_Said]]:
+def _phrases(segment: Segment) -> list[_Phrase]:
+    """The sentences, cut further at pauses."""
+    phrases: list[_Phrase] = []
+    for sentence in segment.sentences():
+        speaker = " ".join((sentence.speaker or "").split())
+        before: Word | None = None
+        for start, end, word in times_of(sentence.words):
+            unit = _Unit(start, end, segment.label(word), _space(segment, before or word, word))
+            units = phrases[-1].units if phrases and phrases[-1].speaker == speaker else []
+            goes_on = before is not None and _pause(units[-1], unit) < PAUSE_SECONDS
+            if units and _must_join(units[-1], unit, goes_on):
+                units[-1] = units[-1]._replace(end=end, text=_text([units[-1], unit]))
+            elif goes_on:
+                units.append(unit)
+            else:
+                phrases.append(_Phrase(speaker, [unit]))
+            before = word
+    return phrases
+
+
+def _space(segment: Segment, before: Word, word: Word) -> str:
+    if segment.original_spelling and word.written is not None:
+        return "" if word.attached else " "
+    return "" if is_unspaced(before.text) and is_unspaced(word.text) else " "
+
+
+def _must_join(before: _Unit, after: _Unit, goes_on: bool) -> bool:
+    """Whether no line may start with `after`, or with `goes_on` it is part of the same word."""
+    last, first = after.space or before.text[-1], after.text[0]
+    if (after.space and display_width(first) < 2) or after.end - before.start > LONGEST_SECONDS:
+        return False
+    width = display_width(_text([before, after]))
+    if not may_break(last, first):
+        return width <= LINE_COLUMNS
+    return goes_on and not after.space and width <= LINE_COLUMNS // 2 and is_one_word(last, first)
+
+
+def _divide(units: Sequence[_Unit]) -> Iterator[Sequence[_Unit]]:
     """Cut a phrase until its parts fit a cue, at long pauses and commas, and away from its ends."""
-    if len(words) == 1 or _fits(words, segment):
-        yield words
+    if len(units) == 1 or _fits(units):
+        yield units
         return
 
     def score(cut: int) -> float:
-        comma = segment.original_spelling and ends_clause(segment.label(words[cut - 1].word))
-        pause = _pause(words[cut - 1], words[cut]) + _COMMA_SECONDS * comma
-        # The constant lets balance decide where there is no pause at all.
-        return (pause + 0.05) * cut * (len(words) - cut)
+        comma = _COMMA_SECONDS * ends_clause(units[cut - 1].text)
+        return cut_score(_pause(units[cut - 1], units[cut]) + comma, cut, len(units) - cut)
 
-    cut = max(range(1, len(words)), key=score)
-    yield from _divide(words[:cut], segment)
-    yield from _divide(words[cut:], segment)
+    cut = max(range(1, len(units)), key=score)
+    yield from _divide(units[:cut])
+    yield from _divide(units[cut:])
 
 
-def _pause(before: _Said, after: _Said) -> float:
+def _pause(before: _Unit, after: _Unit) -> float:
     return max(0, round(after.start - before.end, 3))
 
 
-def _fits(words: Sequence[_Said], segment: Segment) -> bool:
-    return words[-1].end - words[0].start <= LONGEST_SECONDS and (
-        _widest(_lines(words, segment)) <= LINE_COLUMNS
-    )
+def _fits(units: Sequence[_Unit]) -> bool:
+    seconds = units[-1].end - units[0].start
+    return seconds <= LONGEST_SECONDS and _widest(_lines(units)) <= LINE_COLUMNS
 
 
-def _lines(group: Sequence[_Said], segment: Segment) -> tuple[str, ...]:
-    """One line if that holds the words, or else the two that are most nearly equal."""
-    words = [said.word for said in group]
-    whole = segment.join(words)
-    if len(words) == 1 or display_width(whole) <= LINE_COLUMNS:
+def _lines(units: Sequence[_Unit]) -> tuple[str, ...]:
+    """One line if that holds the text, or else the two that are most nearly equal."""
+    whole = _text(units)
+    if len(units) == 1 or display_width(whole) <= LINE_COLUMNS:
         return (whole,)
-    pairs = ((segment.join(words[:cut]), segment.join(words[cut:])) for cut in range(1, len(words)))
+    pairs = ((_text(units[:cut]), _text(units[cut:])) for cut in range(1, len(units)))
     return min(pairs, key=_widest)
+
+
+def _text(units: Sequence[_Unit]) -> str:
+    return units[0].text + "".join(unit.space + unit.text for unit in units[1:])
 
 
 def _widest(lines: Sequence[str]) -> int:
     return max(map(display_width, lines))
-
-
-def _timing(cue: Cue, decimal_mark: str) -> str:
-    def clock(time: float) -> str:
-        seconds, milliseconds = divmod(round(time * 1000), 1000)
-        minutes, seconds = divmod(seconds, 60)
-        hours, minutes = divmod(minutes, 60)
-        return f"{hours:02d}:{minutes:02d}:{seconds:02d}{decimal_mark}{milliseconds:03d}"
-
-    return f"{clock(cue.start)} --> {clock(cue.end)}"

@@ -9,6 +9,7 @@ from typing import Self
 
 from tqdm import tqdm
 
+from asr.audio.recording import WHOLE
 from asr.audio.samples import audio_info
 from asr.console import log
 from asr.corpus.utterance import Utterance
@@ -18,6 +19,7 @@ from asr.output.formats import (
     ONE_RECORDING_FORMATS,
     check_format,
     render_timeline,
+    uses_written,
 )
 from asr.output.names import file_stems, recording_names
 from asr.output.timeline import Segment, Timeline
@@ -40,11 +42,12 @@ class TranscriptWriter:
         utterances: Sequence[Utterance] = (),
         phones: bool = False,
         per_recording: bool = False,
-        original_spelling: bool = False,
+        original_spelling: bool | None = None,
     ) -> None:
         check_format(format)
         self._format, self._phones = format, phones
-        self._per_recording, self._original_spelling = per_recording, original_spelling
+        self._per_recording = per_recording
+        self._original_spelling = uses_written(format, original_spelling)
         self._utterances = {utterance.id: utterance for utterance in utterances}
         self._names = recording_names(utterances) if per_recording else {key: key for key in ids}
         self._awaited = Counter(self._names.values())
@@ -69,24 +72,26 @@ class TranscriptWriter:
         """A recording is written with its last segment, so a later error does not lose it."""
 
     def write(self, utterance_id: str, transcript: Transcript) -> None:
-        speaker, start = "", 0.0
-        if self._per_recording:
-            utterance = self._utterances[utterance_id]
-            start = utterance.start
+        utterance = self._utterances.get(utterance_id)
+        speaker, start, is_excerpt = "", 0.0, False
+        if utterance and self._per_recording:
             speaker = "" if utterance.speaker == utterance_id else utterance.speaker.strip()
+            start, is_excerpt = utterance.start, utterance.span != WHOLE
         segment = Segment.of(
             utterance_id,
             transcript,
             speaker=speaker,
             start=start,
             original_spelling=self._original_spelling,
+            channel=self._channel(utterance) if utterance else "1",
+            is_excerpt=is_excerpt,
         )
         self._gathered[self._names[utterance_id]].append(segment)
         self._finish(utterance_id, transcript.alternatives)
 
     def write_all(self, results: Iterable[tuple[str, Transcript | AsrError]]) -> int:
         """Write the transcripts and log the errors. Returns a command's exit status."""
-        failures = total = 0
+        failures = truncated = total = 0
         for utterance_id, result in results:
             total += 1
             if isinstance(result, AsrError):
@@ -95,9 +100,17 @@ class TranscriptWriter:
                 self._finish(utterance_id, ())
             else:
                 self.write(utterance_id, result)
+                if result.truncated:
+                    log.error("%s: its audio is not whole, so words may be missing", utterance_id)
+                    truncated += 1
         if failures and total > 1:
             log.error("%d of %d failed; the others were written", failures, total)
-        return int(failures > 0)
+        return int(failures + truncated > 0)
+
+    def _channel(self, utterance: Utterance) -> str:
+        """As the STM named it. Other corpora's channels are told apart only when gathered."""
+        number = utterance.recording.channel if self._per_recording else None
+        return utterance.channel_name or str((number or 0) + 1)
 
     def _finish(self, utterance_id: str, alternatives: Sequence[Alternative]) -> None:
         name = self._names[utterance_id]
@@ -107,6 +120,8 @@ class TranscriptWriter:
         timeline = self._timeline(name, self._utterances.get(utterance_id))
         text = render_timeline(self._format, timeline, alternatives, phones=self._phones)
         if self._folder is None:
+            if self._format == "paragraphs" and len(self._awaited) > 1:
+                text = f"# {name}\n\n{text}\n"
             tqdm.write(text, file=sys.stdout, end="")  # clears any progress bar first
             sys.stdout.flush()
             return

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from asr.features.fbank import FRAMES_PER_SECOND
-from asr.output.subtitles import display_width
+from asr.output.linebreaks import display_width
 from asr.report.content import Suspect
 
 PIXELS_PER_FRAME = 2

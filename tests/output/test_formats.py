@@ -81,8 +81,14 @@ def through_praatio(tmp_path_factory):
     return read
 
 
+def test_a_draft_has_phones_on_request():
+    assert '"phones"' not in render("textgrid", "u", TRANSCRIPT)
+    assert '"phones"' in render("textgrid", "u", TRANSCRIPT, phones=True)
+
+
 def test_praatio_reads_words_and_phones(through_praatio):
-    assert through_praatio(TRANSCRIPT) == {
+    aligned = tuple(replace(word, confidence=None) for word in TRANSCRIPT.words)
+    assert through_praatio(replace(TRANSCRIPT, words=aligned)) == {
         "words": [(0, 0.1, ""), (0.1, 0.4, "GO"), (0.4, 0.5, ""), (0.5, 0.75, "ON"), (0.75, 1, "")],
         "phones": [(0, 0.1, ""), (0.1, 0.2, "G"), (0.2, 0.4, "OW"), (0.4, 1, "")],
     }

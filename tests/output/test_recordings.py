@@ -1,6 +1,9 @@
 """Segments gathered by their recording."""
 
 import json
+import re
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +75,31 @@ def test_a_ctm_is_in_order_of_time(write):
         'our_talk 1 1.750 0.500 B"',
         "our_talk 1 6.500 0.500 C&<",
     ]
+
+
+def test_a_ctm_has_the_channels_of_its_stm_and_sclite_scores_it(tmp_path, speak, capsys):
+    rows = [("A", 0, "ONE"), ("B", 1, "TWO"), ("A", 4, "THREE"), ("B", 5, "FOUR")]
+    stm = (f"call {side} {side} {t} {t + 2} {text}\n" for side, t, text in sorted(rows))
+    (tmp_path / "call.stm").write_text("".join(stm))
+    utterances = [
+        Utterance(text, Recording("call.wav"), side, text, t, t + 2, channel_name=side)
+        for side, t, text in rows
+    ]
+    ids = [utterance.id for utterance in utterances]
+    writer = TranscriptWriter("ctm", None, ids, utterances=utterances, per_recording=True)
+    writer.write_all((utterance.id, speak(utterance.text)) for utterance in utterances)
+    (tmp_path / "call.ctm").write_text(ctm := capsys.readouterr().out)
+    assert [line.split()[:3] for line in ctm.splitlines()] == [
+        *[["call", "A", "0.500"], ["call", "A", "4.500"]],
+        *[["call", "B", "1.500"], ["call", "B", "5.500"]],
+    ]
+    if not (shutil.which("sclite") or shutil.which("sctk")):
+        pytest.skip("needs sclite")
+    sclite = ["sclite"] if shutil.which("sclite") else ["sctk", "sclite"]
+    arguments = ["-r", "call.stm", "stm", "-h", "call.ctm", "ctm", "-o", "rsum", "stdout"]
+    report = subprocess.check_output(sclite + arguments, cwd=tmp_path, text=True)
+    _, words, correct, *_ = re.findall(r"\d+", re.search(r"\| Sum .*", report)[0])
+    assert (words, correct) == ("4", "4")
 
 
 def test_subtitles_name_their_speakers(write):

@@ -9,6 +9,8 @@ from asr.output.formats import FORMATS, render
 from asr.output.transcript import Transcript, Word
 from asr.text.rule import TextRule
 
+WITH_WORDS = [format for format in FORMATS if format != "rttm"]
+
 
 def aligned(text, unsaid=()):
     words = []
@@ -25,14 +27,15 @@ def cues(transcript):
     return [" ".join(block.splitlines()[1:]) for block in blocks]
 
 
-@pytest.mark.parametrize("format", FORMATS)
-def test_tokens_come_back_only_when_asked_for(format):
+@pytest.mark.parametrize("format", WITH_WORDS)
+def test_tokens_come_back_when_asked_for_and_in_formats_that_people_read(format):
     transcript = aligned("Zoë paid $25, well-known.")
     own = render(format, "a", transcript, original_spelling=True)
     assert all(token in own for token in ["Zoë", "paid", "$25,", "well-known."])
-    usual = render(format, "a", transcript)
+    usual = render(format, "a", transcript, original_spelling=False)
     assert "TWENTY" in usual
     assert "paid" not in usual
+    assert ("paid" in render(format, "a", transcript)) == (format not in ("text", "json", "ctm"))
 
 
 def test_a_token_spans_its_words():
@@ -60,7 +63,7 @@ def test_subtitles_break_at_sentences_and_prefer_commas():
 
 
 @pytest.mark.parametrize("original_spelling", [False, True])
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", WITH_WORDS)
 def test_words_that_were_not_found(format, original_spelling):
     transcript = replace(aligned("SAID NEVER SAID", {"NEVER"}), untranscribed=((0.25, 0.5),))
     text = render(format, "a", transcript, original_spelling=original_spelling)

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from asr.output import subtitles
 from asr.output.formats import render
-from asr.output.subtitles import LINE_COLUMNS, LONGEST_SECONDS, display_width
+from asr.output.linebreaks import display_width
+from asr.output.subtitles import LINE_COLUMNS, LONGEST_SECONDS
 from asr.output.timeline import Segment, Timeline
 from asr.output.transcript import Transcript, Word
 
@@ -69,6 +70,25 @@ def test_cues_are_readable_and_hold_every_word_in_its_time(rows):
     assert all(before.end <= after.start for before, after in pairwise(cues))
     shown = "".join(line for cue in cues for line in cue.lines)
     assert shown.replace(" ", "") == "".join(word.text for word in words)
+
+
+@pytest.mark.parametrize("lead", range(24))
+def test_no_line_breaks_inside_a_katakana_word_or_before_a_mark_that_cannot_start_one(speak, lead):
+    text = "日" * lead + "とチョコレートをちょっと人々に" + "本" * (lead % 5 * 4)
+    lines = [line for cue in make_cues(speak(" ".join(text), pace=0.1)) for line in cue.lines]
+    assert "".join(lines) == text
+    assert any("チョコレート" in line for line in lines)
+    assert not any(line.startswith(tuple("ょっ々")) for line in lines)
+    assert max(map(display_width, lines)) <= LINE_COLUMNS
+
+
+def test_a_pause_does_not_start_a_cue_with_a_length_mark(speak):
+    assert [cue.lines for cue in make_cues(speak("あ | ー | は い"))] == [("あー",), ("はい",)]
+
+
+def test_thai_has_lines_too(speak):
+    cues = make_cues(speak("ก า " * 30, pace=0.1))
+    assert [cue.lines for cue in cues] == [("กา" * 15,) * 2]
 
 
 def test_a_word_wider_than_a_line_stands_alone(speak):

@@ -2,6 +2,7 @@ import argparse
 import io
 import re
 import unicodedata
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -88,7 +89,7 @@ def test_a_file_of_the_users_is_refused_before_any_work(tmp_path, format, typed)
 def test_output_is_replaced_until_somebody_corrects_it(tmp_path, format, speak):
     write(format, tmp_path, speak(""))
     path = write(format, tmp_path, speak("YAS PLEASE"))
-    path.write_text(corrected := path.read_text().replace("YAS", "YES"))
+    path.write_text(corrected := path.read_text() + "YES")
     with pytest.raises(AsrError, match="left alone"):
         write(format, tmp_path, speak("YAS PLEASE"))
     assert path.read_text() == corrected
@@ -118,3 +119,18 @@ def test_a_command_offers_only_its_formats():
     assert parser.parse_args(["--format", "TextGrid"]).format == "textgrid"
     with pytest.raises(SystemExit):
         parser.parse_args(["--format", "srt"])
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_truncated_audio_shows_in_the_result_and_the_exit_status(format, speak, capsys):
+    for truncated in (False, True):
+        results = [("a", replace(speak("HALF"), truncated=truncated))]
+        assert TranscriptWriter(format, None, ["a"]).write_all(results) == truncated
+        printed = capsys.readouterr().out
+        assert "HALF" in printed or format == "rttm"
+        assert ("truncated" in printed) == (truncated and format not in ("text", "ctm", "rttm"))
+
+
+def test_paragraphs_of_several_recordings_are_headed_by_their_ids(speak, capsys):
+    TranscriptWriter("paragraphs", None, ["a", "b"]).write_all((key, speak("GO")) for key in "ab")
+    assert capsys.readouterr().out == "# a\n\n[00:00:00]\nGO\n\n# b\n\n[00:00:00]\nGO\n\n"

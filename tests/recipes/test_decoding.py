@@ -123,7 +123,7 @@ def test_every_format_holds_the_words(model, clip, tmp_path, capsys, form):
     soundfile.write(tmp_path / "a.wav", clip[0], 16000)
     assert decode.main(["--model", str(model), "--format", form, str(tmp_path / "a.wav")]) == 0
     printed = capsys.readouterr().out
-    assert all(word in printed for word in clip[1].split())
+    assert all(word in printed.upper() for word in clip[1].split())
 
 
 def test_rescoring_follows_the_new_lm(model, recognizer, clips, tmp_path):

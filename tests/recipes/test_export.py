@@ -102,7 +102,7 @@ def test_the_small_install_decodes_and_aligns(
     heard = small_install("decode", "--model", exported, "--format", "textgrid", folder)
     words = asr.Recognizer.load(model).transcribe(utterance.recording.source).text.split()
     assert words
-    assert all(f'"{word}"' in heard.stdout for word in words)
+    assert all(f'"{word}"' in heard.stdout.upper() for word in words)
     aligned = small_install("align", "--model", exported, "--data", folder)
     assert [line.split()[4] for line in aligned.stdout.splitlines()] == utterance.text.split()
     assert "asr export" in small_install("decode", "--model", model, folder, status=1).stderr

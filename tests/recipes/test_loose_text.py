@@ -63,7 +63,7 @@ def talk(sample):
 
 
 def test_a_missing_sentence_is_named_and_shifts_no_word(recognizer, talk, caplog):
-    aligned = recognizer.align(talk.samples, talk.text(left_out=[5]))
+    aligned = recognizer.align(talk.samples, talk.text(left_out=[5]), 16000)
     talk.assert_placed(aligned.words, left_out=[5])
     assert [pytest.approx(talk.edges[5:7], abs=0.6)] == list(aligned.untranscribed)
     assert "of audio with no text" in caplog.text
@@ -71,14 +71,14 @@ def test_a_missing_sentence_is_named_and_shifts_no_word(recognizer, talk, caplog
 
 def test_a_sentence_that_was_not_said_is_refused_by_name(recognizer, talk):
     with pytest.raises(asr.AsrError, match=r"seven purple.* is not heard after .*--partial"):
-        recognizer.align(talk.samples, talk.text(added=UNSAID))
+        recognizer.align(talk.samples, talk.text(added=UNSAID), 16000)
 
 
 def test_partial_gives_every_word_and_runs_the_network_once(recognizer, talk, monkeypatch):
     scored, scores = [], Decoder.scores
     monkeypatch.setattr(Decoder, "scores", lambda *a: scored.append(len(a[1])) or scores(*a))
     text = talk.text(left_out=[0, 10], added=UNSAID)
-    aligned = recognizer.align(talk.samples, text, partial=True)
+    aligned = recognizer.align(talk.samples, text, 16000, partial=True)
     assert aligned.written == text
     assert " ".join(word.written for word in aligned.words if word.start is None) == UNSAID
     talk.assert_placed([word for word in aligned.words if word.end], left_out=[0, 10])
@@ -93,7 +93,7 @@ def test_the_place_is_found_in_a_text_that_is_far_longer(recognizer, talk, sampl
     before, between, after = (random.Random(n).choices(words, k=3000) for n in range(3))
     first, second = " ".join(talk.sentences[:7]).split(), " ".join(talk.sentences[7:]).split()
     text = " ".join([*before, *first, *between, *second, *after])
-    found = recognizer.align(talk.samples, text, partial=True).words
+    found = recognizer.align(talk.samples, text, 16000, partial=True).words
     talk.assert_placed(found[3000:][: len(first)] + found[-3000 - len(second) : -3000])
     assert sum(word.start is not None for word in found) == len(first) + len(second)
 
@@ -101,11 +101,11 @@ def test_the_place_is_found_in_a_text_that_is_far_longer(recognizer, talk, sampl
 @pytest.mark.parametrize("seconds", [0, 0.01, 40])
 def test_no_word_is_found_in_silence(recognizer, seconds):
     silence = np.zeros(int(seconds * RATE), np.float32)
-    aligned = recognizer.align(silence, UNSAID, partial=True)
+    aligned = recognizer.align(silence, UNSAID, 16000, partial=True)
     assert [word.start for word in aligned.words] == [None] * len(UNSAID.split())
     assert aligned.untranscribed == ()
     with pytest.raises(asr.AsrError, match="does not fit"):
-        recognizer.align(silence, UNSAID)
+        recognizer.align(silence, UNSAID, 16000)
 
 
 def test_a_word_with_no_pronunciation_is_named_as_that(model, sample, caplog):
@@ -115,12 +115,12 @@ def test_a_word_with_no_pronunciation_is_named_as_that(model, sample, caplog):
     one = Talk(sample["test-sample"][:1])
     words = one.text().split()
     text = " ".join([*words[:2], "51259", *words[3:]])
-    aligned = recognizer.align(one.samples, text)
+    aligned = recognizer.align(one.samples, text, 16000)
     assert 'no pronunciation for "51259"' in caplog.text
     assert "--language" in caplog.text
-    right = recognizer.align(one.samples, one.text())
+    right = recognizer.align(one.samples, one.text(), 16000)
     assert [w.end for w in aligned.words] == pytest.approx([w.end for w in right.words], abs=0.15)
-    partial = recognizer.align(one.samples, text, partial=True)
+    partial = recognizer.align(one.samples, text, 16000, partial=True)
     assert [word.text for word in partial.words if word.start is None] == ["51259"]
 
 

@@ -1,0 +1,66 @@
+"""Capitals for recognised words: a step from transcript to transcript."""
+
+from collections.abc import Container
+from dataclasses import dataclass, replace
+
+from asr.output.sentences import sentence_places
+from asr.output.transcript import Transcript
+from asr.text.normalize import UNKNOWN_WORD
+from asr.text.rule import TextRule
+from asr.text.written import WrittenForms
+
+_ENGLISH_PRONOUN = {"I": "I", "I'D": "I'd", "I'LL": "I'll", "I'M": "I'm", "I'VE": "I've"}
+
+
+@dataclass(frozen=True)
+class SentenceCase:
+    """Starts each sentence with a capital, and lowers the rest if the model knows only capitals.
+
+    Only `written` changes. Nothing does where case tells words apart (`keep_case`, `as_written`),
+    or where the model's texts were written without capitals.
+    """
+
+    rule: TextRule
+    forms: WrittenForms
+    lexicon: Container[str]
+
+    def __call__(self, transcript: Transcript) -> Transcript:
+        if self.rule.keep_case or self.rule.as_written or not self._has_capitals():
+            return transcript
+        firsts = {places[0] for places in sentence_places(transcript.words)}
+        words = tuple(
+            replace(word, written=self._write(word.written or word.text, place in firsts))
+            for place, word in enumerate(transcript.words)
+        )
+        result = replace(transcript, words=words)
+        alternatives = [replace(best, written=result.written) for best in result.alternatives[:1]]
+        for other in transcript.alternatives[1:]:
+            tokens = enumerate((other.written or other.text).split())
+            written = " ".join(self._write(token, not place) for place, token in tokens)
+            alternatives.append(replace(other, written=written))
+        return replace(result, alternatives=tuple(alternatives))
+
+    def _has_capitals(self) -> bool:
+        forms = self.forms.forms.values()
+        return not self.forms.lower_case or any(form != form.lower() for form in forms)
+
+    def _is_english(self) -> bool:
+        """A model need not name its language, and only English writes a pronoun as a capital."""
+        if self.rule.language:
+            return self.rule.language.lower().replace("_", "-").split("-")[0] == "en"
+        return "I" in self.lexicon and "THE" in self.lexicon
+
+    def _write(self, token: str, starts_sentence: bool) -> str:
+        if token == UNKNOWN_WORD:
+            return token
+        if not self.forms.lower_case and token.isupper():
+            if token in _ENGLISH_PRONOUN and self._is_english():
+                return _ENGLISH_PRONOUN[token]
+            token = WrittenForms(lower_case=True).write(token, self.rule)
+        if not starts_sentence or not token.islower():  # `iPad` stays
+            return token
+        place = next(n for n, character in enumerate(token) if character.islower())
+        letter = (
+            "İ" if token[place] == "i" and self.rule.alphabet.dotted_i else token[place].title()
+        )
+        return token[:place] + letter + token[place + 1 :]

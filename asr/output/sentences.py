@@ -1,0 +1,148 @@
+"""Words grouped into sentences, and sentences into paragraphs."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from asr.output.transcript import Transcript, Word, join_written, times_of, written_tokens
+from asr.text.sentences import ends_sentence
+
+SENTENCE_PAUSE_SECONDS = 0.5
+LONGEST_SENTENCE_SECONDS = 15.0
+PARAGRAPH_PAUSE_SECONDS = 2.0
+PARAGRAPH_SECONDS = 45.0  # after this long, the next sentence starts a paragraph
+
+
+@dataclass(frozen=True)
+class Passage:
+    """A sentence or a paragraph of one speaker. Its words are written tokens, and have times."""
+
+    words: tuple[Word, ...]
+
+    @property
+    def speaker(self) -> str | None:
+        return self.words[0].speaker
+
+    @property
+    def start(self) -> float:
+        return self.words[0].start or 0.0
+
+    @property
+    def end(self) -> float:
+        return self.words[-1].end or 0.0
+
+    @property
+    def text(self) -> str:
+        return join_written(self.words)
+
+
+def sentences(transcript: Transcript) -> list[Passage]:
+    """In order of their starts. Words that have no times are left out."""
+    return group_sentences(written_tokens(transcript.words))
+
+
+def paragraphs(transcript: Transcript) -> list[list[Passage]]:
+    """The sentences of each paragraph."""
+    return group_paragraphs(sentences(transcript))
+
+
+def group_sentences(words: Sequence[Word]) -> list[Passage]:
+    timed = (times_of([words[place] for place in places]) for places in sentence_places(words))
+    return [Passage(tuple(word for *_, word in each)) for each in timed if each]
+
+
+def group_paragraphs(sentences: Sequence[Passage]) -> list[list[Passage]]:
+    groups: list[list[Passage]] = []
+    for sentence in sentences:
+        if (
+            not groups
+            or sentence.speaker != groups[-1][-1].speaker
+            or _pause(groups[-1][-1].words[-1], sentence.words[0]) >= PARAGRAPH_PAUSE_SECONDS
+            or sentence.start - groups[-1][0].start >= PARAGRAPH_SECONDS
+        ):
+            groups.append([])
+        groups[-1].append(sentence)
+    return groups
+
+
+def sentence_places(words: Sequence[Word]) -> list[list[int]]:
+    """The indices of each sentence's words. Where people talk at once, they are not consecutive.
+
+    A sentence ends with its speaker's turn. Within a turn, written punctuation decides if the words
+    have any, and otherwise pauses do.
+    """
+    stops = _full_stops(words)
+    found: list[list[int]] = []
+    for turn in _turns(words):
+        cuts = [
+            number
+            for number, (before, after) in enumerate(pairwise(turn), 1)
+            if (before in stops if stops else _is_long_pause(words[before], words[after]))
+        ]
+        for first, stop in pairwise([0, *cuts, len(turn)]):
+            found += [turn[first:stop]] if stops else _shortened(turn[first:stop], words)
+    return sorted(found)
+
+
+def _pause(before: Word, after: Word) -> float:
+    if before.end is None or after.start is None:
+        return 0.0
+    return max(0.0, round(after.start - before.end, 3))
+
+
+def cut_score(pause: float, before: int, after: int) -> float:
+    """Higher for a cut at a longer pause, with more even numbers of words on its two sides."""
+    return (pause + 0.05) * before * after  # the constant lets evenness decide without any pause
+
+
+def _is_long_pause(before: Word, after: Word) -> bool:
+    return after.written != "" and _pause(before, after) >= SENTENCE_PAUSE_SECONDS
+
+
+def _full_stops(words: Sequence[Word]) -> set[int]:
+    """The index of the last word of each written token that ends a sentence."""
+    tokens = [(n, word.written or word.text) for n, word in enumerate(words) if word.written != ""]
+    cased = any(label[:1].isupper() for _, label in tokens)
+    return {
+        stop - 1
+        for (_, label), (stop, following) in pairwise([*tokens, (len(words), "")])
+        if ends_sentence(label, following, cased=cased)
+    }
+
+
+def _turns(words: Sequence[Word]) -> Iterator[list[int]]:
+    """A speaker's turn ends where someone else says a whole word before they go on."""
+    by_speaker: dict[str | None, list[int]] = {}
+    for place, word in enumerate(words):
+        by_speaker.setdefault(word.speaker, []).append(place)
+    spans = sorted((start, end) for start, end, _ in times_of(words))
+
+    def is_interrupted(before: Word, after: Word) -> bool:
+        if before.end is None or after.start is None:
+            return True
+        first, stop = (bisect_left(spans, (time - 1e-3,)) for time in (before.end, after.start))
+        return any(spans[n][1] <= after.start + 1e-3 for n in range(first, stop))
+
+    for places in by_speaker.values():
+        cuts = [
+            number
+            for number, (before, after) in enumerate(pairwise(places), 1)
+            if after > before + 1 and is_interrupted(words[before], words[after])
+        ]
+        yield from (places[first:stop] for first, stop in pairwise([0, *cuts, len(places)]))
+
+
+def _shortened(places: list[int], words: Sequence[Word]) -> list[list[int]]:
+    """Cut at the best pauses until no part is too long for a sentence."""
+    timed = times_of([words[place] for place in places])
+    cuts = [cut for cut in range(1, len(places)) if words[places[cut]].written != ""]
+    if not (timed and cuts) or timed[-1][1] - timed[0][0] <= LONGEST_SENTENCE_SECONDS:
+        return [places]
+
+    def score(cut: int) -> float:
+        pause = _pause(words[places[cut - 1]], words[places[cut]])
+        return cut_score(pause, cut, len(places) - cut)
+
+    cut = max(cuts, key=score)
+    return _shortened(places[:cut], words) + _shortened(places[cut:], words)

@@ -1,0 +1,128 @@
+"""A timeline as the tiers of a TextGrid or an ELAN file.
+
+Recognised words make a *draft*: sentences to correct, with the words and their confidences under
+them. Aligned words keep the names that the Montreal Forced Aligner made usual.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from asr.output.sentences import Passage
+from asr.output.timeline import TRUNCATION_NOTE, Segment, Timeline
+from asr.output.transcript import times_of
+
+Interval = tuple[float, float, str]
+
+SHORTEST_INTERVAL = 0.001  # Praat and ELAN have no empty ones
+_LONGEST_UTTERANCE_SECONDS = 30  # a longer one is too much to correct in one box
+_MARGIN_SECONDS = 0.15  # of the pause on each side of a sentence, so that it plays unclipped
+
+
+class Tier(NamedTuple):
+    name: str
+    kind: str  # `words`, `sentences` and so on
+    speaker: str
+    intervals: list[Interval]
+    parent: str | None = None  # the tier whose intervals hold these
+
+
+def make_tiers(timeline: Timeline, *, phones: bool) -> list[Tier]:
+    """Named `words`, or `SPEAKER - words`. A draft has phones only with `phones`."""
+    is_draft = any(w.confidence is not None for s in timeline.segments for w in s.words)
+    tiers = []
+    for speaker, number, segments in _lanes(timeline):
+        prefix, suffix = f"{speaker} - " if speaker else "", f" {number}" if number > 1 else ""
+        kinds = _draft(segments) if is_draft else _aligned(segments, timeline.per_recording)
+        parents = {"words": next(iter(kinds)), "confidence": "words"} if is_draft else {}
+        if phones or not is_draft:
+            words = (word for segment in segments for word in segment.words)
+            kinds["phones"] = _disjoint((p.start, p.end, p.symbol) for w in words for p in w.phones)
+        kinds["untranscribed"] = _disjoint((*gap, "?") for s in segments for gap in s.untranscribed)
+        names = {kind: prefix + kind + suffix for kind in kinds}
+        tiers += [
+            Tier(names[kind], kind, speaker, intervals, names.get(parents.get(kind, "")))
+            for kind, intervals in kinds.items()
+            if intervals or kind == "words" or kind == parents.get("words")
+        ]
+    if ends := [segment.end for segment in timeline.segments if segment.truncated]:
+        notes = _disjoint((end - 1, end, TRUNCATION_NOTE) for end in sorted(set(ends)))
+        tiers.append(Tier("truncated", "truncated", "", notes))
+    return tiers
+
+
+def _aligned(segments: Sequence[Segment], per_recording: bool) -> dict[str, list[Interval]]:
+    return {
+        "utterances": _disjoint((s.start, s.end, s.text) for s in segments if per_recording),
+        "words": _disjoint((a, b, s.label(w)) for s in segments for a, b, w in times_of(s.words)),
+    }
+
+
+def _draft(segments: Sequence[Segment]) -> dict[str, list[Interval]]:
+    """Where the user has cut the recording into utterances, those stand in for sentences."""
+    sentences: list[tuple[Segment, Passage]] = [(s, p) for s in segments for p in s.sentences()]
+    timed = [(s, *entry) for s, sentence in sentences for entry in times_of(sentence.words)]
+    words = _disjoint((start, end, segment.label(word)) for segment, start, end, word in timed)
+    confidences = [
+        (start, end, "" if word.confidence is None else f"{word.confidence:.2f}")
+        for (start, end, _), (*_, word) in zip(words, timed, strict=True)
+    ]
+    if all(s.is_excerpt and s.end - s.start <= _LONGEST_UTTERANCE_SECONDS for s in segments):
+        top = {"utterances": _disjoint((s.start, s.end, s.text) for s in segments)}
+    else:
+        top = {"sentences": _disjoint(_sentence_intervals(sentences, words))}
+    return {**top, "words": words, "confidence": confidences}
+
+
+def _sentence_intervals(
+    sentences: Sequence[tuple[Segment, Passage]], words: Sequence[Interval]
+) -> Iterator[Interval]:
+    """Each spans its words' intervals, and a margin of up to half the pause on either side."""
+    stop = 0
+    for segment, sentence in sentences:
+        first, stop = stop, stop + len(sentence.words)
+        start, end = words[first][0], words[stop - 1][1]
+        earliest = (words[first - 1][1] + start) / 2 if first else 0
+        latest = (end + words[stop][0]) / 2 if stop < len(words) else segment.end
+        yield (
+            min(start, max(start - _MARGIN_SECONDS, earliest, segment.start)),
+            max(end, min(end + _MARGIN_SECONDS, latest, segment.end)),
+            segment.join(sentence.words),
+        )
+
+
+def _lanes(timeline: Timeline) -> list[tuple[str, int, list[Segment]]]:
+    """A tier's intervals cannot overlap, so a speaker whose segments do gets further tiers."""
+    lanes: dict[str, list[list[Segment]]] = {}
+    for segment in (part for whole in timeline.segments for part in _by_speaker(whole)):
+        own = lanes.setdefault(segment.speaker, [])
+        free = (lane for lane in own if lane[-1].end <= segment.start + SHORTEST_INTERVAL)
+        if (lane := next(free, None)) is None:
+            own.append(lane := [])
+        lane.append(segment)
+    return [(who, n, lane) for who, own in lanes.items() for n, lane in enumerate(own, 1)]
+
+
+def _by_speaker(segment: Segment) -> list[Segment]:
+    speakers = list(dict.fromkeys(word.speaker or "" for word in segment.words))
+    return [
+        replace(
+            segment,
+            speaker=speaker,
+            words=[word for word in segment.words if (word.speaker or "") == speaker],
+            untranscribed=() if number else segment.untranscribed,
+            is_excerpt=segment.is_excerpt and len(speakers) == 1,
+        )
+        for number, speaker in enumerate(speakers)
+    ] or [segment]
+
+
+def _disjoint(intervals: Iterable[Interval]) -> list[Interval]:
+    """Round to milliseconds, and move what would overlap or vanish, so that no label is lost."""
+    result = []
+    previous_end = 0.0
+    for start, end, label in intervals:
+        start = max(round(float(start), 3), previous_end)
+        previous_end = round(max(float(end), start + SHORTEST_INTERVAL), 3)
+        result.append((start, previous_end, label))
+    return result

@@ -1,0 +1,100 @@
+"""`asr decode`, `align` and `segment`, with a stored model and one short utterance."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+from pympi.Elan import Eaf
+
+from asr import align, decode, segment
+from asr.alignment.aligner import align_audio
+from asr.alignment.misfit import MIN_LIMIT, measure_misfit, misfit_limit
+from asr.decoding.decoder import Decoder
+from asr.errors import AsrError
+from asr.model.directory import Model
+
+RELEASED = Path(__file__).parents[1] / "released"
+MODEL = RELEASED / "v2/model"
+SAID = "HOW MANY SHOES ARE NEAR THE HOUSE"
+SAMPLES, RATE = soundfile.read(RELEASED / "speech.flac", dtype="float32")
+
+
+@pytest.fixture
+def run(capsys):
+    def run(command, *arguments, status=0):
+        flags = ["--model", MODEL, "--jobs", 1, "--gpus", "cpu", *arguments]
+        assert command.main(list(map(str, flags))) == status
+        return capsys.readouterr().out
+
+    return run
+
+
+def corpus(folder, text=SAID, *, lost_seconds=0):
+    """A folder with the utterance. The WAV's header promises `lost_seconds` more than it has."""
+    (folder := folder / "corpus").mkdir()
+    soundfile.write(folder / "a.wav", np.append(SAMPLES, np.zeros(lost_seconds * RATE)), RATE)
+    (folder / "a.wav").write_bytes((folder / "a.wav").read_bytes()[: 44 + 2 * len(SAMPLES)])
+    (folder / "a.txt").write_text(text)
+    return folder
+
+
+def test_align_and_segment_do_not_pass_truncated_audio_for_whole(run, tmp_path):
+    folder = corpus(tmp_path, lost_seconds=3)
+    record = json.loads(run(align, "--data", folder, "--format", "json", status=1))
+    assert (record["text"], record["truncated"]) == (SAID, True)
+    run(segment, "--data", folder, "--out", tmp_path / "cut", status=1)
+    assert SAID in (tmp_path / "cut/text").read_text()
+
+
+def test_decode_takes_the_segments_of_a_tier_without_data(run, tmp_path, capsys):
+    soundfile.write(tmp_path / "a.wav", np.tile(SAMPLES, 2), RATE)
+    document, length = Eaf(), 1000 * len(SAMPLES) // RATE
+    document.add_linked_file(str(tmp_path / "a.wav"), "./a.wav", "audio/x-wav")
+    for tier, end in (("first", length), ("both", 2 * length)):
+        document.add_tier(tier)
+        document.add_annotation(tier, 0, end, "to be heard")
+    document.to_file(str(tmp_path / "a.eaf"))
+    assert run(decode, tmp_path, "--tier", "first").split()[1:] == SAID.split()
+    with pytest.raises(SystemExit):
+        run(decode, tmp_path / "a.wav", "--tier", "first")
+    assert "give --data" in capsys.readouterr().err
+
+
+def test_force_aligns_text_that_does_not_fit(run, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("asr.alignment.misfit.MIN_LIMIT", 0.5)  # so small a model tells little
+    text = "GEORGE WILL CHOOSE A RED CUSHION"
+    folder = corpus(tmp_path, text)
+    assert run(align, "--data", folder, status=1) == ""
+    assert "--force" in caplog.text
+    rows = [line.split() for line in run(align, "--data", folder, "--force").splitlines()]
+    assert [row[4] for row in rows] == text.split()
+    assert "times may be wrong" in caplog.text
+
+
+def test_force_cannot_put_more_words_in_than_there_are_frames_for():
+    with pytest.raises(AsrError, match="even by force"):
+        align_audio(Decoder(Model.load(MODEL)), "a", [SAMPLES], f"{SAID} " * 20, force=True)
+
+
+def test_the_limit_follows_the_models_own_misfit(monkeypatch):
+    assert misfit_limit(None) == misfit_limit(0.5) == MIN_LIMIT < 4 < misfit_limit(4)
+    monkeypatch.setattr("asr.alignment.misfit.MIN_LIMIT", 0)
+    model = Model.load(MODEL)
+    assert align_audio(Decoder(replace(model, misfit=5.0)), "a", [SAMPLES], SAID).text == SAID
+    with pytest.raises(AsrError, match="its misfit is"):
+        align_audio(Decoder(replace(model, misfit=0.001)), "a", [SAMPLES], SAID)
+
+
+def test_the_misfit_on_dev_is_the_shortfall_from_the_best_pdf():
+    model = Model.load(MODEL)
+    scores = np.zeros((100, model.tree.num_pdfs), np.float32)
+    scores[:, :3] = -50  # no frame is silence
+    words = SAID.split()[:2]
+    assert measure_misfit(model, [(words, scores)]) == 0
+    assert measure_misfit(model, [(["UNLISTED"], scores), (words, scores[:2])]) is None
+    scores[:, :3] = 0
+    scores[:, 3:] = -2  # the words' frames fall short by 2, and silence is not counted
+    assert measure_misfit(model, [(words, scores)]) == 2
