@@ -48,6 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 args.audio[0],
                 rate=args.rate,
                 channel=args.channel,
+                track=args.track,
                 nbest=args.nbest,
                 format=args.format,
                 original_spelling=bool(args.original_spelling),
