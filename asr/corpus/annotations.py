@@ -6,8 +6,10 @@ from pathlib import Path
 from asr.audio.recording import Recording
 from asr.corpus.options import CorpusOptions
 from asr.corpus.paths import as_id, number_repeats
-from asr.corpus.tiers import read_eaf, read_textgrid
-from asr.corpus.timed import read_plain, read_subtitles
+from asr.corpus.plain import read_plain
+from asr.corpus.subtitles import read_subtitles
+from asr.corpus.tiered import read_tiered
+from asr.corpus.times import MAX_SECONDS
 from asr.corpus.utterance import Interval, Utterance
 from asr.errors import AsrError
 
@@ -21,10 +23,8 @@ Transcript = Callable[[Path], list[Interval]]  # reads one, given its audio file
 def transcript_in(path: Path, options: CorpusOptions) -> Transcript:
     """By its suffix. An STM file, which serves several recordings, goes through `read_stm`."""
     suffix = path.suffix.lower()
-    if suffix == ".eaf":
-        return lambda audio: read_eaf(path, options.tiers, audio.name)
-    if suffix == ".textgrid":
-        return lambda _: read_textgrid(path, options.tiers, options.encoding)
+    if suffix in TIERED:
+        return lambda audio: read_tiered(path, audio, options)
     if suffix in (".srt", ".vtt"):
         return lambda _: read_subtitles(path, options.encoding)
     return lambda audio: read_plain(path, audio, options.encoding)
@@ -44,23 +44,29 @@ def utterances_in(
     intervals = [i for i in intervals or [] if i.text or i.end is None or not need_text]
     if not intervals:
         return [whole]
-    names = [
-        f"{key}-{round(1000 * i.start):08d}" if i.start or i.end is not None else key
-        for i in intervals
-    ]
+    names = [_name(key if i.audio in (None, audio) else "", i) for i in intervals]
     return [
-        _utterance(name, audio, speaker, interval)
+        _utterance(name, interval.audio or audio, speaker, interval)
         for name, interval in zip(number_repeats(names), intervals, strict=True)
     ]
 
 
+def _name(key: str, interval: Interval) -> str:
+    """Without the recording's `key`, it is named after the other file that it lies in."""
+    stem = key or as_id(Path(interval.audio or "").stem)
+    is_part = (interval.start or interval.end is not None) and abs(interval.start) < MAX_SECONDS
+    return f"{stem}-{round(1000 * interval.start):08d}" if is_part else stem
+
+
 def _utterance(key: str, audio: Path, speaker: str, interval: Interval) -> Utterance:
-    text, start, end, own_speaker, channel = interval
-    recording, speaker = (
-        Recording(str(audio), channel=channel),
-        as_id(own_speaker) or speaker or key,
-    )
-    if not (start >= 0 and (end is None or start <= end < 1e7)):
+    start, end = interval.start, interval.end
+    recording = Recording(str(audio), channel=interval.channel)
+    speaker = as_id(interval.speaker) or speaker or key
+    if not (start >= 0 and (end is None or start <= end < MAX_SECONDS)):
         fault = f"the transcript has a segment from {start:g} to {end:g} s; correct its times"
         return Utterance(key, recording, speaker, fault=fault)
-    return Utterance(key, recording, speaker, text, start, end)
+    return Utterance(
+        *(key, recording, speaker, interval.text, start, end),
+        recording_id=interval.recording_id,
+        channel_name=interval.channel_name,
+    )

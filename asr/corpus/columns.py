@@ -17,13 +17,26 @@ COLUMNS = {  # each one's names, best first
     "text file": ("text_filepath", "text_path", "text_file", "transcript_path", "transcript_file"),
     "id": ("utterance_id", "utt_id", "id", "utt", "key"),
     "speaker": ("speaker_id", "speaker", "spk_id", "spk", "client_id", "speaker_name"),
-    "start": ("start", "start_time", "begin", "begin_time", "onset", "tmin", "xmin", "offset"),
-    "end": ("end", "end_time", "stop", "stop_time", "tmax", "xmax"),
-    "duration": ("duration",),
+    "start": (
+        *("start", "start_time", "begin", "begin_time", "onset", "tmin", "xmin", "offset"),
+        *("beg", "starts", "tbeg", "tstart", "t0", "from"),
+    ),
+    "end": (
+        *("end", "end_time", "stop", "stop_time", "tmax", "xmax"),
+        *("ends", "finish", "tend", "until", "to"),
+    ),
+    "duration": ("duration", "dur", "tdur", "length", "len"),
     "channel": ("channel",),
 }
 _TIMES = ("start", "end", "duration")
-_SECONDS = "s|secs?|seconds|ssmsec|hhmmssms"  # the last two are ELAN's
+_OF_SEGMENT = re.compile(
+    r"(?:segment|seg|utterance|utt|sentence|speech|turn|clip|chunk|audio|timestamp|time)"
+    r"((?:start|beg|onset|offset|from|end|stop|to|dur|len).*)"
+)
+# These also name callers, languages and counts of words, and are times only if they look it.
+_VAGUE = ("from", "to", "length", "len")
+_NUMBER = re.compile(r"-?\d[\d:.,]{0,14}")
+_SECONDS = "(?:in)?(?:s|secs?|seconds)|time|at|ssmsec|hhmmssms"  # the last two are ELAN's
 _UNIT = re.compile(
     r"(?:in)?(?:(ms|msecs?|millis|milliseconds?)"
     r"|samples?|frames?|ticks|[cuµn]s|(?:centi|micro|nano)seconds|mins?|minutes|h|hours)"
@@ -31,7 +44,10 @@ _UNIT = re.compile(
 
 
 def read_columns(path: Path, encoding: str | None) -> Iterator[tuple[int, dict[str, str]]]:
-    """Yield `(line number, values by column)`. A time in another unit is followed by the unit."""
+    """Yield `(line number, values by column)`. A time in another unit is followed by the unit.
+
+    `other numbers` lists the columns that hold a number and were not understood.
+    """
     rows = list(read_rows(path, encoding, _rate_header))
     if rows and not any(row.names for row in rows) and any(row.cells for row in rows):
         rows = _name_ljspeech_columns(path, rows)
@@ -40,15 +56,28 @@ def read_columns(path: Path, encoding: str | None) -> Iterator[tuple[int, dict[s
             f"{path}: no utterances, or no header that names the audio column; start with a line "
             f"of column names, one of them {', '.join(COLUMNS['audio'])}"
         )
+    worded = {
+        name
+        for _, names, cells in rows
+        for name, cell in zip(names, cells, strict=False)
+        if name.lower() in _VAGUE and cell and not _NUMBER.fullmatch(str(cell).strip())
+    }
     for line, names, cells in rows:
-        values = {}
+        values, unread = {}, dict(enumerate(names))
         for column, places, unit in _find_columns(names):
+            if names[places[0]] in worded:
+                continue
+            if column != "duration":  # which places nothing without a start
+                unread.pop(places[0], None)
             if len(places) > 1:
                 raise AsrError(f"{path}: two columns are named {names[places[0]]}; rename one")
             if places[0] < len(cells):
                 value = _as_text(cells[places[0]], column, f"{path}:{line}")
                 values[column] = value and f"{value} {unit}".strip()
-        yield line, values
+        numbers = (
+            n for at, n in unread.items() if cells[at:] and _NUMBER.fullmatch(str(cells[at]))
+        )
+        yield line, values | {"other numbers": ", ".join(numbers)}
 
 
 def _rate_header(cells: Sequence[str]) -> int:
@@ -60,6 +89,9 @@ def _rate_header(cells: Sequence[str]) -> int:
 def _find_columns(header: tuple[str, ...]) -> list[tuple[str, list[int], str]]:
     """`(column, its positions, unit)`. Case and punctuation in a name do not count."""
     names = [re.sub(r"[\W_]", "", name.lower()) for name in header]
+    for at, name in enumerate(names):  # `segment_start` is `start`, unless another column is
+        if (match := _OF_SEGMENT.fullmatch(name)) and match[1] not in names:
+            names[at] = match[1]
     if "onset" in names:
         names = ["end" if name == "offset" else name for name in names]
     found = []

@@ -1,7 +1,8 @@
 """A folder of audio, with a transcript for each file beside it or in a parallel folder."""
 
+import os
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,11 +11,20 @@ from typing import NamedTuple
 
 from asr.console import log
 from asr.corpus.annotations import PLAIN, TIERED, TIMED, Transcript, transcript_in, utterances_in
+from asr.corpus.elan import linked_media
 from asr.corpus.options import CorpusOptions
 from asr.corpus.pairing import AUDIO_FOLDERS, Name, name_of, pair
-from asr.corpus.paths import absolute, as_id, file_ids, is_audio, number_repeats, walk_files
-from asr.corpus.tiers import linked_media
-from asr.corpus.timed import read_stm
+from asr.corpus.paths import (
+    AUDIO_SUFFIXES,
+    absolute,
+    as_id,
+    file_ids,
+    is_audio,
+    is_video,
+    number_repeats,
+    walk_files,
+)
+from asr.corpus.stm import on_channels, read_stm
 from asr.corpus.transcripts import read_kaldi_text
 from asr.corpus.utterance import Interval, Utterance
 from asr.errors import AsrError
@@ -39,7 +49,7 @@ def read_folder(directory: Path, options: CorpusOptions, *, need_text: bool) -> 
         files = list(walk_files(Path(absolute(Path(options.text_dir)))))
     is_asked_for = bool(options.tiers or options.text_suffix or options.text_dir)
     found = _find_transcripts(files if need_text or is_asked_for else [], options)
-    paired = _pair({name_of(path) for path in audio}, found)
+    audio, paired = _pair(audio, found)
     if not paired and (need_text or is_asked_for):
         raise AsrError(f"{directory}: no audio file has a transcript; {_advice(audio, files)}")
     if need_text and not options.text_dir:  # which may serve other sets too
@@ -64,10 +74,10 @@ def read_timed_file(path: Path, options: CorpusOptions, *, need_text: bool) -> l
     found = _find_transcripts([path], replace(options, text_suffix=path.suffix))
     nearby = [base / name for base in path.parents[:2] for name in sorted({*AUDIO_FOLDERS, "sph"})]
     folders = filter(Path.is_dir, dict.fromkeys([path.parent, *nearby]))
-    audio = {
-        name_of(p): p for folder in folders for p in sorted(folder.glob("[!.]*")) if is_audio(p)
-    }
-    paired = {text: audio[name] for name, text in _pair(audio, found).items()}
+    audio = [p for folder in folders for p in sorted(folder.glob("[!.]*")) if is_audio(p)]
+    audio += filter(os.path.isfile, _links(path))
+    audio, texts = _pair(list(dict.fromkeys(audio)), found)
+    paired = {texts[name_of(file)]: file for file in audio if name_of(file) in texts}
     utterances = []
     for name, (entry, *_) in found.items():
         source = paired.get(name, path.parent / f"{name[-1]}.wav")
@@ -97,14 +107,14 @@ def _transcripts_in(
     path: Path, suffix: str, options: CorpusOptions
 ) -> Iterator[tuple[Name, Transcript]]:
     """One, or one for each recording in an STM file or in LibriSpeech's `*.trans.txt`."""
+    listed: dict[str, Transcript]
     try:
         if path.name.endswith(".trans.txt"):
-            listed = {
-                key: [Interval(text)]
-                for key, text in read_kaldi_text(path, options.encoding).items()
-            }
+            texts = read_kaldi_text(path, options.encoding)
+            listed = {key: partial(_given, [Interval(text)]) for key, text in texts.items()}
         elif path.suffix.lower() == ".stm":
-            listed = read_stm(path, options.encoding)
+            lines = read_stm(path, options.encoding)
+            listed = {key: partial(on_channels, path, own) for key, own in lines.items()}
         else:
             yield name_of(path, suffix), transcript_in(path, options)
             return
@@ -112,8 +122,8 @@ def _transcripts_in(
         log.warning("%s", error)  # its recordings cannot be told, and will lack transcripts
         yield name_of(path, suffix), partial(_given, error)
         return
-    for key, intervals in listed.items():
-        yield name_of(path.parent / key), partial(_given, intervals)
+    for key, transcript in listed.items():
+        yield name_of(path.parent / key), transcript
 
 
 def _given(result: list[Interval] | AsrError, audio: Path) -> list[Interval]:
@@ -134,17 +144,49 @@ def _read_best(found: Sequence[_Found], audio: Path) -> list[Interval]:
     return intervals
 
 
-def _pair(audio: Collection[Name], found: dict[Name, list[_Found]]) -> dict[Name, Name]:
-    """By name, or else by the recording that an ELAN file says it was made with."""
-    paired = pair(audio, found)
-    for text in sorted(found.keys() - paired.values()):
-        path = found[text][0].path
-        with suppress(AsrError):
-            media = linked_media(path) if path.suffix.lower() == ".eaf" else []
-            names = [name_of(path.parent / name) for name in media]
-            if free := [name for name in names if name in audio and name not in paired]:
-                paired[free[0]] = text
-    return paired
+def _pair(
+    audio: Sequence[Path], found: Mapping[Name, list[_Found]]
+) -> tuple[list[Path], dict[Name, Name]]:
+    """The recordings, and their transcripts: by name, or else by an ELAN file's links.
+
+    Of several files that one timed transcript describes, such as a video and its WAV, one is kept.
+    """
+    files = defaultdict(list)
+    for path in audio:
+        files[name_of(path)].append(path)
+    paired = pair(files.keys(), found)
+    namesakes = {text: name for name, text in paired.items()}
+    used, described = set(), set()
+    for text in sorted(found, key=lambda text: (text not in namesakes, text)):
+        path = min(found[text], key=lambda entry: entry.rank).path
+        if path.suffix.lower() not in TIMED:
+            continue
+        links = _links(path)
+        names = [*map(name_of, links), *([namesakes[text]] if text in namesakes else [])]
+        group = {file for n in names if paired.get(n, text) == text for file in files.get(n, [])}
+        if group:
+            best = min(group, key=partial(_preference, transcript=path, links=links))
+            paired[name_of(best)] = text
+            used.add(best)
+            described |= group
+    return [path for path in audio if path in used or path not in described], paired
+
+
+def _links(path: Path) -> list[Path]:
+    with suppress(AsrError, OSError):  # which is reported when its tiers are read
+        if path.suffix.lower() == ".eaf":
+            return [medium.path for medium in linked_media(path)]
+    return []
+
+
+def _preference(
+    audio: Path, transcript: Path, links: Sequence[Path]
+) -> tuple[bool, bool, int, int, Path]:
+    """Lowest first. Subtitles are timed by the video, and annotations by the sound file."""
+    is_wrong_kind = is_video(audio) != (transcript.suffix.lower() in (".srt", ".vtt"))
+    suffix = audio.suffix.lower()
+    quality = AUDIO_SUFFIXES.index(suffix) if suffix in AUDIO_SUFFIXES else len(AUDIO_SUFFIXES)
+    return audio not in links, is_wrong_kind, [*links, audio].index(audio), quality, audio
 
 
 def _advice(audio: Sequence[Path], files: Sequence[Path]) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from asr.audio.recording import Recording
 from asr.corpus.columns import COLUMNS, read_columns
 from asr.corpus.paths import as_id, file_ids, locate, locate_audio
-from asr.corpus.timed import read_plain
+from asr.corpus.plain import read_plain
 from asr.corpus.times import parse_channel, parse_seconds, parse_span
 from asr.corpus.utterance import Utterance
 from asr.errors import AsrError
@@ -39,6 +39,7 @@ def read_manifest(
     if need_text and rows and all(u.text is None and not u.fault for u in rows.values()):
         names = ", ".join(COLUMNS["text"])
         raise AsrError(f"{path}: no transcripts; give their column one of the names {names}")
+    _check_times_were_found(path, table, rows)
     utterances = _fill_names(list(rows.values()))
     first_lines: dict[str, int] = {}
     for number, utterance in zip(rows, utterances, strict=True):
@@ -73,6 +74,22 @@ def _parse_row(
         except (AsrError, OSError) as error:
             text, fault = None, str(error)
     return Utterance(key, Recording(source, channel=channel), speaker, text, start, end, fault)
+
+
+def _check_times_were_found(
+    path: Path, table: Mapping[int, Mapping[str, str]], rows: Mapping[int, Utterance]
+) -> None:
+    """Two texts cannot both run to the end of one recording. Some column must hold their times."""
+    first_lines: dict[Recording, int] = {}
+    for number, row in rows.items():
+        if row.end is None and row.recording.source and table[number]["other numbers"]:
+            first = first_lines.setdefault(row.recording, number)
+            if rows[first].text != row.text:
+                raise AsrError(
+                    f"{path}:{number}: line {first} has other text for the same audio; if times "
+                    f"are among the columns {table[number]['other numbers']}, name them start and "
+                    "end, in seconds"
+                )
 
 
 def _fill_names(utterances: Sequence[Utterance]) -> list[Utterance]:

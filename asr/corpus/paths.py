@@ -26,6 +26,10 @@ def is_audio(path: Path) -> bool:
     return path.suffix.lower() in AUDIO_SUFFIXES
 
 
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
 def walk_files(directory: Path) -> Iterator[Path]:
     """All files below `directory`, in order, through links, without hidden ones (`._a.wav`)."""
     visited = set()

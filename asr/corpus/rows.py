@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from asr.corpus.paths import is_audio
 from asr.errors import AsrError
+from asr.storage.nesting import too_deep
 from asr.storage.textfile import read_lines
 
 MAX_TITLE_LINES = 50
@@ -34,7 +35,7 @@ def read_rows(
     first = next((line.strip() for line in lines if line.strip()), "")
     if not first:
         raise AsrError(f"{path}: the file is empty; check that it is the right one")
-    if re.match(r'\{\s*["\'}]|\{$|\[\s*(\{|$)', first):
+    if re.match(r'\{\s*["\'}]|\{$|\[\s*(\{|\[|$)', first):
         yield from _json_rows(path, lines)
         return
     best, start, delimiter, header = 0, 0, "|", []
@@ -104,7 +105,9 @@ def _json_rows(path: Path, lines: list[str]) -> Iterator[Row]:
                 parse_constant=lambda c: None if c == "NaN" else c,
             )
             record = {name: value for name, value in record.items() if value is not None}
-        except (ValueError, RecursionError, AttributeError):
+        except RecursionError:
+            raise too_deep(f"{path}:{number}") from None
+        except (ValueError, AttributeError):
             raise AsrError(
                 f"{path}:{number}: not JSON, or no object; write one on each line"
             ) from None

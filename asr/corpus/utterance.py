@@ -1,6 +1,7 @@
 """The records that every corpus is read into."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from asr.audio.recording import Recording, Span
@@ -31,6 +32,9 @@ class Interval(NamedTuple):
     end: float | None = None
     speaker: str = ""  # where the transcript names one
     channel: int | None = None
+    audio: Path | None = None  # where an ELAN file links several
+    recording_id: str | None = None  # as an STM writes it
+    channel_name: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

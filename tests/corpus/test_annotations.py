@@ -125,7 +125,7 @@ def test_stm_serves_several_recordings_and_channels(tmp_path, write_audio):
         assert [(u.recording.source, u.recording.channel, u.speaker) for u in found] == [
             (str(call), 0, "ann"),
             (str(call), 1, "bob"),
-            (str(talk), None, "cy"),
+            (str(talk), 0, "cy"),
         ]
 
 

@@ -1,0 +1,99 @@
+"""What subtitles show that nobody says: speakers' names, sounds and songs."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from asr.corpus.captions import Cue
+
+_TURN = r"(?:>>+|[-–—](?!\d))\s*"  # marks a change of speaker
+_REMARK = r"[(\[（][^()\[\]（）]{0,60}[)\]）]"
+_LABEL = re.compile(
+    rf"(?P<turn>{_TURN})?(?:{_REMARK}\s*)?(?P<name>[^\W_][^:：!?\"“()\[\]（）]{{0,50}}?)"
+    rf"\s*(?:{_REMARK}\s*)?(?::(?:\s+|$|(?=[^\W\d_]))|：\s*)"
+)
+_ASIDE = re.compile(r"\([^()]{0,200}\)|（[^（）]{0,200}）|【[^【】]{0,200}】")
+# Songs, and a sound between asterisks. Inside a sentence those are emphasis.
+_SOUND = re.compile(
+    r"[♪♫♬][^♪♫♬]*[♪♫♬]+|[♪♫♬][^♪♫♬\n]*|^#\s.*\s#$|(?:^|(?<=[.!?] ))\*[^*\n]{1,60}\*(?! ?[a-z])",
+    re.MULTILINE,
+)
+# The text rule removes square brackets, unless they hold phonetic letters.
+_BRACKETED = re.compile(r"\[[^\[\]\u0250-\u02ff]*\]")
+
+
+def spoken_cues(cues: Sequence[Cue]) -> list[Cue]:
+    """A name before a cue becomes its speaker. A cue of no speech stays, without lines."""
+    names = _names(cues)
+    unlabelled = []
+    for cue in cues:
+        labels = [_LABEL.match(line) for line in cue.lines]
+        labels = [label if label and label["name"] in names else None for label in labels]
+        lines = [
+            line[label.end() :] if label else re.sub(f"^{_TURN}", "", line)
+            for line, label in zip(cue.lines, labels, strict=True)
+        ]
+        speakers = {label["name"] for label in labels if label}
+        is_one = (
+            len(speakers) == 1
+            and labels[0]
+            and not any(re.match(_TURN, line) for line in cue.lines[1:])
+        )
+        speaker = cue.speaker or (speakers.pop() if is_one else "")
+        unlabelled.append(cue._replace(lines=lines, speaker=speaker))
+    texts = [_SOUND.sub(" ", "\n".join(cue.lines)) for cue in unlabelled]
+    brackets_are_sounds = any(not _is_in_sentence(m) for t in texts for m in _ASIDE.finditer(t))
+    spoken = []
+    for cue, text in zip(unlabelled, texts, strict=True):
+        words = " ".join((_ASIDE.sub(" ", text) if brackets_are_sounds else text).split())
+        has_speech = any(map(str.isalnum, _BRACKETED.sub("", words)))
+        spoken.append(cue._replace(lines=[words] if has_speech else []))
+    return spoken
+
+
+def _names(cues: Sequence[Cue]) -> set[str]:
+    """What stands before a colon and is no part of the sentence, unlike `He said:` or `Note:`."""
+    found = [
+        (label, number == 0, " ".join([line[label.end() :], *cue.lines[number + 1 :]]))
+        for cue in cues
+        if not cue.speaker
+        for number, line in enumerate(cue.lines)
+        if (label := _LABEL.match(line))
+    ]
+    opening = [label["name"] for label, is_first, _ in found if is_first]
+    counts = Counter(label["name"] for label, _, _ in found)
+    names = set()
+    if len(opening) > max(1, 0.8 * len(cues)):  # a meeting's transcript, where any name goes
+        names.update(opening)
+    maybe = [(label, rest) for label, _, rest in found if _is_like_a_name(label["name"])]
+    for label, rest in maybe:
+        name = label["name"]
+        stands_out = name.isupper() and len(name) > 1 and not rest.isupper()
+        is_full_name = " " in name and name.istitle()
+        if label["turn"] or stands_out or is_full_name or "(" in label[0]:
+            names.add(name)
+    # A word such as `Note` may also come twice, but it goes on in lower case.
+    capitalised = {label["name"] for label, rest in maybe if not rest[:1].islower()}
+    names.update(name for name in capitalised if counts[name] > 1)
+    # Where names are written so, or several such words open cues, each is one.
+    styles = {name.isupper() for name in names}
+    if 2 * len(capitalised) >= len(cues) > 1 and len(capitalised) > 1:
+        return names | capitalised
+    return names | {name for name in capitalised if name.isupper() in styles and " " not in name}
+
+
+def _is_like_a_name(text: str) -> bool:
+    """`Ida`, `DR. REED`, `Speaker 2`, `Ana de Souza`, or a few letters of a caseless script."""
+    words = text.split()
+    if text.upper() == text.lower():
+        return len(words) <= 2 and len(text) <= 16 and not text[0].isdigit()
+    return len(words) <= 4 and words[0][0].isupper() and not words[-1][0].islower()
+
+
+def _is_in_sentence(aside: re.Match[str]) -> bool:
+    """As in `the book (the red one) was`, which may be spoken."""
+    before = aside.string[max(0, aside.start() - 3) : aside.start()].rstrip()
+    after = aside.string[aside.end() : aside.end() + 3].lstrip(" \n")
+    follows_word = before[-1:].isalnum() or before.endswith(",")
+    goes_on = after[:1].isalnum() or after.startswith((",", ".", "?", "!"))
+    return follows_word and goes_on and not aside[0].isupper()
