@@ -1,4 +1,4 @@
-"""A frozen pretrained encoder's output as features, for audio of any length."""
+"""A pretrained encoder's output as features, for audio of any length."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -20,13 +20,23 @@ STEPS_PER_SECOND = ENCODER_RATE // STEP_SAMPLES
 FRAMES_PER_STEP = 2
 CONTEXT_STEPS = 50  # the most that a window reads beyond a cut, and does not keep
 _LOUD_LEVEL = 0.1  # the root mean square that loud steps are brought to
-_FEWEST_STEPS = 10  # the encoders' convolutions need a few
+FEWEST_STEPS = 10  # the encoders' convolutions need a few
 
 
 @dataclass(frozen=True)
 class EncoderSettings:
     layers: Annotated[tuple[PositiveInt, ...], msgspec.Meta(max_length=200)] = ()
     """Those that may be mixed, counted from 1. With none named, all may."""
+
+
+class AudioColumns:
+    """What a frame of a row holds when the encoder is being trained: the filterbanks, the frame's
+    10 ms of samples, and 1 if the frame is masked. Such rows are padded and dealt as any others."""
+
+    COUNT = STEP_SAMPLES // FRAMES_PER_STEP + 1  # after the filterbanks
+    BANDS = slice(-COUNT)
+    SAMPLES = slice(-COUNT, -1)
+    MASKED = -1
 
 
 class EncoderNetwork(Protocol):
@@ -71,7 +81,7 @@ def encode_with(
     clips: Sequence[np.ndarray],
     rate: int,
 ) -> list[np.ndarray]:
-    whole = [_in_whole_steps(samples, rate) for samples in clips]
+    whole = [in_whole_steps(samples, rate) for samples in clips]
     windows = [windows_of(len(samples), window_steps) for samples in whole]
     rows = [x[read].ravel() for x, own in zip(whole, windows, strict=True) for read, _ in own]
     outputs = iter(network(rows))
@@ -114,11 +124,11 @@ def at_times(steps: np.ndarray, times: np.ndarray) -> np.ndarray:
     return result
 
 
-def _in_whole_steps(samples: np.ndarray, rate: int) -> np.ndarray:
+def in_whole_steps(samples: np.ndarray, rate: int) -> np.ndarray:
     """`[steps, STEP_SAMPLES]`, at a level that does not depend on the recording's gain."""
     if rate != ENCODER_RATE:
         samples = soxr.resample(samples, rate, ENCODER_RATE)
-    count = max(_FEWEST_STEPS, -(-len(samples) // STEP_SAMPLES))
+    count = max(FEWEST_STEPS, -(-len(samples) // STEP_SAMPLES))
     steps = np.zeros((count, STEP_SAMPLES), np.float32)
     steps.ravel()[: len(samples)] = samples - samples.mean()
     loud = np.sqrt(np.percentile(np.square(steps).mean(axis=1), 90))

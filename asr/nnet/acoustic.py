@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 
 from asr.errors import AsrError
+from asr.features.encoder import Encoder
 from asr.nnet.blstm import BLSTM, Architecture
 from asr.nnet.description import NETWORK
 from asr.nnet.devices import keep_fp32_exact, one_thread
+from asr.nnet.encoder import open_encoder
 from asr.nnet.factory import Network, build_network, read_architecture, store_architecture
 from asr.nnet.windows import windows
 from asr.storage.atomic import atomic_directory
@@ -21,7 +23,12 @@ USER_STEP_FRAMES = 3  # so that a user's network sees a minute at once
 
 
 class AcousticModel:
-    def __init__(self, network: Network, log_priors: np.ndarray) -> None:
+    """`encoder` is one that was trained with the network, until a model's front end takes it."""
+
+    def __init__(
+        self, network: Network, log_priors: np.ndarray, encoder: Encoder | None = None
+    ) -> None:
+        self.encoder = encoder
         self.network = network.eval()
         keep_fp32_exact(network.input_mean.device)
         self.log_priors = log_priors.astype(np.float32)
@@ -56,12 +63,15 @@ class AcousticModel:
             load_weights(network, weights)
         except RuntimeError:
             raise _damaged(directory) from None
-        return cls(network.to(device), log_priors)
+        encoder = open_encoder(directory / "encoder") if (directory / "encoder").is_dir() else None
+        return cls(network.to(device), log_priors, encoder and encoder.on(device))
 
     def save(self, directory: Path) -> None:
         with atomic_directory(Path(directory)) as partial:
             fields = store_architecture(self.network.architecture, partial)
             (partial / "weights.safetensors").write_bytes(safetensors.torch.save(self._tensors()))
+            if self.encoder:
+                self.encoder.save(partial / "encoder")
             NETWORK.write(partial / "network.json", {**fields, "fingerprint": self.fingerprint})
 
     def log_posteriors(self, features: np.ndarray) -> np.ndarray:

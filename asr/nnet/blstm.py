@@ -152,19 +152,23 @@ class BLSTM(nn.Module):
     def _run_packed(
         self, inputs: Tensor, steps: Tensor, state: State | None
     ) -> tuple[Tensor, State | None]:
-        packed = pack_padded_sequence(inputs, steps, enforce_sorted=False)
+        # Rows are sorted here: PyTorch's own sorting would wait for the device, and so would its
+        # unsorting.
+        steps, order = steps.sort(descending=True, stable=True)
+        order, back = torch.stack([order, order.argsort()]).to(inputs.device, non_blocking=True)
+        packed = pack_padded_sequence(inputs.index_select(1, order), steps)
         finals = []
         for index, layer in enumerate(self.layers):
             first = state and tuple(
-                part[:, index].transpose(0, 1).to(inputs.dtype).contiguous() for part in state
+                part[order, index].transpose(0, 1).to(inputs.dtype).contiguous() for part in state
             )
             packed, final = layer(packed, first)
             finals.append(final)
-        outputs, _ = pad_packed_sequence(packed, total_length=len(inputs))
+        outputs = pad_packed_sequence(packed, total_length=len(inputs))[0].index_select(1, back)
         if state is None:
             return outputs, None
         hidden, cell = (torch.stack(part).permute(2, 0, 1, 3) for part in zip(*finals, strict=True))
-        return outputs, (hidden, cell)
+        return outputs, (hidden[back], cell[back])
 
     def _run_padded(self, inputs: Tensor, steps: Tensor) -> Tensor:
         step = torch.arange(len(inputs))[:, None]

@@ -1,5 +1,6 @@
 """Runs a pretrained encoder on PyTorch, and mixes its layers into one vector a step."""
 
+import copy
 import shutil
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -9,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from asr.features.encoder import STEP_SAMPLES
-from asr.nnet.devices import keep_fp32_exact, one_thread
+from asr.features.encoder import ENCODER, STEP_SAMPLES, Encoder
+from asr.nnet.devices import autocast, choose_precision, keep_fp32_exact, one_thread
 from asr.nnet.encoder_families import Layers, open_layers
 from asr.storage.formats import Format
 
@@ -76,16 +77,49 @@ class TorchEncoder:
         shutil.copytree(self._directory, directory, copy_function=shutil.copyfile)
 
 
+class LoadedEncoder:
+    """An `EncoderNetwork` over weights that are in memory, as they are during training."""
+
+    def __init__(self, module: MixedLayers) -> None:
+        self.module = module
+
+    def __call__(self, rows: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return run_layers(self.module.layers, rows, self.module.mix)
+
+    def on(self, device: str) -> "LoadedEncoder":
+        is_there = self.module.offset.device == torch.device(device)
+        return self if is_there else LoadedEncoder(copy.deepcopy(self.module).to(device))
+
+    def save(self, directory: Path) -> None:
+        self.module.save(directory)
+
+
+def open_encoder(directory: Path) -> Encoder:
+    """What `Encoder.save` wrote, to run on PyTorch."""
+    return Encoder(TorchEncoder(directory / "network"), **ENCODER.read(directory / "encoder.json"))
+
+
 def normalised(hidden: Tensor) -> Tensor:
     """A few steps have activations a hundred times the others', which would swamp the rest."""
-    return nn.functional.layer_norm(hidden, [int(hidden.shape[-1])])
+    return nn.functional.layer_norm(hidden.float(), [int(hidden.shape[-1])])
+
+
+def padded_rows(rows: Sequence[Tensor]) -> tuple[Tensor, Tensor | None]:
+    """`[rows, steps, dim]`, and if any row is padded, `[rows, steps]` that is False there."""
+    padded = nn.utils.rnn.pad_sequence(list(rows), batch_first=True)
+    real = torch.arange(padded.shape[1]) < torch.tensor([len(row) for row in rows])[:, None]
+    return padded, None if real.all() else real.to(padded.device, non_blocking=True)
 
 
 def run_layers(
     layers: Layers, rows: Sequence[np.ndarray], combine: Callable[[list[Tensor]], Tensor]
 ) -> list[np.ndarray]:
-    """What `combine` makes of the layers' outputs, for each row of samples. It uses one core."""
+    """What `combine` makes of the layers' outputs, for each row of samples.
+
+    It uses one core in fp32, or a GPU in bf16 if the card has that.
+    """
     device = next(layers.parameters()).device
+    precision = choose_precision("fp32" if device.type == "cpu" else "auto", device)
     keep_fp32_exact(device)
     steps = [len(row) // STEP_SAMPLES for row in rows]
     results = {}
@@ -94,10 +128,9 @@ def run_layers(
             steps, _CPU_BATCH_STEPS if device.type == "cpu" else _GPU_BATCH_STEPS
         ):
             embedded = [layers.embed(torch.tensor(rows[n], device=device)) for n in batch]
-            lengths = torch.tensor([steps[n] for n in batch], device=device)
-            real = torch.arange(steps[batch[0]], device=device) < lengths[:, None]
-            padded = nn.utils.rnn.pad_sequence(embedded, batch_first=True)
-            outputs = combine(layers(padded, real if len(batch) > 1 else None)).cpu().numpy()
+            with autocast(embedded[0], precision):
+                each = layers(*padded_rows(embedded))
+            outputs = combine(each).cpu().numpy()
             results.update({n: row[: steps[n]] for n, row in zip(batch, outputs, strict=True)})
     return [results[n] for n in range(len(rows))]
 

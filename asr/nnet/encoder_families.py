@@ -1,15 +1,15 @@
 """Whisper's encoder and the wav2vec 2.0 family, behind one interface: samples to every layer."""
 
 import math
-import threading
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from asr.errors import AsrError
-from asr.features.encoder import STEP_SAMPLES
+from asr.features.encoder import FRAMES_PER_STEP, STEP_SAMPLES
 from asr.nnet.pretrained import from_pretrained, import_transformers
 
 _FLAG = "--encoder"
@@ -34,13 +34,37 @@ class Layers(nn.Module):
         self.stack.layers = self.stack.layers[:depth]
         self.model.config.num_hidden_layers = depth
 
-    def embed(self, samples: Tensor) -> Tensor:
-        """`[steps, dim]` of `[steps * STEP_SAMPLES]`."""
+    def trainable(self, frozen_layers: int) -> list[nn.Module]:
+        """The modules that learn when the lowest `frozen_layers` do not."""
+        return list(self.stack.layers[frozen_layers:])
+
+    def embed(self, samples: Tensor, heard: Tensor | None = None) -> Tensor:
+        """`[steps, dim]` of `[steps * STEP_SAMPLES]`. `heard` is 0 for each masked 10 ms frame."""
         raise NotImplementedError
 
-    def forward(self, embedded: Tensor, real: Tensor | None) -> list[Tensor]:
-        """Each layer's output, of `[rows, steps, dim]`. `real` is False on padding."""
-        raise NotImplementedError
+    def forward(
+        self, embedded: Tensor, real: Tensor | None, recompute: bool = False
+    ) -> list[Tensor]:
+        """Each layer's output, of `[rows, steps, dim]`. `real` is False on padding.
+
+        With `recompute`, a layer runs again in the backward pass, to save memory.
+        """
+        outputs, shared = [embedded], self._attention_inputs(real)
+        for layer in self.stack.layers:
+            if recompute and torch.is_grad_enabled():
+                output = checkpoint(layer, outputs[-1], use_reentrant=False, **shared)
+            else:
+                output = layer(outputs[-1], **shared)
+            outputs.append(_first(output))
+            if "position_bias" in shared:  # WavLM's first layer makes it for the others
+                shared = shared | {"position_bias": output[1]}
+        return outputs[1:]
+
+    def _attention_inputs(self, real: Tensor | None) -> dict[str, Tensor | None]:
+        if self.model.config.model_type == "wavlm":
+            return {"attention_mask": real, "position_bias": None}
+        mask = None if real is None else torch.where(real, 0.0, -math.inf)[:, None, None]
+        return {"attention_mask": mask}
 
 
 class WhisperLayers(Layers):
@@ -57,48 +81,52 @@ class WhisperLayers(Layers):
         self.register_buffer("spectrum", torch.cat([waves.real, waves.imag])[:, None])
         self.register_buffer("filters", torch.tensor(extractor.mel_filters.T, dtype=torch.float32))
 
+    def keep(self, depth: int) -> None:
+        super().keep(depth)
+        self.model.config.encoder_layers = depth
+
+    def trainable(self, frozen_layers: int) -> list[nn.Module]:
+        convolutions = [] if frozen_layers else [self.model.conv1, self.model.conv2]
+        return convolutions + super().trainable(frozen_layers)
+
     def log_mel(self, samples: Tensor) -> Tensor:
-        padded = nn.functional.pad(samples[None, None], (_FFT // 2, _FFT // 2 - 1), "reflect")
-        real, imaginary = nn.functional.conv1d(padded, self.spectrum, stride=160)[0].chunk(2)
-        levels = (self.filters @ (real * real + imaginary * imaginary)).clamp(min=1e-10).log10()
+        """`[bands, frames]`. It spans 80 dB, which bf16 has too few digits for."""
+        with torch.autocast(samples.device.type, enabled=False):
+            padded = nn.functional.pad(samples[None, None], (_FFT // 2, _FFT // 2 - 1), "reflect")
+            real, imaginary = nn.functional.conv1d(padded, self.spectrum, stride=160)[0].chunk(2)
+            power = self.filters @ (real * real + imaginary * imaginary)
+        levels = power.clamp(min=1e-10).log10()
         return (torch.maximum(levels, levels.max() - 8) + 4) / 4
 
-    def embed(self, samples: Tensor) -> Tensor:
-        hidden = nn.functional.gelu(self.model.conv1(self.log_mel(samples)[None]))
+    def embed(self, samples: Tensor, heard: Tensor | None = None) -> Tensor:
+        levels = self.log_mel(samples)
+        if heard is not None:
+            levels = levels.mean(1, keepdim=True).lerp(levels, heard)
+        hidden = nn.functional.gelu(self.model.conv1(levels[None]))
         hidden = nn.functional.gelu(self.model.conv2(hidden))[0].T
         return hidden + self.model.embed_positions.weight[: hidden.shape[0]]
 
-    def forward(self, embedded: Tensor, real: Tensor | None) -> list[Tensor]:
-        mask = None if real is None else torch.where(real, 0.0, -math.inf)[:, None, None]
-        outputs = [embedded]
-        for layer in self.stack.layers:
-            outputs.append(_first(layer(outputs[-1], mask)))
-        return outputs[1:]
-
 
 class Wav2Vec2Layers(Layers):
-    """The family's members call their layers each in its own way, so hooks collect the outputs."""
+    """The convolutions below the layers are never trained, as is usual for this family."""
 
     def __init__(self, model: Any) -> None:
         super().__init__(model, model.encoder)
-        self._thread = threading.local()
-        for layer in self.stack.layers:
-            layer.register_forward_hook(lambda *call: self._thread.outputs.append(_first(call[2])))
         config = model.config
         strides = [math.prod(config.conv_stride[:n]) for n in range(len(config.conv_stride))]
         reach = 1 + sum((k - 1) * s for k, s in zip(config.conv_kernel, strides, strict=True))
         self._padding = max(0, reach - STEP_SAMPLES)
+        self._normalises_input = not type(self.stack).__name__.endswith("StableLayerNorm")
 
-    def embed(self, samples: Tensor) -> Tensor:
+    def embed(self, samples: Tensor, heard: Tensor | None = None) -> Tensor:
         centred = samples - samples.mean()
         scaled = centred / (centred.square().mean() + 1e-7).sqrt()
         hidden = self.model.feature_extractor(nn.functional.pad(scaled, (0, self._padding))[None])
-        return _first(self.model.feature_projection(hidden.transpose(1, 2)))[0]
-
-    def forward(self, embedded: Tensor, real: Tensor | None) -> list[Tensor]:
-        self._thread.outputs = []
-        self.stack(embedded, attention_mask=real)
-        return vars(self._thread).pop("outputs")
+        hidden = _first(self.model.feature_projection(hidden.transpose(1, 2)))
+        if heard is not None:
+            hidden = hidden * heard[::FRAMES_PER_STEP, None]
+        hidden = hidden + self.stack.pos_conv_embed(hidden)
+        return (self.stack.layer_norm(hidden) if self._normalises_input else hidden)[0]
 
 
 def open_layers(name: str | Path) -> Layers:

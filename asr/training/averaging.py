@@ -2,23 +2,32 @@
 
 import copy
 from collections.abc import Iterable
+from typing import Generic, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from asr.nnet.factory import Network
+from asr.nnet.trainable_encoder import TrainableEncoder
 
 CALIBRATION_FRAMES = 50_000
 
 
-class Average:
+Module = TypeVar("Module", Network, TrainableEncoder)
+
+
+class Average(Generic[Module]):
     """`network` is the average of `source`, over about the latest `share` of all updates."""
 
-    def __init__(self, source: Network, share: float) -> None:
-        self.network = copy.deepcopy(source).eval()
+    def __init__(self, source: Module, share: float) -> None:
+        self.network: Module = copy.deepcopy(source).eval()
+        for module in self.network.modules():
+            if isinstance(module, nn.RNNBase):  # a copy's weights are no longer one block
+                module.flatten_parameters()
         self.network.precision = torch.float32  # as it will decode
-        self._source, self._share = source, share
+        self._source: Module = source
+        self._share = share
         pairs = zip(self.network.parameters(), source.parameters(), strict=True)
         self._means: list[Tensor] = [mean for mean, weight in pairs if weight.requires_grad]
         self._weights: list[Tensor] = [w for w in source.parameters() if w.requires_grad]
@@ -45,7 +54,7 @@ class Average:
         }
         if not momenta:
             return
-        device, seen = self.network.input_mean.device, 0
+        device, seen = self._means[0].device, 0
         for features, lengths in batches:
             if not features.isfinite().all():
                 continue
@@ -60,7 +69,7 @@ class Average:
             norm.eval().momentum = momentum
 
 
-def stored_buffers(network: Network) -> list[str]:
+def stored_buffers(network: nn.Module) -> list[str]:
     """The names of the buffers that are saved with the weights."""
     stored = network.state_dict()
     return [name for name, _ in network.named_buffers() if name in stored]

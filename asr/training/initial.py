@@ -10,12 +10,16 @@ from asr.errors import AsrError
 from asr.nnet.acoustic import AcousticModel, load_weights, read_weights
 from asr.nnet.blstm import BLSTM, Architecture
 from asr.nnet.description import NETWORK
+from asr.nnet.encoder import MixedLayers
 from asr.nnet.factory import AnyArchitecture, Network, build_network
+from asr.nnet.trainable_encoder import TrainableEncoder
 from asr.nnet.user_code import UserCode
 from asr.nnet.user_network import UserArchitecture
 from asr.training.job import Job
 from asr.training.settings import TrainSettings
 from asr.training.statistics import input_statistics
+
+RECOMPUTED_WEIGHTS = 150_000_000  # above this, an encoder's activations are what fills a card
 
 
 def architecture_of(
@@ -45,6 +49,21 @@ def first_network(job: Job, counts: np.ndarray) -> tuple[Network, np.ndarray]:
     if not any(weight.requires_grad for weight in network.train().parameters()):
         raise AsrError("every weight of the network is frozen; leave requires_grad on for some")
     return network, occupancy
+
+
+def first_encoder(job: Job, precision: torch.dtype) -> TrainableEncoder | None:
+    """The encoder that is trained with the network, if there is one, as it starts."""
+    if job.audio is None:
+        return None
+    settings, mixed = job.settings, MixedLayers.load(job.audio.encoder_folder / "network")
+    if settings.frozen_layers >= mixed.layers.depth:
+        raise AsrError(
+            f"frozen_layers is {settings.frozen_layers}, and only {mixed.layers.depth} layers of "
+            "the encoder are in use; lower it under [train], or use --freeze-encoder"
+        )
+    is_large = sum(weight.numel() for weight in mixed.parameters()) > RECOMPUTED_WEIGHTS
+    recompute = settings.recompute == "always" or (settings.recompute == "auto" and is_large)
+    return TrainableEncoder(mixed, settings.frozen_layers, recompute, precision)
 
 
 def _new_network(job: Job, counts: np.ndarray) -> Network:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from asr.training.data.audio import AudioExamples
 from asr.training.data.examples import Examples
 from asr.training.settings import TrainSettings
 
@@ -41,3 +42,8 @@ class Job:
     allow_code: bool = False  # whether `init` may run its own network's code
     elsewhere: str = "choose another --exp"  # how to train it without losing the run that is here
     bands: int = 0  # how many of the first columns are filterbanks; 0 if that is not known
+
+    @property
+    def audio(self) -> AudioExamples | None:
+        """`train`, if it is audio, on which an encoder is trained together with the network."""
+        return self.train if isinstance(self.train, AudioExamples) else None

@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 from asr.nnet.acoustic import load_weights
 from asr.nnet.devices import Replicas, keep_fp32_exact
 from asr.nnet.factory import Network
+from asr.nnet.trainable_encoder import TrainableEncoder
 from asr.nnet.user_network import UserNetwork
 from asr.training.averaging import Average, stored_buffers
 from asr.training.data.batches import Layout, Part
@@ -36,11 +37,28 @@ def learning_rate(settings: TrainSettings, position: float, warmup_from: float =
     return settings.lr * max(FINAL_LR_SHARE, rise * fall)
 
 
+def encoder_rate(settings: TrainSettings, position: float, warmup_from: float = 0.0) -> float:
+    """The same for a pretrained encoder, which waits while a new network's gradients are noise."""
+    delay = min(settings.encoder_delay, settings.epochs / 2)
+    if position < delay:
+        return 0.0
+    share = learning_rate(settings, position, max(warmup_from, delay)) / settings.lr
+    return share * settings.encoder_lr
+
+
 class Learner:
-    """A network on its devices, its optimiser, and the running average of its weights."""
+    """A network on its devices, its optimiser, and the running average of its weights.
+
+    An `encoder` in front of the network learns with it, at a rate of its own.
+    """
 
     def __init__(
-        self, network: Network, settings: TrainSettings, devices: Sequence[str], ranks: Ranks
+        self,
+        network: Network,
+        settings: TrainSettings,
+        devices: Sequence[str],
+        ranks: Ranks,
+        encoder: TrainableEncoder | None = None,
     ) -> None:
         self.settings = settings
         self.ranks = ranks
@@ -55,14 +73,21 @@ class Learner:
         self._buffers = stored_buffers(network) if is_users else []  # the BLSTM's never change
         self._average = Average(network, settings.average)
         self.averaged = self._average.network
+        self.encoder = encoder and encoder.to(self.device)
+        self._encoder_average = encoder and Average(encoder, settings.average)
+        self.averaged_encoder = self._encoder_average.network if self._encoder_average else None
+        weights = encoder.parameters() if encoder else ()
+        self._encoder_weights = [weight for weight in weights if weight.requires_grad]
         self.updates = 0
 
         self._group = ranks.gradient_group(self.device)
-        self._objective: nn.Module = FrameLoss(network, settings.label_smoothing)
-        self._measure: nn.Module = FrameLoss(self.averaged)
+        self._objective: nn.Module = FrameLoss(network, settings.label_smoothing, encoder)
+        self._measure: nn.Module = FrameLoss(self.averaged, encoder=self.averaged_encoder)
         if ranks.size > 1:
             self._objective = DistributedDataParallel(
-                self._objective, process_group=self._group, find_unused_parameters=is_users
+                self._objective,
+                process_group=self._group,
+                find_unused_parameters=is_users or encoder is not None,
             )
         elif len(devices) > 1:
             self._objective = Replicas(self._objective, list(map(torch.device, devices)))
@@ -78,11 +103,15 @@ class Learner:
             {"params": [w for w in matrices if not muon or w is output]},
             {"params": [w for w in self._weights if w.dim() <= 1], "weight_decay": 0.0},
         ]
+        if encoder:  # no decay, which would pull the weights from what they know towards zero
+            groups.append({"params": self._encoder_weights, "weight_decay": 0.0})
         self._optimizer = torch.optim.AdamW(
             groups, betas=(0.9, 0.98), weight_decay=settings.weight_decay, fused=True
         )
 
-    def step(self, parts: Sequence[Part], rows: int, frames: int, lr: float) -> Tensor:
+    def step(
+        self, parts: Sequence[Part], rows: int, frames: int, lr: float, encoder_lr: float = 0.0
+    ) -> Tensor:
         """Learn from a batch of `rows` rows and `frames` real frames, over all ranks.
 
         Returns `[rows + 1, 2]`: each row's summed loss and correct frames, then the gradient's
@@ -90,27 +119,32 @@ class Learner:
         for it.
         """
         buffers = self._copy_buffers()
-        sums = self._backward(parts, rows, frames)
-        norm = nn.utils.get_total_norm([w.grad for w in self._weights if w.grad is not None])
+        sums = self._backward(parts, rows, frames, encoder_learns=encoder_lr > 0)
+        weights = self._weights + self._encoder_weights
+        norm = nn.utils.get_total_norm([w.grad for w in weights if w.grad is not None])
         norm /= LOSS_SCALE
         skip = (norm + sums.sum()).isfinite().logical_not().float()
-        self._update(lr, LOSS_SCALE * (norm / self.settings.clip_norm).clamp(min=1), skip)
+        self._update(
+            lr, encoder_lr, LOSS_SCALE * (norm / self.settings.clip_norm).clamp(min=1), skip
+        )
         self._restore_buffers(buffers, skip)
         self.updates += 1
         self._average.update(self.updates)
+        if self._encoder_average and encoder_lr:
+            self._encoder_average.update(self.updates)
         return torch.cat([sums, torch.stack([norm, skip])[None]])
 
     def rehearse(self, parts: Sequence[Part], rows: int, frames: int) -> None:
         """Take all the memory that a step takes, and change nothing."""
         buffers = self._copy_buffers()
-        self._backward(parts, rows, frames)
+        self._backward(parts, rows, frames, encoder_learns=True)
         one = torch.ones((), device=self.device)
-        self._update(0.0, one, skip=one)
+        self._update(0.0, 0.0, one, skip=one)
         self._restore_buffers(buffers, skip=one)
 
     def calibrate(self, parts: Iterable[Part]) -> None:
         """Make the averaged network ready for use. `parts` are read only as far as needed."""
-        self._average.calibrate((part.features, part.lengths) for part in parts)
+        self._average.calibrate((self._averaged_features(part), part.lengths) for part in parts)
 
     @torch.no_grad()
     def measure(self, parts: Sequence[Part]) -> Tensor:
@@ -129,6 +163,7 @@ class Learner:
             "optimizer": self._optimizer.state_dict(),
             "momenta": self._muon.momenta,
             "updates": self.updates,
+            **{name: encoder.state_dict() for name, encoder in self._encoders().items()},
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -138,6 +173,17 @@ class Learner:
         for momentum, saved in zip(self._muon.momenta, state.get("momenta", ()), strict=True):
             momentum.copy_(saved)
         self.updates = state["updates"]
+        for name, encoder in self._encoders().items():
+            encoder.load_state_dict(state[name])
+
+    def _encoders(self) -> dict[str, TrainableEncoder]:
+        both = {"encoder": self.encoder, "averaged_encoder": self.averaged_encoder}
+        return {name: encoder for name, encoder in both.items() if encoder}
+
+    def _averaged_features(self, part: Part) -> Tensor:
+        if self.averaged_encoder is None:
+            return part.features
+        return self.averaged_encoder(part.features.to(self.device), part.lengths)
 
     def _inputs(self, part: Part) -> tuple[Tensor, Tensor, Tensor]:
         if self.layout.replicas > 1:  # scatter copies each row straight to its device
@@ -145,16 +191,22 @@ class Learner:
         features = part.features.to(self.device, non_blocking=True)
         return features, part.lengths, part.labels.to(self.device, non_blocking=True)
 
-    def _backward(self, parts: Sequence[Part], rows: int, frames: int) -> Tensor:
+    def _backward(
+        self, parts: Sequence[Part], rows: int, frames: int, encoder_learns: bool
+    ) -> Tensor:
         """Leave `LOSS_SCALE` times the gradient of the whole batch's mean loss on every rank."""
         sums = torch.zeros(rows + 1, 2, device=self.device)  # blank rows land in the last
         scale = LOSS_SCALE * self.ranks.size / frames  # DDP averages over the ranks
+        if self.encoder:
+            self.encoder.learns = encoder_learns
         for part in parts:
             defers = self.ranks.size > 1 and part is not parts[-1]
             with self._objective.no_sync() if defers else nullcontext():  # type: ignore[operator]
                 objective, by_row = self._objective(*self._inputs(part))
                 (objective.sum() * scale).backward()
             sums.index_add_(0, part.places.to(self.device, non_blocking=True), by_row.detach())
+        if self.encoder and not encoder_learns:
+            self.encoder.zero_grad()  # DataParallel leaves zeros, which Adam would count as steps
         if self._drops_zero_gradients:
             # DataParallel gives zeros to a weight that took no part, and it would then decay.
             found = [(w, w.grad) for w in self._weights if w.grad is not None]
@@ -173,14 +225,14 @@ class Learner:
             buffer = self.network.get_buffer(name)
             buffer.copy_(before.where(skip.bool(), buffer))
 
-    def _update(self, lr: float, divisor: Tensor, skip: Tensor) -> None:
+    def _update(self, lr: float, encoder_lr: float, divisor: Tensor, skip: Tensor) -> None:
         """The fused kernel divides the gradient and skips the step itself, as for `GradScaler`."""
-        for group in self._optimizer.param_groups:
-            group["lr"] = lr
+        for group, rate in zip(self._optimizer.param_groups, (lr, lr, encoder_lr), strict=False):
+            group["lr"] = rate
         vars(self._optimizer).update(grad_scale=divisor, found_inf=skip)
         self._optimizer.step()
         self._muon.step(lr, divisor, skip)
-        self.network.zero_grad()
+        self._objective.zero_grad()
 
 
 def _output_matrix(network: Network) -> Tensor | None:

@@ -16,16 +16,17 @@ from torch import Tensor
 from asr.console import log
 from asr.errors import AsrError
 from asr.nnet.acoustic import AcousticModel
+from asr.nnet.encoder import LoadedEncoder
 from asr.training.checkpoint import Checkpoint, Position
-from asr.training.data.batches import Augmentation, Batches, Layout, Part
-from asr.training.data.plan import plan_epoch, plan_evaluation
+from asr.training.data.batches import Augmentation, Batches, Layout, Part, batches_of
 from asr.training.history import Epoch, write_history
 from asr.training.job import DevResult, Job
-from asr.training.learner import Learner, learning_rate
+from asr.training.learner import Learner, encoder_rate, learning_rate
 from asr.training.monitor import Monitor, StepReport
 from asr.training.statistics import some
 
 GPU_STEPS_IN_FLIGHT = 20  # reading a step's results stalls a GPU, so it is done this seldom
+FORECAST_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -77,20 +78,38 @@ class Loop:
 
     def batches(self) -> Batches:
         """Those of the unfinished epoch."""
-        epoch = self.position.epoch
-        plan = plan_epoch(self.job.train.num_frames, self.settings, epoch)
         mean = self.learner.network.input_mean.cpu().numpy()
-        augmentation = Augmentation(self.settings, epoch, mean)
-        return Batches(self.job.train, plan, self.learner.layout, augmentation)
+        augmentation = Augmentation(self.settings, self.position.epoch, mean)
+        return batches_of(self.job.train, self.settings, self.learner.layout, augmentation)
 
     def model(self) -> AcousticModel:
-        return AcousticModel(self.learner.averaged, self.log_priors)
+        encoder, trained = self.job.audio and self.job.audio.encoder, self.learner.averaged_encoder
+        if encoder and trained:
+            encoder = replace(encoder, network=LoadedEncoder(trained.mixed))
+        return AcousticModel(self.learner.averaged, self.log_priors, encoder)
 
     def _rehearse(self, batches: Batches) -> None:
         """Try the largest batch, so that a lack of memory shows now and not in some hours."""
         for step, parts in batches.load([batches.plan.largest()]):
             rows = batches.plan[step]
             self.learner.rehearse(parts, len(rows), int(rows["frames"].sum()))
+        if self.learner.encoder:
+            self._forecast(batches)
+
+    def _forecast(self, batches: Batches) -> None:
+        """Say how long an encoder's training will take, from the time of a few batches."""
+        steps, start = range(min(len(batches), FORECAST_STEPS)), time.monotonic()
+        for step, parts in batches.load(steps):
+            rows = batches.plan[step]
+            self.learner.rehearse(parts, len(rows), int(rows["frames"].sum()))
+        if self._on_gpu:
+            torch.cuda.synchronize()
+        left = (self.settings.epochs - self.position.epoch) * len(batches) - self.position.step
+        minutes = (time.monotonic() - start) / len(steps) * left / 60
+        log.info(
+            "training will take about %s; --freeze-encoder is quicker, and less accurate",
+            f"{minutes / 60:.1f} hours" if minutes > 90 else f"{max(1, minutes):.0f} min",
+        )
 
     def _train_epoch(self, batches: Batches) -> None:
         self._timed_at = time.monotonic()
@@ -118,7 +137,8 @@ class Loop:
         middle = position.epoch + (position.step + 0.5) / steps
         lr = learning_rate(self.settings, middle, position.warmup_from)
         frames = int(rows["frames"].sum())
-        results = self.learner.step(parts, len(rows), frames, lr)
+        encoder_lr = encoder_rate(self.settings, middle, position.warmup_from)
+        results = self.learner.step(parts, len(rows), frames, lr, encoder_lr)
         position.step += 1
         report = StepReport(
             update=self.learner.updates,
@@ -210,13 +230,12 @@ class Loop:
         return (part for step in range(len(batches)) for part in batches[step])
 
     def _measure_heldout(self) -> tuple[float | None, float | None]:
-        plan = plan_evaluation(self.job.heldout.num_frames, self.settings)
-        batches = Batches(self.job.heldout, plan, self.learner.layout)
+        batches = batches_of(self.job.heldout, self.settings, self.learner.layout)
         total = torch.zeros(3, dtype=torch.float64, device=self.learner.device)
-        for _, parts in batches.load(range(len(plan)), pin=self._on_gpu):
+        for _, parts in batches.load(range(len(batches)), pin=self._on_gpu):
             total += self.learner.measure(parts)
         loss, correct, frames = self.ranks.sum(total.cpu()).tolist()
-        lost = int(plan.rows["frames"].sum() - frames)
+        lost = int(batches.plan.rows["frames"].sum() - frames)
         if lost and self.ranks.writes:
             log.warning("left out %d held-out frames of utterances with a non-finite loss", lost)
         return (loss / frames, correct / frames) if frames else (None, None)

@@ -19,8 +19,12 @@ _ONEDNN_LINEAR = torch.backends.mkl.is_available() and hasattr(
 class FrameLoss(nn.Module):
     """What is replicated in training: a replica returns sums, and its logits never leave it."""
 
-    def __init__(self, model: Network, label_smoothing: float = 0.0) -> None:
+    def __init__(
+        self, model: Network, label_smoothing: float = 0.0, encoder: nn.Module | None = None
+    ) -> None:
+        """`encoder(rows, lengths)`, if there is one, makes the model's features."""
         super().__init__()
+        self.encoder = encoder
         self.model = model
         self.label_smoothing = label_smoothing
 
@@ -29,6 +33,8 @@ class FrameLoss(nn.Module):
         frames `[batch, 2]`. `labels` is `[batch, frames]`."""
         if labels.shape != features.shape[:2]:
             raise ValueError(f"labels {list(labels.shape)} for features {list(features.shape)}")
+        if self.encoder is not None:
+            features = self.encoder(features, lengths)
         if not isinstance(self.model, BLSTM):
             return _cross_entropy(self.model(features, lengths), labels, self.label_smoothing)
         hidden, positions, _ = self.model.encode(features, lengths)

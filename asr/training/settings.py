@@ -57,10 +57,16 @@ class TrainSettings:
     priors: Literal["counts", "posteriors"] = "counts"
     seed: Count = 0
 
+    # A pretrained encoder
+    encoder_lr: NonNegative = 0.0  # its peak; 0 keeps it frozen
+    encoder_delay: NonNegative = 0.5  # epochs in which only the network on top of it learns
+    frozen_layers: Count = 0  # the lowest ones, which never learn
+
     # How the work is done; see `FREE_TO_CHANGE`.
     accumulate: PositiveInt = 1  # passes that each device splits its rows into
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     route: Route = "auto"
+    recompute: Literal["auto", "always", "never"] = "auto"  # the encoder's layers, to save memory
     checkpoint_seconds: NonNegative = 300.0
     evaluate_every: Count = 0  # epochs between dev WERs; the last epoch always has one
     max_bad_steps: PositiveInt = 10  # non-finite steps in a row that stop training
@@ -72,6 +78,7 @@ FREE_TO_CHANGE = frozenset(
         "accumulate",
         "precision",
         "route",
+        "recompute",
         "checkpoint_seconds",
         "evaluate_every",
         "max_bad_steps",

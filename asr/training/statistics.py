@@ -1,5 +1,6 @@
 """What is measured on the corpus around training: labels, input scale, priors."""
 
+import copy
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,9 +8,11 @@ import numpy as np
 from asr.console import progress
 from asr.errors import AsrError
 from asr.nnet.acoustic import AcousticModel
+from asr.training.data.audio import AudioExamples
 from asr.training.data.examples import Examples
 
 SAMPLE_FRAMES = 300_000
+ENCODED_SAMPLE_FRAMES = 20_000  # where each must go through an encoder first
 PRIOR_FLOOR = 0.01  # of the uniform prior
 
 
@@ -66,6 +69,9 @@ def input_statistics(examples: Examples) -> tuple[np.ndarray, np.ndarray]:
 
 def average_posteriors(model: AcousticModel, examples: Examples) -> np.ndarray:
     """Summed posteriors over a sample: the priors that the network itself has learnt."""
+    if model.encoder and isinstance(examples, AudioExamples):
+        examples = copy.copy(examples)
+        examples.encoder = model.encoder
     total = np.zeros(model.num_pdfs)
     for features in _sample(examples):
         total += np.nansum(np.exp(model.log_posteriors(features)), 0)
@@ -83,8 +89,9 @@ def log_priors(occupancy: np.ndarray) -> np.ndarray:
 def _sample(examples: Examples) -> Iterator[np.ndarray]:
     num_frames = examples.num_frames
     frames = 0
+    enough = ENCODED_SAMPLE_FRAMES if isinstance(examples, AudioExamples) else SAMPLE_FRAMES
     for index in np.random.default_rng(0).permutation(np.flatnonzero(num_frames)).tolist():
         yield examples.features(index, 0, int(num_frames[index]), None)
         frames += int(num_frames[index])
-        if frames >= SAMPLE_FRAMES:
+        if frames >= enough:
             return

@@ -13,13 +13,14 @@ from asr.errors import AsrError
 from asr.nnet.blstm import Architecture
 from asr.nnet.devices import choose_precision, cpu_tuned, training_devices
 from asr.nnet.factory import AnyArchitecture, Network, build_network
+from asr.nnet.trainable_encoder import TrainableEncoder
 from asr.nnet.user_code import is_out_of_memory
 from asr.storage.atomic import exclusive, remove_directory
 from asr.training import statistics
 from asr.training.checkpoint import Checkpoint, Position, discard, load_latest
 from asr.training.history import finished_model, read_history, write_history
 from asr.training.identity import IDENTITY, Identity
-from asr.training.initial import first_network
+from asr.training.initial import first_encoder, first_network
 from asr.training.job import Job
 from asr.training.learner import Learner
 from asr.training.loop import Loop
@@ -105,8 +106,10 @@ def _make_loop(job: Job, start: _Start, devices: Sequence[str], cores: int, rank
     precision = choices.pop() if len(choices) == 1 else torch.float32
     network = build_network(start.architecture, settings.dropout, settings.route, precision)
     network.load_state_dict(start.weights)
-    learner = Learner(network, settings, devices, ranks)
+    learner = Learner(network, settings, devices, ranks, first_encoder(job, precision))
     _describe(job, network, devices, cores, ranks)
+    if learner.encoder:
+        _describe_encoder(learner.encoder)
 
     position = Position()
     if start.checkpoint:
@@ -151,6 +154,13 @@ def _describe(job: Job, network: Network, devices: Sequence[str], cores: int, ra
         f"in chunks of {chunk}" if chunk else "whole",
         f"{len(job.heldout.ids):,}",
     )
+
+
+def _describe_encoder(encoder: TrainableEncoder) -> None:
+    learnt = sum(weight.numel() for weight in encoder.parameters() if weight.requires_grad)
+    note = "; layers run again in the backward pass, to save memory" * encoder.recompute
+    depth = encoder.mixed.layers.depth
+    log.info("encoder: %d layers, with %.1fM weights that learn%s", depth, learnt / 1e6, note)
 
 
 def _write_final(loop: Loop, occupancy: np.ndarray) -> None:

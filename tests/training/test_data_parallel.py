@@ -20,6 +20,7 @@ from asr.training.data.plan import plan_evaluation
 from asr.training.learner import Learner
 from asr.training.loss import FrameLoss
 from asr.training.ranks import Ranks
+from asr.training.trainer import train
 
 pytestmark = pytest.mark.usefixtures("cpu_replicas")
 
@@ -169,6 +170,37 @@ def test_weights_are_flattened_on_each_replica(network, features, monkeypatch):
     assert not flattened
     Replicas(network, THREE)(features, LENGTHS)
     assert flat_on_entry[3:] == [True] * 9
+
+
+def test_every_lstm_that_runs_has_been_flattened_since_it_was_copied(make_job, monkeypatch):
+    """On a GPU, `to` flattens an LSTM's weights, and a deep copy scatters them again."""
+    flat, ran, forward = set(), [], nn.LSTM.forward
+    monkeypatch.setattr(nn.LSTM, "flatten_parameters", lambda self: flat.add(self))
+
+    def spy(self, *inputs):
+        ran.append((self.training, self in flat))
+        return forward(self, *inputs)
+
+    monkeypatch.setattr(nn.LSTM, "forward", spy)
+    train(make_job(route="packed", epochs=1), gpus="cpu", jobs=1)
+    assert set(ran) == {(True, True), (False, True)}
+
+
+def test_packing_and_unpacking_never_wait_for_the_device(network, features):
+    """A copy to the host waits, and so does one to the device unless it is `non_blocking`."""
+    waits = []
+
+    class Copies(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            moves = function is torch.Tensor.to and isinstance(args[-1], torch.device)
+            fetches = function is torch.Tensor.cpu and args[0] is not LENGTHS
+            if fetches or (moves and not (kwargs or {}).get("non_blocking")):
+                waits.append(function)
+            return function(*args, **kwargs or {})
+
+    with Copies():
+        network(features, LENGTHS)
+    assert waits == []
 
 
 def test_the_bare_model_is_saved_and_either_loads(network, make_job):

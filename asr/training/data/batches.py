@@ -1,5 +1,6 @@
 """From a plan's rows to padded tensors."""
 
+import sys
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,10 +10,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from asr.training.data.augment import mask, stretch
+from asr.features.encoder import AudioColumns
+from asr.training.data.audio import AudioExamples
+from asr.training.data.augment import mask, stretch, stretch_labels, time_masks
 from asr.training.data.examples import IGNORE_INDEX, Examples
 from asr.training.data.loader import read_ahead
-from asr.training.data.plan import Plan, deal
+from asr.training.data.plan import Plan, deal, plan_epoch, plan_evaluation
 from asr.training.settings import TrainSettings
 
 
@@ -61,6 +64,10 @@ class Augmentation:
     epoch: int
     mean: np.ndarray  # what masked features are set to
 
+    def generator(self, step: int, place: int) -> np.random.Generator:
+        """One for each row, so that it is the same row on whichever device."""
+        return np.random.default_rng([self.settings.seed, self.epoch, step, place, 1])
+
 
 @dataclass(frozen=True)
 class Batches(Dataset):
@@ -84,12 +91,16 @@ class Batches(Dataset):
         """Yield `(step, parts)`, read ahead by `workers` processes."""
         return read_ahead(self, list(steps), workers, pin)
 
+    @property
+    def _dim(self) -> int:
+        return self.examples.dim
+
     def _part(self, step: int, places: list[int]) -> Part:
         frames = self.plan[step]["frames"].tolist()
         shortest = frames.index(min(frames))
         frames.append(frames[shortest] if self.layout.real_blanks else 1)
         lengths = [frames[place] for place in places]
-        features = np.zeros((len(places), max(lengths), self.examples.dim), np.float32)
+        features = np.zeros((len(places), max(lengths), self._dim), np.float32)
         labels = np.full(features.shape[:2], IGNORE_INDEX, np.int64)
         for index, (place, length) in enumerate(zip(places, lengths, strict=True)):
             if place < len(frames) - 1:
@@ -103,10 +114,50 @@ class Batches(Dataset):
         labels = self.examples.labels(utterance, start, stop)
         if self.augmentation is None:
             return self.examples.features(utterance, start, stop, None), labels
-        settings = self.augmentation.settings
-        # A generator for each row, so that it is the same row on whichever device.
-        rng = np.random.default_rng([settings.seed, self.augmentation.epoch, step, place, 1])
+        rng = self.augmentation.generator(step, place)
         features = self.examples.features(utterance, start, stop, rng)
         features, labels = stretch(features, labels, frames)
-        mask(features, self.augmentation.mean, settings, rng)
+        mask(features, self.augmentation.mean, self.augmentation.settings, rng)
         return features, labels
+
+
+@dataclass(frozen=True)
+class AudioBatches(Batches):
+    """Rows of `AudioColumns`, for an encoder that is being trained."""
+
+    examples: AudioExamples
+
+    @property
+    def _dim(self) -> int:
+        return self.examples.row_dim
+
+    def _row(self, step: int, place: int) -> tuple[np.ndarray, np.ndarray]:
+        utterance, start, stop, frames = self.plan[step][place].item()
+        labels = stretch_labels(self.examples.labels(utterance, start, stop), frames)
+        if self.augmentation is None:
+            return self.examples.row(utterance, start, stop, frames, None), labels
+        rng = self.augmentation.generator(step, place)
+        row = self.examples.row(utterance, start, stop, frames, rng)
+        for masked in time_masks(frames, self.augmentation.settings, rng):
+            row[masked, AudioColumns.BANDS], row[masked, AudioColumns.MASKED] = 0, 1
+        return row, labels
+
+
+def batches_of(
+    examples: Examples,
+    settings: TrainSettings,
+    layout: Layout,
+    augmentation: Augmentation | None = None,
+) -> Batches:
+    """The trainer's batches: those of `augmentation`'s epoch, or without it those to measure on.
+
+    Rows of audio are no longer than the windows that the encoder gets in decoding.
+    """
+    longest = examples.window_frames if isinstance(examples, AudioExamples) else sys.maxsize
+    if augmentation:
+        plan = plan_epoch(examples.num_frames, settings, augmentation.epoch, longest)
+    else:
+        plan = plan_evaluation(examples.num_frames, settings, longest)
+    if isinstance(examples, AudioExamples):
+        return AudioBatches(examples, plan, layout, augmentation)
+    return Batches(examples, plan, layout, augmentation)

@@ -1,14 +1,15 @@
-"""Random changes to mean-normalised log-mel frames that imitate other speakers and channels."""
+"""Random changes that imitate other speakers and channels, mostly to normalised log-mel frames."""
 
 from functools import cache
 
 import numpy as np
 
 from asr.augment.settings import AugmentSettings
-from asr.features.fbank import LOW_HZ
+from asr.features.fbank import LOW_HZ, FeatureSettings
 
 _SNR_NATS = (0.5, 6.0)  # about 2 to 26 dB below the mean speech level of each band
 _NOISE_TABLE_FRAMES = 4096
+_FFT_BLOCK = 4096  # multiples of it have small factors, so they transform quickly
 
 
 def smooth_curve(num_bins: int, size: float, rng: np.random.Generator) -> np.ndarray:
@@ -44,6 +45,22 @@ def mask_bands(frames: np.ndarray, settings: AugmentSettings, rng: np.random.Gen
         bands = round(width * settings.band_mask_share * num_bins)
         first = int(place * (num_bins - bands + 1))
         frames[:, first : first + bands] = 0
+
+
+def filtered(
+    samples: np.ndarray,
+    features: FeatureSettings,
+    settings: AugmentSettings,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """A `smooth_curve` and `mask_bands` as one filter on the samples, which any encoder takes."""
+    gains = np.exp(smooth_curve(features.num_bins, settings.channel, rng) / 2)  # of amplitudes
+    mask_bands(gains[None], settings, rng)
+    size = -(-len(samples) // _FFT_BLOCK) * _FFT_BLOCK
+    hertz = np.fft.rfftfreq(size, 1 / features.sample_rate)
+    response = np.interp(hertz, _band_centres(features.num_bins, features.sample_rate), gains)
+    spectrum = np.fft.rfft(samples, size) * response.astype(np.float32)
+    return np.fft.irfft(spectrum, size)[: len(samples)]
 
 
 @cache

@@ -4,6 +4,7 @@ A plan depends on the lengths, the settings and the epoch alone. Every rank ther
 same one, and a run can resume at any step on any number of devices.
 """
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -34,23 +35,28 @@ class Plan:
         return max(range(len(self)), key=lambda step: len(self[step]) * self[step]["frames"].max())
 
 
-def plan_epoch(num_frames: np.ndarray, settings: TrainSettings, epoch: int) -> Plan:
+def plan_epoch(
+    num_frames: np.ndarray, settings: TrainSettings, epoch: int, longest: int = sys.maxsize
+) -> Plan:
+    """An utterance of more than `longest` frames is cut, even where the others are whole."""
     rng = np.random.default_rng([settings.seed, epoch])
     tempo = 1 + settings.stretch * rng.uniform(-1, 1, len(num_frames))
-    if settings.chunk_frames:
-        rows = rng.permutation(_chunks(num_frames, tempo, settings.chunk_frames, rng))
+    if chunk_frames := min(settings.chunk_frames, longest):
+        rows = rng.permutation(_chunks(num_frames, tempo, chunk_frames, rng))
         # Rows from utterances shorter than a chunk go together, and spare the others padding.
-        rows = rows[np.argsort(rows["frames"] < 0.75 * settings.chunk_frames, kind="stable")]
+        rows = rows[np.argsort(rows["frames"] < 0.75 * chunk_frames, kind="stable")]
     else:
-        rows = _whole(num_frames, tempo)
+        rows = _cut(_whole(num_frames, tempo), longest)
         jitter = 1 + LENGTH_JITTER * rng.uniform(-1, 1, len(rows))
         rows = rows[np.argsort(-rows["frames"] * jitter)]
     return Plan(rows, rng.permutation(_fill(rows["frames"], settings)))
 
 
-def plan_evaluation(num_frames: np.ndarray, settings: TrainSettings) -> Plan:
+def plan_evaluation(
+    num_frames: np.ndarray, settings: TrainSettings, longest: int = sys.maxsize
+) -> Plan:
     """Whole utterances as they are, as decoding will see them."""
-    rows = _whole(num_frames, np.ones(len(num_frames)))
+    rows = _cut(_whole(num_frames, np.ones(len(num_frames))), longest)
     rows = rows[np.argsort(-rows["frames"], kind="stable")]
     return Plan(rows, _fill(rows["frames"], settings))
 
@@ -73,6 +79,17 @@ def _whole(num_frames: np.ndarray, tempo: np.ndarray) -> np.ndarray:
     rows["stop"] = num_frames
     rows["frames"] = np.maximum(1, np.rint(num_frames / tempo))
     return rows[rows["stop"] > 0]
+
+
+def _cut(whole: np.ndarray, longest: int) -> np.ndarray:
+    """Each row in as few equal parts as keeps them within `longest` frames, stretched or not."""
+    counts = -(-np.maximum(whole["stop"], whole["frames"]).astype(np.int64) // longest)
+    rows, count = np.repeat(whole, counts), np.repeat(counts, counts)
+    nth = np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts)
+    length, frames = rows["stop"].copy(), rows["frames"].copy()
+    rows["start"], rows["stop"] = length * nth // count, length * (nth + 1) // count
+    rows["frames"] = frames * (nth + 1) // count - frames * nth // count
+    return rows
 
 
 def _chunks(

@@ -1,0 +1,114 @@
+"""An aligned set as audio, for an encoder that is being trained.
+
+Only the clean samples are stored. Each row gets a speed, a room, noise, a filter and masks of its
+own as it is read, so the encoder never hears the same audio twice.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import soxr
+
+from asr.augment.settings import AugmentSettings
+from asr.features.encoder import (
+    ENCODER_RATE,
+    FRAMES_PER_STEP,
+    AudioColumns,
+    Encoder,
+    at_frames,
+    in_whole_steps,
+)
+from asr.features.fbank import FRAME_LENGTH_MS, FRAMES_PER_SECOND, FeatureSettings, fbank
+from asr.features.normalize import normalize, speech_mean
+from asr.hmm.alignment import Alignment
+from asr.hmm.tree import Tree
+from asr.model.front_end import load_encoder
+from asr.storage.shards import ArrayStore
+from asr.training.data.perturb import filtered
+
+if TYPE_CHECKING:
+    from asr.augment.scenes import Surroundings
+
+
+class AudioExamples:
+    """`Examples` whose `features` are those of the encoder in `encoder_folder`, as it is before
+    training. The trainer reads `row`, and runs the encoder itself.
+
+    Without `surroundings`, no row gets a room or noise.
+    """
+
+    def __init__(
+        self,
+        samples: ArrayStore,
+        alignments: ArrayStore,
+        tree: Tree,
+        features: FeatureSettings,
+        augment: AugmentSettings,
+        encoder_folder: Path,
+        surroundings: "Surroundings | None" = None,
+    ) -> None:
+        self._samples, self._alignments, self._tree = samples, alignments, tree
+        self._features, self._augment, self._surroundings = features, augment, surroundings
+        self.encoder_folder = encoder_folder
+        self.ids: Sequence[str] = alignments.ids
+        frames = [Alignment(rows).durations.sum() for rows in alignments.values()]
+        self.num_frames = np.array(frames, np.int64)
+        self.dim = features.num_bins + self.encoder.dim
+        self.row_dim = features.num_bins + AudioColumns.COUNT
+        self.window_frames = self.encoder.window_steps * FRAMES_PER_STEP
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return load_encoder(self.encoder_folder)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A process that makes rows has no use for the encoder's weights."""
+        return {name: value for name, value in vars(self).items() if name != "encoder"}
+
+    def labels(self, index: int, start: int = 0, stop: int = sys.maxsize) -> np.ndarray:
+        return self._tree.labels(Alignment(self._alignments[self.ids[index]]), start, stop)
+
+    def features(
+        self, index: int, start: int, stop: int, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        row = self.row(index, start, stop, stop - start, rng)
+        (steps,) = self.encoder.encode([row[:, AudioColumns.SAMPLES].ravel()], ENCODER_RATE)
+        return np.hstack([row[:, AudioColumns.BANDS], at_frames(steps, 0, len(row))])
+
+    def row(
+        self, index: int, start: int, stop: int, frames: int, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        """`[frames, row_dim]`: frames `start:stop`, played at the speed that makes them so many."""
+        rate = self._features.sample_rate
+        shift = rate // FRAMES_PER_SECOND
+        overhang = rate * FRAME_LENGTH_MS // 1000 - shift  # of the last frame's window
+        samples = self._samples.read(self.ids[index], start * shift, stop * shift + overhang)
+        samples = samples.astype(np.float32)
+        if frames != stop - start:
+            samples = soxr.resample(samples, rate * (stop - start) / frames, rate)
+        length = frames * shift + overhang
+        samples = np.pad(samples[:length], (0, max(0, length - len(samples))))
+        if rng is not None:
+            if self._surroundings and rng.random() < self._augment.perturbed:
+                voices = self._voices(index, rng) if len(self.ids) > 1 else None
+                samples = self._surroundings(samples, rng, voices)
+            samples = filtered(samples, self._features, self._augment, rng)
+        filterbanks = fbank(samples, self._features)
+        row = np.zeros((frames, self.row_dim), np.float32)
+        row[:, AudioColumns.BANDS] = normalize(filterbanks, speech_mean([filterbanks]))
+        heard = row[:, AudioColumns.SAMPLES]
+        heard[:] = in_whole_steps(samples, rate).ravel()[: heard.size].reshape(heard.shape)
+        return row
+
+    def _voices(self, index: int, rng: np.random.Generator) -> Callable[[], np.ndarray]:
+        """Draws any utterance but the one at `index`, for babble."""
+
+        def draw() -> np.ndarray:
+            other = (index + rng.integers(1, len(self.ids))) % len(self.ids)
+            return self._samples.read(self.ids[other], 0, sys.maxsize).astype(np.float32)
+
+        return draw

@@ -1,0 +1,179 @@
+"""Tiny random encoders, trained with the BLSTM."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from asr.errors import AsrError
+from asr.features.encoder import AudioColumns
+from asr.nnet.acoustic import AcousticModel
+from asr.nnet.encoder import MixedLayers
+from asr.training import trainer
+from asr.training.data.batches import Augmentation, Layout, batches_of
+from asr.training.initial import first_encoder
+from asr.training.learner import Learner, encoder_rate
+from asr.training.settings import TrainSettings
+from asr.training.trainer import train
+from tests.fixtures.audio_jobs import WINDOW_STEPS, audio_examples, audio_job, write_audio_data
+from tests.fixtures.encoders import KINDS
+from tests.training.test_processes import torchrun
+
+both_families = pytest.mark.parametrize("kind", ["whisper", "wav2vec2"])
+
+TWO_RANKS = """
+import sys
+from pathlib import Path
+from asr.training.ranks import join_ranks
+from asr.training.trainer import train
+from tests.fixtures.audio_jobs import audio_job
+
+with join_ranks():
+    for data in sys.argv[1:]:
+        train(audio_job(Path(data), "two", accumulate=2), gpus="cpu", jobs=1)
+"""
+
+
+@pytest.fixture
+def data(tiny_encoder, tmp_path, kind):
+    return write_audio_data(tmp_path, tiny_encoder(kind))
+
+
+def run(job):
+    train(job, gpus="cpu", jobs=1)
+    return job.directory
+
+
+def changed_weights(data, directory):
+    before, after = (MixedLayers.load(d / "encoder/network") for d in (data, directory / "final"))
+    pairs = zip(before.layers.model.named_parameters(), after.parameters(), strict=True)
+    return [name for (name, old), new in pairs if not old.equal(new)]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_training_computes_the_features_that_decoding_does(data):
+    job = audio_job(data, "nnet")
+    batches = batches_of(job.train, replace(job.settings, batch_size=99), Layout())
+    (part,), plan = batches[0], batches.plan
+    found = first_encoder(job, torch.float32)(part.features, part.lengths).detach()
+    assert len(set(part.lengths.tolist())) > 3
+    for row, place in zip(found, part.places.tolist(), strict=True):
+        utterance, start, stop, frames = plan[0][place].item()
+        samples = part.features[part.places == place][0, :frames, AudioColumns.SAMPLES].ravel()
+        steps = max(10, -(-frames // 2))
+        (expected,) = job.audio.encoder.network([np.pad(samples, (0, 320 * steps - len(samples)))])
+        np.testing.assert_allclose(row[:frames:2, 40:], expected[: (frames + 1) // 2], atol=2e-3)
+        np.testing.assert_allclose(row[1, 40:], expected[:2].mean(0), atol=2e-3)
+        bands = job.train.features(utterance, start, stop, None)[:, :40]
+        np.testing.assert_allclose(row[:frames, :40], bands)
+
+
+@pytest.mark.parametrize("rate", [8000, 16000])
+def test_perturbed_rows_keep_their_labels_and_fit_the_window(tiny_encoder, tmp_path, rate):
+    data = write_audio_data(tmp_path, tiny_encoder("whisper"), rate)
+    examples = audio_examples(data, "train", rate, reverb=0, background=0.5, band_masks=0)
+    assert examples.num_frames.max() > 2 * WINDOW_STEPS
+    settings = TrainSettings(chunk_frames=0, time_mask_share=0.2)
+    epochs = [Augmentation(settings, epoch, np.zeros(0)) for epoch in (0, 1)]
+    (part,), (other,) = (batches_of(examples, settings, Layout(), epoch)[0] for epoch in epochs)
+    assert part.lengths.max() <= 2 * WINDOW_STEPS
+    assert not part.features[0, :5].equal(other.features[0, :5])
+    middles = part.features[(part.labels >= 0) & (part.labels % 3 == 1)]
+    units = part.labels[(part.labels >= 0) & (part.labels % 3 == 1)] // 3
+    hertz = 100 * torch.fft.rfft(middles[:, AudioColumns.SAMPLES]).abs().argmax(1)
+    assert ((hertz / 800).round() == units).float().mean() > 0.9
+    masked = part.features[..., AudioColumns.MASKED] == 1
+    assert 0.05 < masked.sum() / part.lengths.sum() < 0.4
+    assert not part.features[masked][:, AudioColumns.BANDS].any()
+
+
+@both_families
+def test_three_replicas_give_the_weights_of_one(data, cpu_replicas, assert_same_run, monkeypatch):
+    one = run(audio_job(data, "one"))
+    monkeypatch.setattr(trainer, "training_devices", lambda *_: ["cpu"] * 3)
+    assert_same_run(one, run(audio_job(data, "three", recompute="always")), 2e-4)
+    assert cpu_replicas
+    assert any("layers.0" in name for name in changed_weights(data, one))
+
+
+@pytest.mark.slow
+def test_two_ranks_give_the_weights_of_one(tiny_encoder, tmp_path, assert_same_run):
+    folders = [write_audio_data(tmp_path / k, tiny_encoder(k)) for k in ("whisper", "wav2vec2")]
+    (tmp_path / "ranks.py").write_text(TWO_RANKS)
+    done = torchrun(tmp_path / "ranks.py", *folders)
+    assert done.returncode == 0, done.stderr
+    for data in folders:
+        assert_same_run(run(audio_job(data, "one")), data / "two", 2e-4)
+
+
+@both_families
+def test_a_stopped_run_resumes_exactly(data, assert_same_run, monkeypatch):
+    whole = run(audio_job(data, "whole", dropout=0.1))
+    job, step = audio_job(data, "stopped", dropout=0.1, checkpoint_seconds=0), Learner.step
+
+    def stopping(self, *args):
+        if self.updates == 4:
+            raise KeyboardInterrupt
+        return step(self, *args)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Learner, "step", stopping)
+        run(job)
+    assert_same_run(whole, run(job))
+
+
+@both_families
+def test_frozen_layers_keep_their_weights_and_bf16_trains(data):
+    changed = changed_weights(data, run(audio_job(data, "top", frozen_layers=2, precision="bf16")))
+    assert changed
+    assert all("layers.2." in name for name in changed)
+    with pytest.raises(AsrError, match="only 3 layers of the encoder are in use"):
+        run(audio_job(data, "none", frozen_layers=3))
+
+
+@pytest.mark.parametrize("kind", ["whisper"])
+def test_the_stored_encoder_is_the_average_that_was_evaluated(data, caplog):
+    seen, job = [], audio_job(data, "nnet", priors="posteriors")
+    sound = np.random.default_rng(0).normal(size=9000).astype(np.float32)
+    run(replace(job, evaluate=lambda model: seen.extend(model.encoder.encode([sound], 16000))))
+    (stored,) = AcousticModel.load(job.directory / "final").encoder.encode([sound], 16000)
+    np.testing.assert_allclose(stored, seen[-1], atol=1e-5)
+    assert np.abs(stored - job.audio.encoder.encode([sound], 16000)[0]).max() > 1e-3
+    assert "training will take about" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("kind", "depth"),
+    [
+        ("whisper", {"encoder_layers": 32}),
+        ("xls-r", {"num_hidden_layers": 48}),
+        ("wavlm", {"num_hidden_layers": 24}),
+    ],
+)
+def test_at_the_largest_depths_recomputing_saves_memory(tiny_encoder, tmp_path, kind, depth):
+    data, kept, gradients = write_audio_data(tmp_path, tiny_encoder(kind, **depth)), [], []
+    for recompute in ("never", "always"):
+        job = audio_job(data, "nnet", recompute=recompute)
+        encoder = first_encoder(job, torch.float32)
+        (part,) = batches_of(job.train, job.settings, Layout())[0]
+        kept.append(0)
+
+        def keep(tensor):
+            kept[-1] += tensor.numel()
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            loss = encoder(part.features, part.lengths).sin().mean()
+        learning = [weight for weight in encoder.parameters() if weight.requires_grad]
+        gradients.append(torch.autograd.grad(loss, learning))
+    torch.testing.assert_close(*gradients)
+    assert kept[1] < kept[0] / 3
+
+
+def test_the_encoder_waits_and_then_warms_up():
+    settings = TrainSettings(epochs=10, warmup=0.1, encoder_lr=1e-4, encoder_delay=1.0)
+    rates = [encoder_rate(settings, epoch) for epoch in (0.9, 1.1, 2.0, 9.9)]
+    assert rates[0] == 0 < rates[1] < rates[2] / 5
+    assert rates[2] == pytest.approx(1e-4 * 0.8 / 0.9)
+    assert rates[3] < rates[2] / 20
