@@ -49,12 +49,12 @@ def test_a_model_with_an_encoder_stands_alone(finished, tiny_encoder, sample, wr
 
     recognizer, utterances = asr.Recognizer.load(model), sample["dev-sample"][:12]
     assert wer(recognizer, utterances) < 30
-    assert recognizer.transcribe(np.zeros(300)).text == ""
+    assert recognizer.transcribe(np.zeros(300), 16000).text == ""
     clips = [soundfile.read(u.recording.source)[0] for u in sample["dev-sample"]]
     text = " ".join(u.text for u in sample["dev-sample"])
-    long = recognizer.transcribe(np.concatenate(clips))
+    long = recognizer.transcribe(np.concatenate(clips), 16000)
     assert score({"all": text.split()}, {"all": long.text.split()}).wer < 35
-    assert recognizer.align(clips[0], utterances[0].text).text == utterances[0].text
+    assert recognizer.align(clips[0], utterances[0].text, 16000).text == utterances[0].text
     (finished.folder / "words.txt").write_text("BESKET B EH S K AX T\n")
     finished.asr("customize", "--model", model, "--words", "words.txt", "--out", "more")
     assert wer(asr.Recognizer.load(finished.folder / "more"), utterances) < 30
