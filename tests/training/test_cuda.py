@@ -10,7 +10,9 @@ from asr.nnet.acoustic import AcousticModel
 from asr.nnet.blstm import BLSTM, Architecture
 from asr.nnet.devices import Replicas, choose_precision, keep_fp32_exact
 from asr.training.history import read_history
+from asr.training.learner import Learner
 from asr.training.trainer import train
+from tests.fixtures.audio_jobs import audio_job, write_audio_data
 
 pytestmark = [
     pytest.mark.cuda,
@@ -74,3 +76,49 @@ def test_a_user_s_network_learns_on_three_replicas(three, make_job, awkward_netw
     job = make_job(network=f"{awkward_network}:Net", **settings)
     train(job, gpus=",".join(map(str, three)), jobs=2, require_gpus=True)
     assert read_history(job.directory)[-1].heldout_accuracy > 0.8
+
+
+def stop_and_resume(job, gpus, monkeypatch):
+    job, step = replace(job, settings=replace(job.settings, checkpoint_seconds=0)), Learner.step
+
+    def stopping(self, *args):
+        if self.updates == 4:
+            raise KeyboardInterrupt
+        return step(self, *args)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Learner, "step", stopping)
+        train(job, gpus=gpus[0], jobs=2)
+    train(job, gpus=gpus[1], jobs=2)
+    return job.directory
+
+
+def test_a_run_resumes_on_other_devices(three, make_job, assert_same_run, monkeypatch):
+    whole, stopped = (make_job(name, dropout=0.0, lr=0.003) for name in ("whole", "stopped"))
+    train(whole, gpus="0", jobs=2)
+    resumed = stop_and_resume(stopped, [",".join(map(str, three)), "0"], monkeypatch)
+    assert_same_run(whole.directory, resumed, 1e-3)
+
+
+@pytest.mark.parametrize("kind", ["whisper", "wav2vec2"])
+def test_an_encoder_trains_as_on_the_cpu_and_resumes(
+    three, tiny_encoder, tmp_path, kind, assert_same_run, monkeypatch
+):
+    data, replicas = write_audio_data(tmp_path, tiny_encoder(kind)), ",".join(map(str, three))
+    for gpus in ("cpu", "0", replicas):
+        train(audio_job(data, gpus, recompute="always"), gpus=gpus, jobs=2)
+        assert_same_run(data / "cpu", data / gpus, 2e-3)
+    resumed = stop_and_resume(audio_job(data, "stopped"), ["0", replicas], monkeypatch)
+    assert_same_run(data / "cpu", resumed, 2e-3)
+
+
+@pytest.mark.parametrize("kind", ["whisper", "wav2vec2"])
+def test_an_encoder_trains_and_runs_in_mixed_precision(tiny_encoder, tmp_path, kind):
+    job = audio_job(write_audio_data(tmp_path, tiny_encoder(kind)), "nnet", precision="auto")
+    train(job, gpus="0", jobs=2, require_gpus=True)
+    encoder = AcousticModel.load(job.directory / "final").encoder
+    clips = [np.random.default_rng(n).normal(size=n).astype(np.float32) for n in (4000, 6000)]
+    on_gpu = encoder.on("cuda:0")
+    for found, exact in zip(on_gpu.encode(clips, 16000), encoder.encode(clips, 16000), strict=True):
+        assert np.std(found - exact) < 0.05 * np.std(exact)
+    assert on_gpu.network.module.offset.is_cuda

@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from asr.console import available_cores
 from asr.nnet.blstm import BLSTM, Architecture
-from asr.nnet.devices import choose_precision, cpu_tuned
+from asr.nnet.devices import choose_precision, cpu_tuned, keep_fp32_exact
 from asr.training.data.batches import Augmentation, Batches
 from asr.training.data.examples import IGNORE_INDEX
 from asr.training.data.plan import plan_epoch
@@ -66,23 +66,27 @@ def rows(quick: bool) -> list[Row]:
     precisions = dict.fromkeys([torch.float32, native])
     with cpu_tuned(available_cores()):  # the peer gains from this too
         return [
-            _step_row(shape, precision, 1 if quick else 3)
+            step_row(shape, precision, 1 if quick else 3, torch.device("cpu"))
             for shape in (SHAPES[:1] if quick else SHAPES)
             for precision in precisions
         ]
 
 
-def _step_row(shape: tuple[int, ...], precision: torch.dtype, repeats: int) -> Row:
+def step_row(
+    shape: tuple[int, ...], precision: torch.dtype, repeats: int, device: torch.device
+) -> Row:
+    """On a GPU, the stock network runs in cuDNN."""
+    keep_fp32_exact(device)
     inputs, layers, classes, batch, shortest, longest = shape
     torch.manual_seed(0)
     network = BLSTM(Architecture(inputs, classes, layers, HIDDEN_SIZE, residual=False))
     network.precision = precision
-    ours, stock = FrameLoss(network), Stock(network)
+    ours, stock = FrameLoss(network).to(device), Stock(network).to(device)
     lengths = torch.linspace(shortest, longest, batch).long()[torch.randperm(batch)]
     features = torch.randn(batch, longest, inputs)
     labels = torch.randint(classes, (batch, longest))
     labels[torch.arange(longest) >= lengths[:, None]] = IGNORE_INDEX
-    losses = {}
+    features, labels, losses = features.to(device), labels.to(device), {}
 
     def our_step() -> None:
         ours.zero_grad()
@@ -91,16 +95,16 @@ def _step_row(shape: tuple[int, ...], precision: torch.dtype, repeats: int) -> R
 
     def stock_step() -> None:
         stock.zero_grad()
-        with torch.autocast("cpu", torch.bfloat16, enabled=precision == torch.bfloat16):
+        with torch.autocast(device.type, torch.bfloat16, enabled=precision == torch.bfloat16):
             losses["stock"] = stock(features, lengths, labels)
         losses["stock"].backward()
 
     frames = int(lengths.sum())
-    speed = frames / _seconds(our_step, 3 * repeats)
-    peer = frames / _seconds(stock_step, repeats)
-    tolerance = 1e-5 if precision == torch.float32 else 1e-2
+    speed = frames / _seconds(our_step, 3 * repeats, device)
+    peer = frames / _seconds(stock_step, repeats, device)
+    tolerance = 1e-4 if precision == torch.float32 else 1e-2
     torch.testing.assert_close(losses["ours"], losses["stock"], rtol=tolerance, atol=0)
-    peak = _matrix_product_rate(precision)
+    peak = _matrix_product_rate(precision, device)
     name = "fp32" if precision == torch.float32 else "bf16"
     return Row(
         work=f"training step, {name}, {inputs} in, {layers}x{HIDDEN_SIZE}, {classes} out, "
@@ -120,25 +124,26 @@ def _flops_per_frame(network: BLSTM) -> int:
     return 6 * sum(weights.values()) - 2 * first
 
 
-def _matrix_product_rate(precision: torch.dtype, size: int = 2048) -> float:
+def _matrix_product_rate(precision: torch.dtype, device: torch.device, size: int = 2048) -> float:
     """FLOP/s through the faster of PyTorch's two libraries; MKL is slow on AMD's processors."""
-    matrix = torch.randn(size, size, dtype=precision)
+    matrix = torch.randn(size, size, dtype=precision, device=device)
     products = [lambda: matrix @ matrix]
-    if torch.backends.mkldnn.is_available():
+    if matrix.is_cpu and torch.backends.mkldnn.is_available():
         onednn = matrix.to_mkldnn()
         products.append(lambda: nn.functional.linear(onednn, onednn))
-    return 2 * size**3 / min(_seconds(product, 5) for product in products)
+    return 2 * size**3 / min(_seconds(product, 5, device) for product in products)
 
 
-def _seconds(work: Callable[[], object], repeats: int) -> float:
+def _seconds(work: Callable[[], object], repeats: int, device: torch.device) -> float:
     """The median, after one run to warm up."""
-    work()
     times = []
-    for _ in range(repeats):
+    for _ in range(1 + repeats):
         start = time.perf_counter()
         work()
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return statistics.median(times[1:])
 
 
 def loop_overhead(job: Job, steps: int = 60) -> Row:
