@@ -5,6 +5,7 @@ import errno
 import io
 import logging
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
@@ -14,6 +15,9 @@ from tqdm import tqdm
 from asr.errors import AsrError
 
 log = logging.getLogger("asr")
+
+# NumPy reports a full disk in these words, with no error number.
+_SHORT_WRITE = re.compile(r"^\d+ requested and \d+ written|^Not enough free space")
 
 
 class _ProgressAwareHandler(logging.Handler):
@@ -97,9 +101,11 @@ def run_command(
         status = 141
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        remedy = "free some space" if full else "check the path and its permissions"
-        log.error("%s%s; %s, then rerun", place, error.strerror or error, remedy)
+        if error.errno in (errno.ENOSPC, errno.EDQUOT) or _SHORT_WRITE.search(str(error)):
+            log.error("%sthe disk is full, or your quota on it; free some space, then rerun", place)
+        else:
+            reason = error.strerror or error
+            log.error("%s%s; check the path and its permissions, then rerun", place, reason)
         status = 1
     except ModuleNotFoundError as error:
         log.error("this needs %s, which is not installed; run `pip install .` for all", error.name)

@@ -1,7 +1,8 @@
 """Score hypotheses against a reference, or compare two systems.
 
-Files are Kaldi text (`id words…`) or trn (`words… (id)`). An utterance without a hypothesis
-counts as deletions.
+A system's output is Kaldi text (`id words…`) or trn (`words… (id)`). The reference is either of
+those, or a corpus as `asr decode --data` takes it, such as an STM file or a manifest. An utterance
+without a hypothesis counts as deletions.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -10,11 +11,15 @@ from itertools import islice
 from pathlib import Path
 
 from asr.console import log, run_command
+from asr.corpus.options import CorpusOptions
+from asr.corpus.sources import read_references
 from asr.corpus.transcripts import read_transcripts
 from asr.errors import AsrError
+from asr.options.corpus import add_corpus_arguments
 from asr.options.encoding import add_encoding_argument
 from asr.options.parser import make_parser
 from asr.options.text import add_text_arguments, text_rule_of
+from asr.scoring.alternatives import Alternatives
 from asr.scoring.analysis import is_mostly_unspaced
 from asr.scoring.bootstrap import FEWEST_UTTERANCES
 from asr.scoring.wer import (
@@ -26,7 +31,6 @@ from asr.scoring.wer import (
     score,
     word_error_rate,
 )
-from asr.storage.textfile import use_encoding
 from asr.text.losses import find_losses, lightly_split
 from asr.text.rule import TextRule
 
@@ -38,7 +42,7 @@ _MUCH_POINTS, _MUCH_SHARE = 2.0, 0.2
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = make_parser("score", __doc__)
-    parser.add_argument("ref", type=Path, metavar="REF", help="a file, or a data directory")
+    parser.add_argument("ref", type=Path, metavar="REF", help="transcripts, or a corpus")
     parser.add_argument("hyp", type=Path, metavar="HYP", help="a system's output")
     parser.add_argument(
         "hyp2",
@@ -52,33 +56,39 @@ def main(argv: Sequence[str] | None = None) -> None:
         action="store_true",
         help="compare words as written, as Kaldi does: case and punctuation count",
     )
+    add_corpus_arguments(parser)
     add_encoding_argument(parser)
     add_text_arguments(parser)
     args = parser.parse_intermixed_args(argv)
-    use_encoding(args.encoding)
 
-    texts = _read_references(args.ref)
+    texts = read_references(args.ref, CorpusOptions.of(args))
     rule = text_rule_of(args).for_texts(texts.values())
     split: Callable[[str], list[str]] = str.split if args.strict else rule.words
-    references = {key: split(text) for key, text in texts.items()}
-    if not any(references.values()):
+    spaced = args.strict or rule.as_written or not set("{/}").isdisjoint(rule.letters)
+    choices = {key: Alternatives(text, spaced=spaced) for key, text in texts.items()}
+    if nested := [key for key in choices if choices[key].are_nested]:
+        raise AsrError(f"{args.ref}: {nested[0]} has alternatives inside others; list each whole")
+    if not any(map(split, texts.values())):
         raise AsrError(f"{args.ref}: no words to score against; write `id words…` on each line")
 
-    def read_system(path: Path) -> WordsById:
-        heard = _read_hypotheses(path, texts)
+    def read_system(path: Path) -> tuple[WordsById, WordsById]:
+        """The reference, with the alternatives that suit the system, and the system's words."""
+        heard = _read_hypotheses(path, texts, args.encoding)
         words = {key: split(text) for key, text in heard.items()}
+        said = {key: text.closest(words.get(key, ()), split) for key, text in choices.items()}
+        references = {key: split(text) for key, text in said.items()}
         if not args.strict:
             wer = word_error_rate(references, words)
-            _warn_of_the_rule(path, rule, texts, heard, wer)
-            _warn_of_turkish(path, rule, texts, heard, wer)
-        return words
+            _warn_of_the_rule(path, rule, said, heard, wer)
+            _warn_of_turkish(path, rule, said, heard, wer)
+        return references, words
 
-    first = read_system(args.hyp)
-    second = read_system(args.hyp2) if args.hyp2 else None
+    references, first = read_system(args.hyp)
+    other = read_system(args.hyp2) if args.hyp2 else None
     print(_describe_score(score(references, first)))
-    if second is not None:
-        print(f"\n{_describe_score(score(references, second))}\n")
-        rate, systems = "WER", [references, first, second]
+    if other is not None:
+        print(f"\n{_describe_score(score(*other))}\n")
+        rate, systems = "WER", [references, first, other[1], other[0]]
         if is_mostly_unspaced(references):
             rate, systems = "CER", [as_characters(system) for system in systems]
         comparison = compare(*systems)
@@ -89,16 +99,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             print(headline, _describe_significance(comparison, args.hyp, args.hyp2))
 
 
-def _read_references(path: Path) -> Texts:
-    if path.is_dir():
-        if not (path / "text").is_file():
-            raise AsrError(f"{path}: no `text` file here; name a data directory, or a file")
-        path = path / "text"
-    return read_transcripts(path)
-
-
-def _read_hypotheses(path: Path, references: Texts) -> Texts:
-    hypotheses = read_transcripts(path)
+def _read_hypotheses(path: Path, references: Texts, encoding: str | None) -> Texts:
+    hypotheses = read_transcripts(path, encoding)
     missing = [key for key in references if key not in hypotheses]
     extra = [key for key in hypotheses if key not in references]
     if hypotheses and len(extra) == len(hypotheses):

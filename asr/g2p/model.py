@@ -28,6 +28,7 @@ DISCOUNT_SCALE = 1.1
 G2P_MODEL = Format("g2p", 1)
 
 _FIRST_GRAPHONE = 2  # its id in the n-gram, after `<s>` and `</s>`
+MAX_LETTERS = 200
 _BATCH = 2000  # words
 _LIGATURE = re.compile(r"LATIN CAPITAL (?:LETTER|LIGATURE) (AE|OE)")
 
@@ -101,7 +102,7 @@ class G2P:
 
     def _known_letters(self, word: str) -> str:
         """`word` in the lexicon's letters, less the marks that it lacks; "" if that cannot be."""
-        if word.startswith("<"):  # a tag, such as the unknown word
+        if word.startswith("<") or len(word) > MAX_LETTERS:  # a tag, or a code
             return ""
         if self._letters.keys() >= set(word):
             return word

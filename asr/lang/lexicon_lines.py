@@ -12,8 +12,10 @@ from asr.console import log
 from asr.errors import AsrError
 from asr.lang.spellings import examples
 from asr.storage.textfile import read_lines
+from asr.text.normalize import is_unspaced
 
 MAX_PRONUNCIATION = 200  # phones
+MAX_LISTED_WORD = 200  # characters
 
 _COMMENT = re.compile(r"^\s*(?:#|;;|; |//).*|\s(?:#(?:\s|[^\W\d]{2}|$)|;;).*")
 _VARIANT_NUMBER = re.compile(r"(?<=.)\(\d+\)$")
@@ -54,7 +56,10 @@ def read_entries(path: Path, encoding: str | None, *, bare_words: bool) -> list[
     table = _under_header(path, {n: _cells(text, delimiter) for n, text in lines.items()})
     rows = [_split(path, number, cells) for number, cells in table.items()]
     rows = _without_phrases(path, rows, bare_words)
-    if not bare_words:
+    if bare_words:
+        for row in rows:
+            _check_listed_word(path, row, in_columns=len(table[row.line]) > 1)
+    else:
         _check_for_prose(path, rows)
     entries = _take_probabilities(path, rows)
     _check_columns(path, entries, table)
@@ -113,6 +118,26 @@ def _split(path: Path, number: int, cells: list[str]) -> _Row:
         del fields[0]
     before_delimiter = len(cells[0].split()) - 1 if len(cells) > 1 else 0
     return _Row(number, word, list(map(sys.intern, fields)), before_delimiter)
+
+
+def _check_listed_word(path: Path, row: _Row, *, in_columns: bool) -> None:
+    """`Plan B` may be a name, or a word and a phone. Only a column tells them apart."""
+    word, fields = row.word, row.fields
+    if len(word) > MAX_LISTED_WORD:
+        raise AsrError(
+            f"{path}:{row.line}: a word of {len(word):,} characters, and the limit is "
+            f"{MAX_LISTED_WORD}; put one word on each line"
+        )
+    if in_columns or not fields or is_unspaced(word) or word.upper() == "".join(fields).upper():
+        return
+    are_letters = all(len(field) == 1 and field.isalpha() for field in fields)
+    are_initials = are_letters and len(word) == 1 and "".join([word, *fields]).isupper()
+    too_few = len(word) > (3 * len(fields) - 2 if are_letters else 4 * len(fields))
+    if are_initials or too_few:
+        raise AsrError(
+            f"{path}:{row.line}: {' '.join([word, *fields])!r} may be several words; put one "
+            "word on each line, or a tab between a word and its phones"
+        )
 
 
 def _check_for_prose(path: Path, rows: list[_Row]) -> None:

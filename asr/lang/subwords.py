@@ -3,15 +3,15 @@
 import base64
 import io
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import sentencepiece
 
 from asr.errors import AsrError
 from asr.storage.formats import Format
-from asr.text.alphabet import Alphabet
-from asr.text.normalize import UNKNOWN_WORD
+from asr.text.alphabet import Alphabet, join_syllables, split_syllables
+from asr.text.normalize import UNKNOWN_WORD, is_unspaced
 
 WORD_START = "▁"
 SUBWORDS = Format("subwords", 1)
@@ -20,12 +20,17 @@ _LONGEST_TRAINING_WORD = 1000  # characters; sentencepiece skips or aborts on fa
 
 
 class Subwords:
-    """Cuts words into pieces that can each be spoken. `<UNK>` stays whole, with no marker."""
+    """Cuts words into pieces that can each be spoken. `<UNK>` stays whole, with no marker.
+
+    Hangul is cut into its letters first, so that a syllable which no text has can be written.
+    """
 
     def __init__(self, model: bytes) -> None:
         self._model = model
         self._processor = sentencepiece.SentencePieceProcessor()
         self._processor.LoadFromSerializedProto(model)
+        # A stored model may have been trained on whole syllables.
+        self._in_letters = all(piece == split_syllables(piece) for piece in self.pieces)
 
     @classmethod
     def train(cls, sentences: Iterable[Sequence[str]], size: int) -> "Subwords":
@@ -34,6 +39,7 @@ class Subwords:
         del counts[UNKNOWN_WORD]
         if not counts:
             raise AsrError("no words to learn subwords from; give some text")
+        counts = Counter({split_syllables(word): count for word, count in counts.items()})
         fewest = len(set().union(*counts)) + 2  # with the marker and sentencepiece's own unknown
         most = fewest + sum(map(len, counts))
         model = io.BytesIO()
@@ -80,7 +86,19 @@ class Subwords:
         units = alphabet.spell(word)
         if not units:
             return (UNKNOWN_WORD,)
-        return _speakable(self._processor.encode(word, out_type=str), units, alphabet)
+        text = split_syllables(word) if self._in_letters else word
+        return _speakable(self._processor.encode(text, out_type=str), units, alphabet)
+
+    def inventory(self, letters: Collection[str], alphabet: Alphabet) -> set[str]:
+        """The pieces, and what else it takes to write any word in `letters`.
+
+        A silent mark, such as an apostrophe, is no piece by itself, so each letter gets it too.
+        """
+        marks = {mark for mark in "".join(self.pieces) if not alphabet.spell(mark)} - {WORD_START}
+        spaced = [letter for letter in letters if not is_unspaced(letter)]
+        marked = [pair for m in marks for s in spaced for pair in (m + s, s + m)]
+        singles = {*letters, *marked}
+        return {*self.pieces, *singles, *(WORD_START + single for single in singles)}
 
 
 def letters_of(piece: str, alphabet: Alphabet) -> tuple[str, ...]:
@@ -115,4 +133,4 @@ def join_pieces(pieces: Iterable[str]) -> list[str]:
             words.append(piece.removeprefix(WORD_START))
         else:
             words[-1] += piece
-    return words
+    return list(map(join_syllables, words))

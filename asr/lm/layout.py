@@ -1,36 +1,23 @@
 """Where the lines of a text file break its sentences, and where they are only wrapped."""
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 import regex
 
-from asr.errors import AsrError
-from asr.storage.textfile import not_decodable, open_text
-
 BREAK = "\0"  # a token that ends any sentence; no text holds it
 CLOSERS = "\"'”’“‘»«›‹)]}」』）*_"
 
-_BLOCK_CHARACTERS = 1 << 21
 _STOP = regex.compile(r"[\p{Sentence_Terminal}…]")
 _CHARACTERS_FOR_A_STOP = 600  # a text with fewer stops than that is not punctuated
 _FULL_LINE, _SHORT_LINE = 0.75, 0.6  # as shares of the width that a text is wrapped at
 _CAPITALS_IN_A_LIST = 0.8  # where more lines than this start with one, each is a sentence
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
-def unwrapped_blocks(path: Path, encoding: str | None) -> Iterator[str]:
-    """The file's text, a few megabytes at a time, with `BREAK` at each line end that is meant."""
-    with open_text(path, encoding) as stream:
-        done = 0
-        while lines := stream.readlines(_BLOCK_CHARACTERS):
-            _check(path, lines, done, encoding)
-            done += len(lines)
-            yield "".join(_unwrap([line.strip() for line in lines]))
-    yield BREAK
+def unwrapped(block: str) -> str:
+    """The lines of `block` as one, with `BREAK` at each line end that is meant."""
+    return "".join(_unwrap([line.strip() for line in block.removesuffix("\n").split("\n")]))
 
 
 def ends_with_stop(text: str) -> bool:
@@ -63,10 +50,3 @@ def _wrapping_width(lines: Sequence[str]) -> float:
     width = np.percentile([len(line) for line in lines if line], 90)
     is_full = np.median([len(line) for line, _ in cut]) >= _FULL_LINE * width
     return float(width) if is_full else 0.0
-
-
-def _check(path: Path, lines: Sequence[str], done: int, encoding: str | None) -> None:
-    if fault := _NOT_TEXT.search(text := "".join(lines)):
-        binary = "binary data, not text; save the file as plain text, or leave it out"
-        number = done + 1 + text.count("\n", 0, fault.start())
-        raise AsrError(f"{path}:{number}: {binary if BREAK in text else not_decodable(encoding)}")

@@ -7,7 +7,7 @@ as their numbers; what each says, and whether it can end a sentence, is then wor
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Sequence
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +16,8 @@ import numpy as np
 from asr.compiled import lean_kernel
 from asr.console import progress
 from asr.errors import AsrError
-from asr.lm.layout import BREAK, CLOSERS, ends_with_stop, unwrapped_blocks
+from asr.lm.documents import prose_blocks
+from asr.lm.layout import BREAK, CLOSERS, ends_with_stop, unwrapped
 from asr.lm.ngram import BOS, EOS
 from asr.lm.text import BOS_ID, EOS_ID, Text, tally
 from asr.text.rule import TextRule
@@ -67,6 +68,7 @@ class ProseReader:
     ) -> None:
         self._rule, self._words, self._spoken, self._listed = rule, words, spoken, listed
         self._marks = "".join(m for m in _OUTER_MARKS if m not in rule.letters)
+        self._has_tags = not rule.as_written and set("<>[]").isdisjoint(rule.letters)
         self._is_english = rule.language.lower().partition("-")[0] == "en" or all(
             word in spoken or word in listed for word in words("the and of")
         )
@@ -88,8 +90,8 @@ class ProseReader:
         numbers: dict[str, int] = defaultdict(count(1).__next__, {BREAK: 0})
         stream, size = np.empty(0, np.int32), 0
         for path in progress(files, "reading text", unit=" files"):
-            for block in unwrapped_blocks(path, encoding):
-                chunks = self._separate(block).split()
+            for block in chain(prose_blocks(path, encoding, tags=self._has_tags), [""]):
+                chunks = self._chunks(self._separate(unwrapped(block)))
                 if (stop := size + len(chunks)) > MAX_WORDS:
                     raise AsrError(f"{path}: the text passes {MAX_WORDS:,} words here; give less")
                 if stop > len(stream):
@@ -98,6 +100,12 @@ class ProseReader:
                 stream[size:stop] = np.fromiter(map(numbers.__getitem__, chunks), np.int32)
                 size = stop
         return list(numbers), stream[:size]
+
+    def _chunks(self, block: str) -> list[str]:
+        if self._rule.version < 3 or not self._rule.language:
+            return block.split()
+        chunks = self._rule.tokenizer().chunks  # slow only in a paragraph that has a digit
+        return [chunk for part in block.split(BREAK) for chunk in (BREAK, *chunks(part))][1:]
 
     def _separate(self, block: str) -> str:
         """Put spaces where print has none, and drop remarks such as `[Footnote 3]`."""

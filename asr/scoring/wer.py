@@ -89,9 +89,18 @@ def word_error_rate(references: WordsById, hypotheses: WordsById) -> float:
     return _percent(_errors(references, hypotheses), _lengths(references))
 
 
-def compare(references: WordsById, first: WordsById, second: WordsById) -> Comparison:
-    """Resample the same utterances for both systems, so that their difficulty cancels."""
-    gaps = _errors(references, second) - _errors(references, first)
+def compare(
+    references: WordsById,
+    first: WordsById,
+    second: WordsById,
+    second_references: WordsById | None = None,
+) -> Comparison:
+    """Resample the same utterances for both systems, so that their difficulty cancels.
+
+    Where the reference has alternatives, the second system's may differ. The difference in errors
+    is still taken over the first's words.
+    """
+    gaps = _errors(second_references or references, second) - _errors(references, first)
     lengths = _lengths(references)
     differences = resampled_rates(gaps, lengths)
     return Comparison(

@@ -17,11 +17,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+import regex
+
 from asr.errors import AsrError
 
 MAX_LINE_CHARACTERS = 1_000_000
+MAX_WORD_LETTERS = 10_000
 NOT_TEXT = "binary data, or UTF-16 with no byte-order mark; give plain text, saved as UTF-8"
 
+# Scripts without spaces are left out: their letters have these line-breaking classes.
+_LETTER = r"[[\p{L}\p{M}]--[\p{lb=ID}\p{lb=CJ}\p{lb=NS}\p{lb=SA}]]"
+_WORD_AROUND = regex.compile(rf"(?V1)(?<=({_LETTER}*)){_LETTER}*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Outside Latin script, a short word in a code page is often valid UTF-8 too: `Ні` in cp1251.
 _NOT_BY_CHANCE = re.compile(r"[^\0-\u07ff]|[^\0-\x7f]{6}")
@@ -105,6 +111,18 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     return "".join(f"{line}\n" for _, line in read_lines(path, encoding, keep_blank=True))
 
 
+def check_word_lengths(text: str, path: Path, first_line: int) -> None:
+    """Refuse a word that is longer than any language has. `text` may be several lines."""
+    for place in range(MAX_WORD_LETTERS, len(text), MAX_WORD_LETTERS):  # it covers one of these
+        word = _WORD_AROUND.match(text, place)
+        if word and (length := word.end() - word.start(1)) > MAX_WORD_LETTERS:
+            number = first_line + text.count("\n", 0, place)
+            raise AsrError(
+                f"{path}:{number}: a word of {length:,} letters, and the limit is "
+                f"{MAX_WORD_LETTERS:,}; remove it, or check that this is the right file"
+            )
+
+
 def _numbered(stream: IO[str]) -> Iterator[tuple[int, str]]:
     """Lines with their ends. One that passes the limit is cut just after it."""
     return enumerate(iter(lambda: stream.readline(MAX_LINE_CHARACTERS + 2), ""), 1)
@@ -146,10 +164,11 @@ def _codec_name(text: str) -> str:
 def _check_line(line: str, path: Path, number: int, encoding: str | None) -> None:
     if len(line) > MAX_LINE_CHARACTERS:
         raise AsrError(
-            f"{path}:{number}: the line is over {MAX_LINE_CHARACTERS:,} characters; "
+            f"{path}:{number}: the line is over {MAX_LINE_CHARACTERS:,} characters, the limit; "
             "put one entry on each line"
         )
     if "\0" in line:
         raise AsrError(f"{path}:{number}: {NOT_TEXT}")
     if not line.isascii() and _SURROGATE.search(line):
         raise AsrError(f"{path}:{number}: {not_decodable(encoding)}")
+    check_word_lengths(line, path, number)

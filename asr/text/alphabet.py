@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import regex
 
+from asr.text.equivalents import unifier
 from asr.text.normalize import SENTENCE_MARKS, SPOKEN_SYMBOLS, UNKNOWN_WORD, UNSPACED_SCRIPTS
 
 APOSTROPHE_LETTERS = "ʻʼʽꞌꞋ"
@@ -22,6 +23,7 @@ _ARMENIAN_INTONATION = "՛՜՞"  # punctuation that is written over a word's str
 _TYPED_GERSHAYIM = regex.compile(r'(?<=\p{Hebrew})["”](?=\p{Hebrew})')
 # Their capitals would be those of other letters: SS, I, and iota for the iota subscript.
 _KEEPS_ITS_CASE = regex.compile("([ßı\u0345])")
+_HANGUL_LETTERS = regex.compile(r"[\u1100-\u11ff가-힣]+")
 # Georgian has capitals in Unicode, but is not written in them.
 _GEORGIAN = {capital: chr(capital).lower() for capital in range(0x1C90, 0x1CC0)}
 
@@ -29,6 +31,11 @@ _GEORGIAN = {capital: chr(capital).lower() for capital in range(0x1C90, 0x1CC0)}
 def split_syllables(text: str) -> str:
     """Write Hangul as its 67 letters, in place of 11,172 syllable blocks."""
     return "".join(unicodedata.normalize("NFD", c) if "가" <= c <= "힣" else c for c in text)
+
+
+def join_syllables(text: str) -> str:
+    """Undo `split_syllables`."""
+    return _HANGUL_LETTERS.sub(lambda letters: unicodedata.normalize("NFC", letters[0]), text)
 
 
 class Alphabet:
@@ -44,7 +51,10 @@ class Alphabet:
         as_written: bool,
     ) -> None:
         self.version, self.keep_case, self.as_written = version, keep_case, as_written
-        self.dotted_i = regex.split("[-_]", language.lower())[0] in _DOTTED_I_LANGUAGES
+        language = regex.split("[-_]", language.lower())[0]
+        self.dotted_i = language in _DOTTED_I_LANGUAGES
+        self.unify = unifier(language) if version > 2 else str
+        """Gives each letter of composed text its one encoding."""
         named = "".join([*letters.split(), *units])
         self._replacements = _replacements(version, named)
         removed, kept = ("", "") if version == 1 else (_ARMENIAN_INTONATION, r"\u180e")
@@ -79,7 +89,7 @@ class Alphabet:
             if self.version > 1:  # a wide colon ends a clause, though no space follows it
                 text = _TYPED_GERSHAYIM.sub("״", text).replace("：", " ")
             text = _COMPATIBILITY.sub(lambda forms: unicodedata.normalize("NFKC", forms[0]), text)
-            text = unicodedata.normalize("NFC", text)
+            text = self.unify(unicodedata.normalize("NFC", text))
         text = text if self.keep_case else self._upper(text)
         if "`" in text or not text.isascii():
             text = text.translate(self._replacements)

@@ -80,7 +80,7 @@ def find_losses(rule: TextRule, texts: Iterable[str], *, graphemic: bool) -> Los
         if fold(chunk).replace("'", " ").split() != piece.replace("'", " ").split():
             chunk = piece.strip()  # what markup leaves of it
         words = rule.words(chunk)
-        if any(map(str.isdecimal, chunk)) and number_reader(rule.language):
+        if any(map(str.isdecimal, chunk)) and number_reader(rule.language, rule.version):
             chunk = " ".join(words)
         tokens[chunk] += count
         gone = Counter("".join(fold(chunk).split())) - Counter("".join(words))
@@ -104,11 +104,20 @@ def find_losses(rule: TextRule, texts: Iterable[str], *, graphemic: bool) -> Los
 def lightly_split(
     rule: TextRule, texts: Mapping[str, str], fold_case: bool
 ) -> dict[str, list[str]]:
-    """Words with only markup and the punctuation of sentences gone, which surprises nobody."""
+    """Words with only the harmless steps taken: markup, numbers and sentences' punctuation."""
     markup, as_written = Markup(rule.alphabet), replace(rule, as_written=True)
+
+    def spelled(chunk: str) -> str:
+        if not any(map(str.isdecimal, chunk)):
+            return chunk
+        said = " ".join(rule.words(chunk))
+        return said if fold_case else said.lower()
 
     def words(text: str) -> list[str]:
         text = unicodedata.normalize("NFC", text.upper() if fold_case else text).replace("’", "'")
+        text = rule.alphabet.unify(text)
+        if any(map(str.isdecimal, text)) and number_reader(rule.language, rule.version):
+            text = " ".join(map(spelled, rule.tokenizer().chunks(text)))
         return as_written.words(_ANY_PUNCTUATION.sub(" ", markup.remove(text)))
 
     return {key: words(text) for key, text in texts.items()}

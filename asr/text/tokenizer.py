@@ -68,7 +68,7 @@ class Tokenizer:
 
     def words(self, text: str) -> list[str]:
         """The first reading of each token."""
-        chunks = self._chunks(text)
+        chunks = self.chunks(text)
         found = list(map(self._alone.__getitem__, chunks))
         if None in found:
             found = [self._readings[piece][0] for piece in self._in_line(chunks)]
@@ -96,7 +96,7 @@ class Tokenizer:
 
     def pieces(self, text: str) -> Iterator[tuple[str, str]]:
         """Each chunk, with what is left of it once it is folded and markup and quotes are gone."""
-        chunks = self._chunks(text)
+        chunks = self.chunks(text)
         return zip(chunks, self._in_line(chunks), strict=True)
 
     def entry(self, spelling: str) -> str:
@@ -113,13 +113,16 @@ class Tokenizer:
             return untagged
         return self._hyphenate(untagged.replace(UNKNOWN_WORD, " "))
 
-    def _chunks(self, text: str) -> list[str]:
+    def chunks(self, text: str) -> list[str]:
+        """As `str.split`, but an amount such as `10 000 €` stays in one piece."""
         numbers = self._numbers_in(text)
         return numbers.chunks(text) if numbers else text.split()
 
     def _numbers_in(self, text: str) -> NumberReader | None:
         """The locale's data is loaded only once a digit is met."""
-        return number_reader(self._language) if self._language and _DIGIT.search(text) else None
+        if not (self._language and _DIGIT.search(text)):
+            return None
+        return number_reader(self._language, self._alphabet.version)
 
     def _words_alone(self, chunk: str) -> Reading | None:
         bare = chunk.lstrip('"“').rstrip(',.;!?"”')

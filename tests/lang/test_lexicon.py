@@ -181,3 +181,21 @@ def test_word_list(write, content):
 def test_word_list_refusals(write, line, message):
     with pytest.raises(AsrError, match=f"words.txt:2: .*{message}"):
         read_word_list(write(f"one\n{line}\n"), phones=["K", "AA0", "AA1"])
+
+
+@pytest.mark.parametrize("line", ["Plan B", "Mr T", "Washington D C", "B B C", "Columbus OW"])
+def test_a_name_is_not_a_word_and_its_phones(write, line):
+    with pytest.raises(AsrError, match=f":1: '{line}' may be several words"):
+        read_word_list(write(line), phones=["B", "C", "D", "T", "OW"])
+
+
+@pytest.mark.parametrize("line", ["plan\tB", "plan,B", "oh OW", "b B IY", "cat k a t"])
+def test_short_pronunciations_in_a_word_list(write, line):
+    ((variant,),) = read_word_list(write(line)).values()
+    assert list(variant.phones) == line.replace(",", " ").split()[1:]
+
+
+@pytest.mark.parametrize(("letters", "limit"), [(201, "200"), (900_000, "10,000")])
+def test_a_huge_word_is_refused(write, letters, limit):
+    with pytest.raises(AsrError, match=f":2: a word of {letters:,} .* the limit is {limit};"):
+        read_word_list(write("one\n" + "a" * letters))

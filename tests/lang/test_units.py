@@ -6,6 +6,7 @@ from asr.errors import AsrError
 from asr.lang.lexicon import Lexicon, Pronunciation
 from asr.lang.subwords import SUBWORDS, WORD_START, Subwords, join_pieces, spell_piece
 from asr.model.vocabulary import Vocabulary
+from asr.text.alphabet import split_syllables
 from asr.text.rule import TextRule
 
 RULE = TextRule(units=("th", "sa"))
@@ -83,3 +84,23 @@ def test_refusals(tmp_path):
     SUBWORDS.write(tmp_path / "model", {"sentencepiece": "AAAA"})
     with pytest.raises(AsrError, match="damaged"):
         Subwords.load(tmp_path / "model")
+
+
+@pytest.mark.parametrize("word", ["국한", "칸", "학", "T'CHA", "'SAME", "MA'"])
+def test_a_word_of_known_letters_can_be_written(word):
+    alphabet, text = TextRule().alphabet, [*TEXT, ["코"]]
+    subwords = Subwords.train(text, 60)
+    letters = {letter for words in text for known in words for letter in alphabet.spell(known)}
+    inventory = {p for p in subwords.inventory(letters, alphabet) if spell_piece(p, alphabet)}
+    target, reached = WORD_START + split_syllables(word), {""}
+    for _ in target:
+        reached |= {r + p for r in reached for p in inventory if target.startswith(r + p)}
+    assert target in reached
+    assert join_pieces(list(target)) == join_pieces(subwords.cut(word, alphabet)) == [word]
+
+
+def test_stored_pieces_of_whole_syllables_cut_as_they_did(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("asr.lang.subwords.split_syllables", str)
+        model = Subwords.train(TEXT, 500)._model
+    assert encode(Subwords(model), ["한국"]) == ["▁한국"]

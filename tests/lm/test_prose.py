@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from asr.errors import AsrError
+from asr.lm import documents
 from asr.lm.leaks import sentences_in
 from asr.lm.prose import ProseReader
 from asr.lm.sources import MAX_SOURCES, find_sources, sources_fingerprint
@@ -27,8 +28,8 @@ SENTENCES = [
 
 @pytest.fixture
 def read(tmp_path):
-    def sentences(content, spoken=ENGLISH, **rule):
-        path, rule = tmp_path / "text.txt", TextRule(**rule)
+    def sentences(content, spoken=ENGLISH, name="text.txt", **rule):
+        path, rule = tmp_path / name, TextRule(**rule)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         prose = ProseReader(rule, rule.words, spoken, ()).read([path])
         return [" ".join(words) for words in prose.text.sentences()]
@@ -132,3 +133,59 @@ def test_utterances_are_found_across_sentence_ends():
         "clean": others,
     }
     assert sentences_in(text, sets) == {"dev": [0, 1], "commands": [0, 1], "clean": []}
+
+
+def test_an_amount_is_read_whole(read):
+    assert read("It cost $5 million, or 10 000.", language="en") == [
+        "IT COST FIVE MILLION DOLLARS OR TEN THOUSAND"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("a.md", "---\ntitle: x\n---\n# Tea\n\nSee [the *pot*](http://a.org/b_(c) 'Pot') or "
+         "[it][1].\n![cup](cup.png)\n\n~~~\nrm tea\n~~~\n\n[1]: /pots.html\n\n"
+         "|a|b|\n|-|-|\n|hot|<b>tea</b>|",
+         ["TEA", "SEE THE POT OR IT", "A", "B", "HOT", "TEA"]),
+        ("a.rst", "Tea\n===\n\n.. image:: cup.png\n   :alt: cup\n\nSee `the pot <pots.html>`_ and "
+         ":ref:`cups`::\n\n    rm tea\n\n.. note:: Hot.", ["TEA", "SEE THE POT AND CUPS", "HOT"]),
+        ("a.txt", "See https://a.org/b?c=1. Ask me@a.org, www.a.org or a.org/tea today.",
+         ["SEE", "ASK OR TODAY"]),
+        ("a.txt", "See [the pot](pots.html).", ["SEE THE POT"]),
+        ("a.txt", '<style>p {x: y}</style><p class="a b">Hot <a\nhref="/pots">t<b>ea</b></a></p>'
+         "<!-- old --><p>and <unk> cups</p>", ["HOT TEA", "AND <UNK> CUPS"]),
+        ("a.txt", "if a < b and c > d", ["IF A B AND C D"]),
+        ("a.txt", "［＃３字下げ］山《やま》と｜大川《おおかわ》。", ["山 と 大 川"]),
+        ("a.txt", "<ruby>山<rp>(</rp><rt>やま</rt><rp>)</rp></ruby>へ", ["山 へ"]),
+        ("a.txt", "他读《论语》见http://a.cn/b后", ["他 读 论 语 见 后"]),
+    ],
+)  # fmt: skip
+def test_what_nobody_reads_aloud_is_left_out(read, name, text, expected):
+    assert read(text, name=name) == expected
+
+
+@pytest.mark.parametrize("block", [1 << 21, 400])
+def test_project_gutenberg_s_header_and_licence_are_left_out(read, monkeypatch, block):
+    monkeypatch.setattr(documents, "_BLOCK_CHARACTERS", block)
+    book = (
+        "The Project Gutenberg eBook of Tea\n\nTitle: Tea\n\n*** START OF THIS PROJECT GUTENBERG "
+        "EBOOK TEA,\nAND CUPS ***\n\nProduced by Some One\n\n{}\n\n"
+        "End of Project Gutenberg's Tea\n\n"
+        "*** END OF THIS PROJECT GUTENBERG EBOOK TEA ***\n\n" + "Terms apply.\n" * 90
+    )
+    assert read(book.format("Hot tea.") + book.format("Cold tea.")) == ["HOT TEA", "COLD TEA"]
+    assert read("I like Project Gutenberg.") == ["I LIKE PROJECT GUTENBERG"]
+
+
+@pytest.mark.parametrize("content", [b"a\n" + b"b " * 3000, gzip.compress(b"a a\n" + bytes(6000))])
+def test_an_endless_line_is_refused(read, monkeypatch, content):
+    monkeypatch.setattr(documents, "_BLOCK_CHARACTERS", 100)
+    monkeypatch.setattr(documents, "MAX_LINE_CHARACTERS", 1000)
+    with pytest.raises(AsrError, match=":2: the line is over 1,000 characters, the limit"):
+        read(content)
+
+
+def test_an_endless_word_is_refused(read):
+    with pytest.raises(AsrError, match=":2: a word of 900,000 letters, and the limit is 10,000"):
+        read("one\n" + "a" * 900_000)

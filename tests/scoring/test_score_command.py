@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from asr.console import log
+from asr.corpus.sources import read_corpus
 from asr.errors import AsrError
 from asr.score import main
 
@@ -98,7 +99,7 @@ def test_what_cannot_be_scored_is_refused(run, reference, hypothesis, message):
 
 
 def test_a_folder_without_text_is_refused(tmp_path):
-    with pytest.raises(AsrError, match="no `text` file"):
+    with pytest.raises(AsrError, match="no audio files"):
         main([str(tmp_path), "hyp"])
 
 
@@ -157,3 +158,40 @@ def test_text_settings_come_from_a_file_or_a_model(tmp_path, capsys):
     assert scored(tmp_path, capsys, "pa˥", "pa˩", "--model", released) == 0
     with pytest.raises(AsrError, match="a code such as tr"):
         scored(tmp_path, capsys, "a", "a", "--language", "Turkish")
+
+
+def test_each_system_gets_the_alternatives_that_suit_it(run, caplog):
+    reference = "{ er / um / @ } call { all right / alright } (a-1)\nit is {gray/grey} (a-2)\n"
+    first, second = "a-1 call alright\na-2 it is grey\n", "a-1 um call all right\na-2 it is great\n"
+    lines = run(reference, first, second)
+    assert [line.split(",")[0] for line in lines if line.startswith("%WER")] == [
+        "%WER 0.00 [ 0 / 5",
+        "%WER 14.29 [ 1 / 7",
+    ]
+    assert not caplog.text
+
+
+def test_nested_alternatives_are_refused(run):
+    with pytest.raises(AsrError, match="a-1 has alternatives inside others"):
+        run("{ a / { b / c } } (a-1)\n", "a-1 b\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("set.stm", "call A ann 0 2 <o,f0> the { grey / gray } door\ncall A ann 2 4 go home\n"),
+        ("set.csv", "audio,text\none.wav,the gray door\ntwo.wav,go home\n"),
+    ],
+)
+def test_a_corpus_is_a_reference_without_its_audio(tmp_path, capsys, name, content):
+    (tmp_path / name).write_text(content)
+    first, second = (utterance.id for utterance in read_corpus(tmp_path / name))
+    (tmp_path / "hyp").write_text(f"{first} the gray door\n{second} go\n")
+    main([str(tmp_path / name), str(tmp_path / "hyp")])
+    assert capsys.readouterr().out.startswith("%WER 20.00 [ 1 / 5, 0 ins, 1 del")
+
+
+def test_numbers_that_are_spelled_out_bring_no_warning(run, caplog):
+    lines = run("u1 it cost $2m\n", "u1 it cost two million dollars\n", flags=["--language", "en"])
+    assert lines[0].startswith("%WER 0.00 [ 0 / 5")
+    assert not caplog.text

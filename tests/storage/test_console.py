@@ -32,7 +32,8 @@ def run(monkeypatch, capsys):
     ("error", "status", "message"),
     [
         (AsrError("text:3: 100% wrong"), 1, "text:3: 100% wrong"),
-        (OSError(errno.ENOSPC, "No space", "exp"), 1, "exp: No space; free some space"),
+        (OSError(errno.ENOSPC, "No space", "exp"), 1, "exp: the disk is full"),
+        (OSError("4096 requested and 96 written"), 1, "the disk is full"),
         (PermissionError(errno.EACCES, "Denied", "exp"), 1, "exp: Denied; check the path"),
         (MemoryError(), 1, "out of memory"),
         (KeyboardInterrupt(), 130, "interrupted"),

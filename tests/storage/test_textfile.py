@@ -70,7 +70,7 @@ def test_faults_are_named_with_their_line(saved, content, message):
 
 
 def test_the_longest_line_is_read_whole(saved):
-    path = saved(b"a" * MAX_LINE_CHARACTERS + b"\r\nb")
+    path = saved(b"a " * (MAX_LINE_CHARACTERS // 2) + b"\r\nb")
     assert [len(line) for _, line in read_lines(path)] == [MAX_LINE_CHARACTERS, 1]
 
 
@@ -124,3 +124,8 @@ def test_the_flag_takes_only_code_pages(name):
     assert parser.parse_args(["--encoding", "Windows-1252"]).encoding == "cp1252"
     with pytest.raises(argparse.ArgumentError, match="expected a code page"):
         parser.parse_args(["--encoding", name])
+
+
+def test_a_long_line_without_spaces_is_no_word_in_chinese_or_thai(saved):
+    text = "学生" * 6000 + "\n" + "ที่" * 6000 + "\n"
+    assert read_text(saved(text.encode())) == text

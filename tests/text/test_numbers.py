@@ -46,8 +46,39 @@ def test_what_is_left_in_digits():
     assert TextRule(language="en").tokenizer({"747"}).words("747 7") == ["747", "SEVEN"]
 
 
-@given(st.sampled_from(["en", "fr", "ru"]), st.text("0019.,:-$%€ sth٣²", max_size=30))
+@given(st.sampled_from(["en", "fr", "ru", "zh"]), st.text("0019.,:-$%€ sthmkp年٣²", max_size=30))
 def test_any_digits_are_read_in_a_few_ways(language, text):
     for token in TextRule(language=language).tokenizer().tokens(text):
         assert 1 <= len(token.readings) <= MAX_READINGS + 1
         assert all(token.readings)
+
+
+@pytest.mark.parametrize(
+    ("language", "written", "said"),
+    [
+        ("en", "$7m, €1.2bn or £30k",
+         "seven million dollars one point two billion euros or thirty thousand pounds"),
+        ("en", "HK$4", "four hong kong dollars"),
+        ("en", "(-0.5) and -$3", "minus zero point five and minus three dollars"),
+        ("en", "5-10 .25 2.5km 5m", "five ten point two five two point five km 5m"),
+        ("en", "9:00, 6:08, 9:00 pm, 5pm", "nine o'clock six oh eight nine pm five pm"),
+        ("en", "40 000 in room 12 300", "forty thousand in room twelve three hundred"),
+        ("fr", "en 1800 3 200 €", "en mille huit cents trois mille deux cents euros"),
+        ("fr", "06 200 300 à 1h30", "zéro six deux cents trois cents à une heure trente"),
+        ("de", "8:00 Uhr, -1,5", "acht uhr minus eins komma fünf"),
+        ("pl", "3,25", "trzy przecinek dwa pięć"),
+        ("zh", "1905年 2010 年", "一九〇五年二零一零年"),
+        ("zh", "2008个人，气温-5度，3月-5月", "二千零八个人气温负五度三月五月"),
+    ],
+)  # fmt: skip
+def test_amounts_times_and_years(language, written, said):
+    rule = TextRule(language=language)
+    tokens = rule.tokenizer().tokens(written)
+    assert rule.words(written) == rule.words(said) == [w for t in tokens for w in t.readings[0]]
+
+
+def test_a_stored_rule_reads_as_it_did():
+    words = TextRule(version=2, language="en").words("$5m -2.5 -3 10:00 10 000 അവന്\u200d")
+    assert " ".join(words) == (
+        "5M TWO POINT FIVE MINUS THREE TEN ZERO ZERO TEN ZERO ZERO ZERO അവന്\u200d"
+    )

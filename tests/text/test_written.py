@@ -50,7 +50,7 @@ def test_a_vocabulary_keeps_its_version_of_the_rule(tmp_path):
     fields = {"graphemic": True, "subwords": False}
     VOCABULARY.write(tmp_path / "vocabulary.json", {"normalization": 1, **fields})
     assert Vocabulary.load(tmp_path).rule == FIRST_RULE
-    VOCABULARY.write(tmp_path / "vocabulary.json", {"normalization": 3, **fields})
+    VOCABULARY.write(tmp_path / "vocabulary.json", {"normalization": 99, **fields})
     with pytest.raises(AsrError, match="upgrade"):
         Vocabulary.load(tmp_path)
 
