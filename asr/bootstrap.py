@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 from asr.console import run_command
-from asr.runner.command import run_stage
-from asr.stages.examples import make_examples
+from asr.options.stage import run_stage_command
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    run_stage("bootstrap", __doc__, make_examples, argv, gpus=True)
+    run_stage_command("bootstrap", __doc__, argv)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from asr.errors import AsrError
 from asr.experiment.folder import Experiment
 from asr.report.comparison import Table, differing_settings, paired_tests
 from asr.report.page import is_comparison, write_comparison
+from asr.runner.schedule import next_stage
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -29,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if out.is_file() and out.stat().st_size and not is_comparison(out):
         raise AsrError(f"{out}: exists, and asr.compare did not write it; choose another --out")
 
-    entries = [entry_of(Experiment(root)) for root in roots]
+    entries = [entry_of(exp, next_stage(exp)) for exp in map(Experiment, roots)]
     for entry in entries:
         if entry.note:
             log.warning("%s", entry.note)

@@ -1,4 +1,5 @@
-"""Record a recipe's options in its experiment. Each run.sh calls this first, with its arguments.
+"""Record a recipe's options in its experiment. Each run.sh calls this first, with its arguments,
+and then runs the stages that it prints.
 
 With --exp and no corpus named, the experiment keeps the inputs and settings that it has.
 """
@@ -8,21 +9,24 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import get_args
 
 from asr.augment.sounds import sound_files
-from asr.console import add_jobs_argument, log, make_parser, positive_int, run_command
+from asr.console import log, run_command
 from asr.errors import AsrError
 from asr.experiment.config import NO_LEXICON, Inputs
-from asr.experiment.folder import recipe_command
+from asr.experiment.folder import Experiment, locked, recipe_command
+from asr.experiment.permissions import Permission
 from asr.options.corpus import add_corpus_arguments
+from asr.options.encoding import add_encoding_argument
+from asr.options.parser import add_jobs_argument, make_parser, positive_int
+from asr.options.stage import add_permission_arguments
 from asr.runner import starting
-from asr.runner.setup import configure
-from asr.storage.textfile import add_encoding_argument
+from asr.runner.schedule import mark_outdated
+from asr.runner.setup import Request, configure
+from asr.runner.table import STAGES
 
 RECIPES = ("librispeech", "an4", "custom")
-_STAGES = """stages:
-  1 corpus     3 lexicon and LM   5 BLSTM             7 scores and report
-  2 features   4 alignments       6 graph and model"""
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -34,24 +38,37 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     _check_early(args)
     options = {field.name: getattr(args, field.name, None) for field in fields(Inputs)}
+    asked = Request(args.config, args.source, args.network, args.allow_pipes, args.allow_code)
     trained = options.pop("init") if starting.is_trained_network(args.init) else None
-    exp = configure(chosen.recipe, args.exp, options, args.config, args.source)
-    if args.network is not None:
-        exp = starting.with_network(exp, args.network)
+    later = {"freeze_encoder": options.pop("freeze_encoder")} if trained else {}
+    exp = configure(chosen.recipe, args.exp, options, asked)
     if trained:
-        model = starting.model_around(trained, exp, args.restart, exp.inputs.allow_code)
-        exp = configure(chosen.recipe, exp.root, {"init": model})
+        permitted = Request(allow_code=args.allow_code)
+        model, permitted = starting.model_around(trained, exp, args.restart, permitted)
+        typed = replace(asked, source=None, allow_code=permitted.allow_code)
+        exp = configure(chosen.recipe, exp.root, later | {"init": model}, typed)
+    if args.stage > 1:  # the stages that are skipped may have read a file that has since changed
+        with locked(exp.root):
+            mark_outdated(exp, exp.outdated.get("corpus", ""))
     log.info("experiment: %s%s", exp.root, " (synthetic speech)" if exp.inputs.synthetic else "")
+    print(_script(exp, args))
+
+
+def _script(exp: Experiment, args: argparse.Namespace) -> str:
+    """A line for each stage to run, for `eval` in run.sh."""
+    common = ["--exp", str(exp.root), "--jobs", str(args.jobs)]
+    common += [] if args.gpus is None else ["--gpus", args.gpus]
+    common += [f"--allow-{name}" for name in get_args(Permission) if exp.allows(name)]
     switches = {"--restart": args.restart, "--require-gpus": args.require_gpus}
-    variables = {
-        "exp": shlex.quote(str(exp.root)),
-        "jobs": args.jobs,
-        "first_stage": args.stage,
-        "last_stage": args.stop_stage,
-        "gpus": f"({shlex.join([] if args.gpus is None else ['--gpus', args.gpus])})",
-        "training": f"({' '.join(flag for flag, given in switches.items() if given)})",
-    }
-    print("\n".join(f"{name}={value}" for name, value in variables.items()))  # for `eval`
+    training = [flag for flag, given in switches.items() if given]
+    return "\n".join(
+        shlex.join(
+            ["stage", str(number), title, "python", "-m", f"asr.{command}", *common]
+            + (training if command == "train" else [])
+        )
+        for number, (title, command) in STAGES.items()
+        if args.stage <= number <= args.stop_stage
+    )
 
 
 def _check_early(args: argparse.Namespace) -> None:
@@ -81,7 +98,8 @@ def _check_early(args: argparse.Namespace) -> None:
 
 def _recipe_parser(recipe: str) -> argparse.ArgumentParser:
     parser = make_parser("configure", "From audio and text to a scored model that transcribes.")
-    parser.prog, parser.epilog = recipe_command(recipe), _STAGES
+    parser.prog = recipe_command(recipe)
+    parser.epilog = "stages:\n" + "\n".join(f"  {n} {stage.title}" for n, stage in STAGES.items())
     _add_corpus_options(parser, recipe)
 
     add = parser.add_argument_group("language").add_argument
@@ -117,6 +135,7 @@ def _recipe_parser(recipe: str) -> argparse.ArgumentParser:
         metavar="NAME|DIR",
         help="a pretrained encoder to take features from, such as openai/whisper-base",
     )
+    add("--freeze-encoder", action="store_true", help="leave its weights as they are: much faster")
     add("--network", metavar="MODULE:CLASS", help="your own network, in place of the BLSTM")
     add("--noise", type=Path, metavar="DIR", help="recordings of noise, to mix into training")
     add("--rooms", type=Path, metavar="DIR", help="impulse responses of rooms, likewise")
@@ -132,10 +151,17 @@ def _recipe_parser(recipe: str) -> argparse.ArgumentParser:
     )
     add("--config", type=Path, metavar="TOML", help="settings to lay over the recipe's")
     add("--init", type=Path, metavar="MODEL", help="fine-tune this model")
-    add("--allow-code", action="store_true", help="let that model run its own network's code")
+    add_permission_arguments(parser, pipes=recipe != "custom")
     add("--stage", type=int, choices=range(9), default=1, metavar="N", help="the first to run")
-    add("--stop-stage", type=int, choices=range(9), default=7, metavar="N", help="the last to run")
-    add("--gpus", metavar="0,1,2", help="GPUs to use")
+    add(
+        "--stop-stage",
+        type=int,
+        choices=range(9),
+        default=max(STAGES),
+        metavar="N",
+        help="the last to run",
+    )
+    add("--gpus", metavar="0,1,2", help="GPUs to use, or `cpu` (default: the first, if any)")
     add("--require-gpus", action="store_true", help="fail if they are not there")
     add("--restart", action="store_true", help="discard the BLSTM's checkpoints")
     add_encoding_argument(parser)

@@ -18,6 +18,7 @@ from asr.decoding.decoder import Decoder
 from asr.errors import AsrError
 from asr.experiment.config import TuningSettings
 from asr.experiment.folder import Experiment
+from asr.experiment.sets import Catalog
 from asr.lm.settings import LmSettings
 from asr.lm.sources import find_sources
 from asr.model.directory import Model
@@ -29,7 +30,6 @@ from asr.options.corpus import add_corpus_arguments
 from asr.options.encoding import add_encoding_argument
 from asr.options.neural_lm import add_neural_lm_arguments
 from asr.options.parser import add_jobs_argument, make_parser, positive_int
-from asr.stages.corpus import Catalog
 from asr.stages.language import transcripts_of
 from asr.storage.atomic import atomic_directory, sole_writer
 from asr.storage.ownership import written_files

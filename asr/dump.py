@@ -10,13 +10,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from asr.console import add_jobs_argument, log, make_parser, run_command
-from asr.decoding.loading import load_decoders
+from asr.console import log, run_command
 from asr.errors import AsrError
 from asr.experiment.folder import Experiment
+from asr.experiment.resources import Resources
+from asr.experiment.sets import Catalog
 from asr.interchange import dumping
-from asr.stages.alignments import HELDOUT
-from asr.stages.corpus import Catalog
+from asr.options.parser import add_jobs_argument, make_parser
+from asr.options.stage import add_permission_arguments, open_experiment
+from asr.runner.schedule import require_stages_before
+from asr.stages.alignments import decoders_of
 
 WRITERS = {
     "features": dumping.dump_features,
@@ -34,13 +37,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--out", type=Path, required=True, metavar="DIR", help="gets a folder for each kind")
     add("--only", nargs="+", choices=KINDS, metavar="KIND", help="of those above (default: all)")
     add("--sets", nargs="+", metavar="NAME", help="to make lattices of (default: all dev and test)")
-    add("--allow-code", action="store_true", help="let the model run its own network's code")
-    add("--gpus", metavar="0,1,2", help="GPUs to decode on (default: the CPU)")
+    add_permission_arguments(parser)
+    add("--gpus", metavar="0,1,2", help="GPUs to decode on (default: the first, if any)")
     add_jobs_argument(parser)
     args = parser.parse_args(argv)
 
-    exp, kinds = Experiment(args.exp), args.only or KINDS
-    exp.require(HELDOUT)
+    exp, kinds = open_experiment(args.exp, args), args.only or KINDS
+    require_stages_before(exp, 5)
     if args.out.exists() and not args.out.is_dir():
         raise AsrError(f"--out {args.out}: is a file; name a folder")
     work: dict[Path, Callable[[Path], None]] = {
@@ -59,11 +62,11 @@ def _lattice_work(exp: Experiment, args: argparse.Namespace) -> dict[Path, Calla
     if not (args.only or args.sets or exp.is_current("model")):
         log.info("no lattices, since there is no model yet; `%s` makes it", exp.command(5))
         return {}
-    exp.require("model")
+    require_stages_before(exp, 7)
     scored = Catalog.load(exp).scored
     if unknown := [name for name in args.sets or () if name not in scored]:
         raise AsrError(f"--sets {unknown[0]}: no such set; choose from {', '.join(scored)}")
-    decoders = load_decoders(exp.root / "model", args.gpus, allow_code=args.allow_code)
+    decoders = decoders_of(exp.paths.model, exp, Resources(args.jobs, args.gpus))
     return {
         args.out / "lattices" / name: partial(dumping.dump_lattices, exp, name, decoders, args.jobs)
         for name in args.sets or scored

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 from asr.console import run_command
-from asr.runner.command import run_stage
-from asr.stages.evaluation import evaluate
+from asr.options.stage import run_stage_command
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    run_stage("evaluate", __doc__, evaluate, argv, gpus=True)
+    run_stage_command("evaluate", __doc__, argv)
 
 
 if __name__ == "__main__":

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 from asr.console import run_command
-from asr.runner.command import run_stage
-from asr.stages.features import make_features
+from asr.options.stage import run_stage_command
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    run_stage("extract", __doc__, make_features, argv)
+    run_stage_command("extract", __doc__, argv)
 
 
 if __name__ == "__main__":

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 from asr.console import run_command
-from asr.runner.command import run_stage
-from asr.stages.language import make_language
+from asr.options.stage import run_stage_command
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    run_stage("make_lang", __doc__, make_language, argv)
+    run_stage_command("make_lang", __doc__, argv)
 
 
 if __name__ == "__main__":

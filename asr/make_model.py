@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 from asr.console import run_command
-from asr.runner.command import run_stage
-from asr.stages.model import make_model
+from asr.options.stage import run_stage_command
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    run_stage("make_model", __doc__, make_model, argv, gpus=True)
+    run_stage_command("make_model", __doc__, argv)
 
 
 if __name__ == "__main__":

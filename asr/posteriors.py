@@ -13,14 +13,16 @@ from typing import IO
 
 import numpy as np
 
-from asr.console import add_jobs_argument, log, make_parser, progress, run_command
+from asr.console import log, progress, run_command
 from asr.errors import AsrError
 from asr.kaldi.archives import Entry, Table, write_matrix
 from asr.model.location import network_directory
 from asr.nnet.description import NETWORK
+from asr.options.encoding import add_encoding_argument
+from asr.options.parser import add_jobs_argument, make_parser
 from asr.parallel import round_robin_map
 from asr.storage.atomic import atomic_file, sole_writer
-from asr.storage.textfile import add_encoding_argument, use_encoding
+from asr.storage.textfile import use_encoding
 
 
 def main(argv: Sequence[str] | None = None) -> None:

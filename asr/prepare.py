@@ -6,12 +6,11 @@ Training recordings that are too long are cut into utterances first.
 from collections.abc import Sequence
 
 from asr.console import run_command
-from asr.runner.command import run_stage
-from asr.stages.segments import prepare_and_cut
+from asr.options.stage import run_stage_command
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    run_stage("prepare", __doc__, prepare_and_cut, argv, gpus=True)
+    run_stage_command("prepare", __doc__, argv).remember()
 
 
 if __name__ == "__main__":

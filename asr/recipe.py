@@ -7,9 +7,10 @@ import sys
 from collections.abc import Sequence
 
 from asr.configure import RECIPES
-from asr.console import make_parser, run_command
+from asr.console import run_command
 from asr.errors import AsrError
 from asr.experiment.config import bundled
+from asr.options.parser import make_parser
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -20,11 +20,13 @@ from torch import Tensor, nn
 from asr.decoding.decoder import Decoder
 from asr.errors import AsrError
 from asr.experiment import folder as experiment
+from asr.experiment.resources import Resources
+from asr.experiment.sets import Catalog
+from asr.runner.schedule import ensure_graph, require_stages_before
 from asr.scoring.wer import error_rate
-from asr.stages.alignments import HELDOUT, tree_of
-from asr.stages.corpus import Catalog
+from asr.stages.alignments import tree_of
 from asr.stages.examples import heldout_examples, training_examples
-from asr.stages.graph import assemble_model, make_graph
+from asr.stages.graph import assemble_model
 from asr.storage.settings import override
 from asr.text.normalize import join_words
 from asr.training import statistics
@@ -59,7 +61,7 @@ class Experiment:
         search: Mapping[str, Any] | None = None,
     ) -> None:
         self._exp = exp = experiment.Experiment(Path(path))
-        exp.require(HELDOUT)
+        require_stages_before(exp, 5)
         self._settings = override(exp.settings.train, train or {}, "train")
         self._search = override(exp.settings.search, search or {}, "search")
         self._train, self._heldout = training_examples(exp), heldout_examples(exp)
@@ -111,9 +113,7 @@ class Experiment:
 
     @cached_property
     def _decoder(self) -> Decoder:
-        if not self._exp.is_current("graph"):
-            with experiment.locked(self._exp.root):
-                make_graph(self._exp)
+        ensure_graph(self._exp, Resources())
         model = assemble_model(self._exp, self._scorer(nn.Identity()))  # `decode` calls none
         return Decoder(replace(model, search=self._search))
 

@@ -5,6 +5,7 @@ is DataParallel; under torchrun the same command is DistributedDataParallel.
 """
 
 import argparse
+import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -12,12 +13,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from asr.console import add_jobs_argument, log, make_parser, positive_int, run_command
+from asr.console import log, run_command
 from asr.errors import AsrError
+from asr.experiment.folder import Experiment, free_name
+from asr.experiment.resources import Resources
 from asr.model.location import network_directory
+from asr.options.encoding import add_encoding_argument
+from asr.options.parser import add_jobs_argument, make_parser, positive_int
 from asr.storage.atomic import exclusive
 from asr.storage.settings import override, read_toml
-from asr.storage.textfile import add_encoding_argument, use_encoding
+from asr.storage.textfile import use_encoding
 from asr.training.history import read_history
 from asr.training.job import Job
 from asr.training.settings import TrainSettings
@@ -60,22 +65,40 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _train_experiment(
     args: argparse.Namespace, overrides: Mapping[str, Any], ranks: "Ranks", held: ExitStack
 ) -> None:
-    from asr.runner.branching import branch_command
-    from asr.runner.preparation import branch_experiment, choose_experiment, prepare_from
+    from asr.options.stage import open_experiment
+    from asr.runner import training
+    from asr.runner.setup import Request
     from asr.stages.network import make_job, record_training
     from asr.training.ranks import relaunched
 
+    resources = Resources(args.jobs, args.gpus, ranks.local_rank)
+    asked = Request(allow_pipes=args.allow_pipes, allow_code=args.allow_code)
+    restart = args.restart and not relaunched()
     if args.source:
-        ranks.on_writer(lambda: branch_experiment(args.source, args.exp, args.config, args.jobs))
-    exp = ranks.on_writer(lambda: choose_experiment(args.exp, args.jobs))
-    ranks.on_writer(lambda: held.enter_context(exclusive(exp)))
+        branch = args.source, args.exp, replace(asked, config=args.config), resources
+        ranks.on_writer(lambda: training.branch_experiment(*branch))
+    root = ranks.on_writer(lambda: training.choose_experiment(args.exp, resources))
+    ranks.on_writer(lambda: held.enter_context(exclusive(root)))
+    stored = open_experiment(root, args).settings.train
+    _refuse_blstm_flags(overrides.get("network", stored.network), args)
     if args.init:
-        options = args.init, args.restart and not relaunched(), args.allow_code, args.jobs
-        ranks.on_writer(lambda: prepare_from(exp, *options))
-    job = ranks.writer_first(lambda: make_job(exp, overrides, args.jobs))
-    elsewhere = f"keep both by running `{branch_command(exp, args.typed)}`"
-    _train(replace(job, elsewhere=elsewhere), args)
+        ranks.on_writer(lambda: training.prepare_from(root, args.init, restart, asked, resources))
+    elsewhere = f"keep both by running `{_branch_command(root, args.typed)}`"
+    ranks.on_writer(lambda: training.record_flags(root, overrides, restart, elsewhere, resources))
+    exp = Experiment(root)
+    _train(replace(make_job(exp, resources), elsewhere=elsewhere), args)
     ranks.on_writer(lambda: record_training(exp))
+    if ranks.writes and not exp.is_current("model"):
+        log.info("next, to make and score %s: %s", exp.paths.model, exp.command(6))
+
+
+def _branch_command(root: Path, arguments: Sequence[str]) -> str:
+    """This command, in a new experiment that starts from `root`."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--exp", "--from")
+    rest = parser.parse_known_args(arguments)[1]
+    places = ["--from", str(root), "--exp", str(free_name(root))]
+    return f"python -m asr.train {shlex.join([*places, *rest])}"
 
 
 def _train_on_archives(
@@ -96,6 +119,7 @@ def _train_on_archives(
     training = archives(args.feats, args.ali, "train")
     dev = archives(args.dev_feats, args.dev_ali, "dev") if args.dev_feats else None
     settings = override(TrainSettings(), overrides, "the settings")
+    _refuse_blstm_flags(settings.network, args)
     init = args.init and network_directory(args.init)
     ranks.on_writer(lambda: check_folder(exp))
     ranks.on_writer(lambda: held.enter_context(exclusive(exp)))
@@ -110,14 +134,17 @@ def _train_on_archives(
     )
 
 
+def _refuse_blstm_flags(network: str, args: argparse.Namespace) -> None:
+    if network and (given := [name for name in BLSTM_FLAGS if getattr(args, name) is not None]):
+        raise AsrError(
+            f"{_flag(given[0])} is the BLSTM's, and {network} would not get it; give "
+            "its constructor's keywords as network_options, under [train] in --config"
+        )
+
+
 def _train(job: Job, args: argparse.Namespace) -> None:
     from asr.training.trainer import train
 
-    if job.settings.network and (given := [n for n in BLSTM_FLAGS if getattr(args, n) is not None]):
-        raise AsrError(
-            f"{_flag(given[0])} is the BLSTM's, and {job.settings.network} would not get it; give "
-            "its constructor's keywords as network_options, under [train] in --config"
-        )
     job = replace(job, allow_code=job.allow_code or args.allow_code)
     options = {"restart": args.restart, "require_gpus": args.require_gpus}
     if not train(job, gpus=args.gpus, jobs=args.jobs, **options):
@@ -132,7 +159,7 @@ def _overrides(args: argparse.Namespace) -> dict[str, Any]:
     """The `[train]` section of --config under the flags, checked before anything slow starts."""
     values: dict[str, Any] = {}
     if args.config:
-        document = read_toml(args.config)
+        document = read_toml(args.config, args.encoding)
         sections = [value for name, value in document.items() if name.lower() == "train"]
         loose = [name for name, value in document.items() if not isinstance(value, dict)]
         if len(sections) != 1 or "train" in map(str.lower, loose):
@@ -173,7 +200,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add_encoding_argument(parser)
     add("--restart", action="store_true", help="discard the checkpoints and start afresh")
     add("--init", type=Path, metavar="MODEL", help="continue from this model's weights")
-    add("--allow-code", action="store_true", help="let that model run its own network's code")
+    add("--allow-code", action="store_true", help="run a network's own Python code")
 
     add = parser.add_argument_group("settings (default: the experiment's)").add_argument
     add("--config", type=Path, metavar="TOML", help="a file with a [train] section")
@@ -187,7 +214,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--dev-feats", nargs="+", metavar="TABLE", help="held-out features")
     add("--dev-ali", nargs="+", metavar="TABLE", help="held-out labels")
     add("--heldout-share", type=float, metavar="X", help="instead of those (default: up to 0.05)")
-    add("--allow-pipes", action="store_true", help="run the commands that tables name")
+    add("--allow-pipes", action="store_true", help="run the commands in tables or wav.scp")
 
     args = parser.parse_args(argv)
     args.typed = sys.argv[1:] if argv is None else argv

@@ -8,21 +8,21 @@ fi
 
 python() { command "$ASR_PYTHON" "$@"; }
 
-# configure RECIPE OPTION...: sets exp, jobs, first_stage, last_stage, and the arrays gpus and training.
-configure() {
-  local variables
+# run_recipe RECIPE OPTION...: records the options, and runs the stages that asr.configure prints.
+# They come from the table in asr/runner/table.py. Each is a command that you can type yourself.
+run_recipe() {
+  local stages
   if [[ " $* " == *" --help "* || " $* " == *" -h "* ]]; then
     python -m asr.configure "$@"
     exit
   fi
-  variables=$(python -m asr.configure "$@")
-  eval "$variables"
+  stages=$(python -m asr.configure "$@")
+  eval "$stages"
 }
 
-# stage NUMBER TITLE python -m COMMAND...: runs it if it is between --stage and --stop-stage.
+# stage NUMBER TITLE python -m COMMAND...: a stage that is finished returns at once.
 # It runs in the background only so that a signal to this script, such as a scheduler's, is passed on.
 stage() {
-  ((first_stage <= $1 && $1 <= last_stage)) || return 0
   printf '\n== Stage %s: %s\n%s\n' "$1" "$2" "${*:3}" >&2
   (trap - INT && exec "$ASR_PYTHON" "${@:4}") &
   local child=$! status=0 signalled=0

@@ -17,7 +17,7 @@ storage text audio corpus datasets features augment
 lang lm g2p hmm graph search gmm kaldi nnet
 scoring output report punctuation diarization model decoding alignment live
 training.settings training.data training
-experiment stages+tuning+analysis+runner interchange recognizer server options
+experiment tuning stages analysis runner interchange recognizer server options
 """.split()  # noqa: SIM905
 HEIGHTS = {name: n for n, layer in enumerate(LAYERS) for name in layer.split("+")}
 

@@ -4,28 +4,19 @@ from dataclasses import replace
 
 from asr.analysis.reporting import epochs_of, scored_set
 from asr.experiment.folder import Experiment
+from asr.experiment.sets import Catalog
 from asr.report.comparison import Entry
-from asr.runner.branching import trained_settings
-from asr.stages.corpus import Catalog
+from asr.stages.network import trained_settings
 from asr.storage.settings import to_mapping
-from asr.training.history import finished_model
 
 
-def entry_of(exp: Experiment) -> Entry:
-    """Transcripts that are older than the experiment's network or LM are left out."""
+def entry_of(exp: Experiment, next_stage: int | None) -> Entry:
+    """An experiment with a stage left to run shows no transcripts, as they are not its own."""
     options = {f"--{name.replace('_', '-')}": v for name, v in to_mapping(exp.inputs).items()}
     described = {name: options.pop(f"--{name}") for name in ("recipe", "synthetic")}
     settings = to_mapping(replace(exp.settings, train=trained_settings(exp)))
-    weights = exp.require("train").inputs["weights"] if exp.is_current("train") else None
-    is_trained = weights is not None and weights == finished_model(exp.root / "nnet")
-    names = Catalog.load(exp).scored if is_trained else []
-    sets = {name: scored_set(exp, name) for name in names if _is_decoded(exp, name)}
-    note = ""
-    if not is_trained or len(sets) < len(names):
-        stage = 6 if is_trained else 5 if exp.is_current("heldout") else 1
-        note = f"{exp.root} is not scored; run `{exp.command(stage)}`"
+    names = [] if next_stage else Catalog.load(exp).scored
+    sets = {name: scored_set(exp, name) for name in names if exp.paths.transcripts(name).exists()}
+    is_scored = names and len(sets) == len(names)
+    note = "" if is_scored else f"{exp.root} is not scored; run `{exp.command(next_stage or 7)}`"
     return Entry(str(exp.root), described | options | settings, epochs_of(exp), sets, note)
-
-
-def _is_decoded(exp: Experiment, name: str) -> bool:
-    return exp.is_current(f"decode/{name}") and (exp.root / "decode" / f"{name}.txt").exists()

@@ -3,7 +3,8 @@
 import shlex
 from collections.abc import Sequence
 
-from asr.experiment.folder import Experiment, recipe_command
+from asr.experiment.folder import Experiment, free_name, recipe_command
+from asr.experiment.sets import TRAIN, Catalog, features_of
 from asr.features.fbank import FRAMES_PER_SECOND
 from asr.lm.heldout import measure
 from asr.lm.ngram import NgramModel
@@ -11,11 +12,8 @@ from asr.lm.units import suitable_pieces
 from asr.model.vocabulary import NOT_WORDS, Vocabulary
 from asr.nnet.description import describe
 from asr.report.diagnosis import Diagnosis, Findings, Fit, Remedy, diagnose, judge_fit
-from asr.runner.branching import free_name
 from asr.stages.alignments import has_encoder, tree_of
-from asr.stages.corpus import TRAIN, Catalog
 from asr.stages.coverage import unknown_words
-from asr.stages.features import features_of
 from asr.stages.language import lm_of, transcripts_of
 from asr.training.history import read_history
 
@@ -114,7 +112,7 @@ def _training_commands(exp: Experiment, fit: Fit) -> dict[Remedy, str]:
         return f"python -m asr.train {shlex.join(places)} --epochs {epochs} && {finish}"
 
     done = len(read_history(exp.root / "nnet"))
-    usual = exp.preset.settings.train.epochs if exp.preset else 0
+    usual = exp.config.preset.settings.train.epochs
     can_resume = (exp.root / "nnet" / "last.pt").exists()
     return {
         "more epochs": train(max(2 * done, usual, _FEWEST_EPOCHS), "" if can_resume else "longer"),

@@ -11,6 +11,7 @@ from asr.corpus.transcripts import read_kaldi_text
 from asr.decoding.decoder import timed_words
 from asr.errors import AsrError
 from asr.experiment.folder import Experiment
+from asr.experiment.sets import TRAIN, Catalog, features_of, utterances_of
 from asr.features.fbank import FRAMES_PER_SECOND
 from asr.gmm.misfit import Misfit
 from asr.hmm.alignment import Alignment
@@ -21,8 +22,7 @@ from asr.report.content import DroppedRow, Leak, Run, ScoredSet, SetCounts, Susp
 from asr.report.diagnosis import Diagnosis
 from asr.report.page import write_report
 from asr.stages.alignments import aligned_training_set, gmm_front_end_of, tree_of
-from asr.stages.corpus import TRAIN, Catalog, dropped_utterances, utterances_of
-from asr.stages.features import features_of
+from asr.stages.corpus import dropped_utterances
 from asr.training.history import read_history
 from asr.tuning.dev import references_of
 

@@ -13,7 +13,7 @@ from asr.gmm.settings import GmmSettings
 from asr.lm.settings import LmSettings
 from asr.search.settings import SearchSettings
 from asr.storage.settings import NonNegative, Positive, Share
-from asr.text.rule import FIRST_RULE, TextRule
+from asr.text.rule import TextRule
 from asr.training.settings import TrainSettings
 
 NO_LEXICON = "none"
@@ -36,29 +36,28 @@ class Inputs:
     train: str | None = None
     dev: str | None = None
     test: str | None = None
-    allow_pipes: bool = False
+    track: int | None = None
     tiers: tuple[str, ...] = ()
     text_suffix: str | None = None
     text_dir: str | None = None
     encoding: str | None = None
     lexicon: str | None = None
     lm: str | None = None
-    lm_text: str | tuple[str, ...] | None = None
+    lm_text: tuple[str, ...] = ()
     rescore_lm: str | None = None
     neural_lm: str | None = None  # a folder, a name on the Hugging Face hub, or `none`
     subwords: int | None = None
     whole_words: bool = False
     init: str | None = None
-    allow_code: bool = False  # whether that model may run its own network's code
     synthetic: bool = False
     encoder: str | None = None  # a folder, or a name on the Hugging Face hub
+    freeze_encoder: bool = False
     noise: str | None = None
     rooms: str | None = None
 
     @property
     def lm_texts(self) -> list[Path]:
-        paths = [self.lm_text] if isinstance(self.lm_text, str) else self.lm_text or ()
-        return list(map(Path, paths))
+        return list(map(Path, self.lm_text))
 
 
 @dataclass(frozen=True)
@@ -67,6 +66,8 @@ class CorpusSettings:
     """The run stops when more than this share of a set cannot be used."""
     dev_share: Annotated[float, msgspec.Meta(gt=0, le=0.5)] = 0.1
     """The share of the training set that is held out when there is no dev set."""
+    cut_long: bool = True
+    """Whether the custom recipe cuts long training recordings into utterances, or drops them."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Settings:
     """Each field is a section of the TOML file."""
 
     corpus: CorpusSettings = field(default_factory=CorpusSettings)
-    text: TextRule = FIRST_RULE  # for experiments that store none; a new one gets the latest
+    text: TextRule = field(default_factory=TextRule)
     features: FeatureSettings = field(default_factory=FeatureSettings)
     encoder: EncoderSettings = field(default_factory=EncoderSettings)
     lm: LmSettings = field(default_factory=LmSettings)
@@ -93,6 +94,18 @@ class Settings:
 
 
 @dataclass(frozen=True)
+class Preset:
+    """The settings that `--config` is laid over. An experiment keeps those it was made with."""
+
+    size: str | None  # None if they are not a preset file's
+    settings: Settings
+
+
+@dataclass(frozen=True)
 class Config:
+    """The content of `config.json`. Commands write it, before their stages run."""
+
     inputs: Inputs
     settings: Settings
+    preset: Preset
+    origin: str | None = None  # the experiment that `--from` named

@@ -2,12 +2,14 @@
 
 A step's *stamp* is removed before its work starts and written when that is done. It holds the
 step's inputs and the fingerprints of the steps that it used, so a change reaches all that follows.
-An input that a stamp lacks came with a later release, and counts as having had its default. Such a
-stamp stays as it was written, so its fingerprint holds, and with it every later step's.
+An input that a stamp lacks came with a later release, and counts as having had its default; so
+does a step that it did not use. Such a stamp stays as it was written, so its fingerprint holds, and
+with it every later step's.
 """
 
 import contextlib
-import re
+import itertools
+import os
 import shlex
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,44 +19,21 @@ from typing import Any
 
 from asr.console import log
 from asr.errors import AsrError
+from asr.experiment import permissions
 from asr.experiment.config import Config
-from asr.experiment.presets import Preset
+from asr.experiment.migrations import CONFIG, plain_last_experiment, read_config
+from asr.experiment.paths import Paths
 from asr.storage.atomic import exclusive
 from asr.storage.fingerprint import fingerprint
 from asr.storage.formats import Format, NewerFormatError
 from asr.storage.ownership import stored_document
 from asr.storage.settings import defaults_of, differences, from_mapping, to_mapping, with_defaults
+from asr.training.history import has_trained_on
 
-CONFIG = Format("experiment", 2, (lambda fields: fields | {"preset": None, "origin": None},))
+OUTDATED = Format("outdated-steps", 1)
 STAMP = Format("stamp", 1)
 LAST = Format("last-experiment", 1)
 LAST_PREPARED = Path("exp/last")
-
-# A step is `KIND` or `KIND/SET`. Each kind belongs to a numbered stage of the recipe.
-_STAGE_OF = {
-    **dict.fromkeys(["segments", "corpus", "audio", "text"], 1),
-    "features": 2,
-    **dict.fromkeys(["lexicon", "lm"], 3),
-    **dict.fromkeys(["alignments", "heldout", "copies", "encoder", "encoded"], 4),
-    "train": 5,
-    **dict.fromkeys(["graph", "model"], 6),
-    "decode": 7,
-}
-PREPARED = (
-    "data",
-    "segments",
-    "feats",
-    "lang",
-    "lm",
-    "ali",
-    "copies",
-    "encoder",
-    "encoded",
-    "graph",
-)
-"""The folders that do not depend on the network."""
-OUTPUTS = (*PREPARED, "seed", "nnet", "lattices", "model", "decode", "stamps")
-FILES = ("config.json", "dropped.txt", "results.json", "report.html")
 
 
 @dataclass(frozen=True)
@@ -71,36 +50,45 @@ class Stamp:
     def changes(self, inputs: Mapping[str, Any], after: Mapping[str, str]) -> list[str]:
         """Why this is not the stamp of a step with those inputs; empty if it is."""
         filled = with_defaults(self.inputs, defaults_of(inputs))
-        steps = {**self.after, **after}
-        newer = [step for step in steps if self.after.get(step) != after.get(step)]
+        newer = [step for step, used in self.after.items() if used != after.get(step)]
         return [*differences(filled, to_mapping(inputs)), *(f"new {name}" for name in newer)]
 
 
 class Experiment:
-    """`preset` is what `--config` is laid over, and `origin` the experiment named by `--from`."""
+    """`outdated` holds the finished steps whose options or files have changed, and how."""
 
     def __init__(self, root: Path) -> None:
-        path = root / "config.json"
         if not is_experiment(root):
             raise AsrError(
                 f"{root}: no experiment here; start one with a recipe's run.sh --exp DIR, or on "
                 "another's features and alignments by adding --from EXP"
             )
-        fields = CONFIG.read(path)
-        preset, origin = fields.pop("preset", None), fields.pop("origin", None)
-        config = from_mapping(Config, fields, path)
-        self.root, self.inputs, self.settings = root, config.inputs, config.settings
-        self.preset = from_mapping(Preset, preset, path) if preset else None
-        self.origin = Path(origin) if origin else None
+        self.root, self.paths = root, Paths(root)
+        self.config = from_mapping(Config, read_config(self.paths), self.paths.config)
+        self.inputs, self.settings = self.config.inputs, self.config.settings
+        marked = self.paths.outdated.exists()
+        self.outdated: dict[str, str] = (
+            OUTDATED.read(self.paths.outdated)["steps"] if marked else {}
+        )
 
     @classmethod
-    def create(
-        cls, root: Path, config: Config, preset: Preset | None = None, origin: Path | None = None
-    ) -> "Experiment":
-        history = {"preset": preset, "origin": origin and str(origin)}
+    def create(cls, root: Path, config: Config) -> "Experiment":
         with locked(root):
-            CONFIG.write(root / "config.json", to_mapping(config) | to_mapping(history))
+            CONFIG.write(Paths(root).config, to_mapping(config))
         return cls(root)
+
+    def allow(self, permission: permissions.Permission) -> None:
+        permissions.allow(permission, self.root, self.config)
+
+    def allows(self, permission: permissions.Permission) -> bool:
+        return permissions.is_allowed(permission, self.root, self.config)
+
+    def set_outdated(self, reasons: Mapping[str, str]) -> None:
+        self.outdated = dict(reasons)
+        if reasons:
+            OUTDATED.write(self.paths.outdated, {"steps": self.outdated})
+        else:
+            self.paths.outdated.unlink(missing_ok=True)
 
     def remember(self) -> None:
         """Become the experiment that commands run in this folder take by default."""
@@ -128,10 +116,11 @@ class Experiment:
             log.info("%s: running again (%s)", step, "; ".join(reasons))
         elif old and all((self.root / output).exists() for output in outputs):
             log.info("%s: already done", step)
+            self._clear_outdated(step)
             return
         elif old:
             stored = old.inputs
-        self._stamp_path(step).unlink(missing_ok=True)
+        self.paths.stamp(step).unlink(missing_ok=True)
         start = time.monotonic()
         results = dict(work() or {})
         self.record(step, Stamp(stored, used, time.monotonic() - start, results))
@@ -140,10 +129,11 @@ class Experiment:
         old = self.stamp(step)
         if old and not old.changes(stamp.inputs, stamp.after):
             stamp = replace(stamp, inputs=old.inputs)
-        STAMP.write(self._stamp_path(step), to_mapping(stamp))
+        STAMP.write(self.paths.stamp(step), to_mapping(stamp))
+        self._clear_outdated(step)
 
     def stamp(self, step: str) -> Stamp | None:
-        path = self._stamp_path(step)
+        path = self.paths.stamp(step)
         try:
             return from_mapping(Stamp, STAMP.read(path), path)
         except NewerFormatError:
@@ -154,31 +144,43 @@ class Experiment:
     def require(self, step: str) -> Stamp:
         """The stamp of a step that is finished, and not older than what it used."""
         stamp = self.stamp(step)
-        if stamp and all(
-            self.require(name).fingerprint == used for name, used in stamp.after.items()
-        ):
-            return stamp
-        raise AsrError(
-            f"{self.root}: {step} is {'out of date' if stamp else 'not finished'}; "
-            f"run `{self.command(_STAGE_OF[step.partition('/')[0]])}`"
-        )
+        if stamp is None:
+            raise UnfinishedError(self, step, "is not finished")
+        if reason := self.outdated.get(step):
+            raise UnfinishedError(self, step, f"is out of date ({reason})")
+        if step == "train" and has_trained_on(self.paths.nnet, stamp.inputs.get("weights")):
+            raise UnfinishedError(self, step, "is not finished")
+        if any(self.require(name).fingerprint != used for name, used in stamp.after.items()):
+            raise UnfinishedError(self, step, "is out of date")
+        return stamp
 
     def is_current(self, step: str) -> bool:
         try:
             self.require(step)
-        except NewerFormatError:
-            raise
-        except AsrError:
+        except UnfinishedError:
             return False
         return True
 
-    def command(self, stage: int) -> str:
-        """What a user types to continue from `stage`."""
-        recipe = recipe_command(self.inputs.recipe)
-        return f"{recipe} --exp {shlex.quote(str(self.root))} --stage {stage}"
+    def command(self, stage: int | None = None) -> str:
+        """What a user types to continue from `stage`, or from the first that is not finished."""
+        command = f"{recipe_command(self.inputs.recipe)} --exp {shlex.quote(str(self.root))}"
+        return f"{command} --stage {stage}" if stage else command
 
-    def _stamp_path(self, step: str) -> Path:
-        return self.root / "stamps" / f"{step}.json"
+    def _clear_outdated(self, step: str) -> None:
+        if step in self.outdated:
+            self.set_outdated({name: why for name, why in self.outdated.items() if name != step})
+
+
+class UnfinishedError(AsrError):
+    """A step that is needed has not run, or must run again."""
+
+    def __init__(self, exp: Experiment, step: str, state: str) -> None:
+        self.step, self.problem = step, f"{exp.root}: {step} {state}"
+        super().__init__(f"{self.problem}; run `{exp.command()}`")
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        """torchrun's processes pickle an error to share it."""
+        return AsrError, (str(self),)
 
 
 def recipe_command(recipe: str) -> str:
@@ -189,19 +191,28 @@ def recipe_command(recipe: str) -> str:
 @contextlib.contextmanager
 def locked(root: Path) -> Iterator[None]:
     """Be the only writer of an experiment. Training locks its own folder, so that is taken too."""
-    with exclusive(root), exclusive(root / "nnet"):
+    with exclusive(root), exclusive(Paths(root).nnet):
         yield
 
 
 def is_experiment(root: Path) -> bool:
     """Whether asr made this one. A damaged `config.json` is ours if a stamp lies beside it."""
-    if stored_document(root / "config.json").get("format") == CONFIG.name:
+    paths = Paths(root)
+    if stored_document(paths.config).get("format") == CONFIG.name:
         return True
-    stamp = stored_document(root / "stamps" / "corpus.json")
-    return (root / "config.json").is_file() and stamp.get("format") == STAMP.name
+    stamp = stored_document(paths.stamp("corpus"))
+    return paths.config.is_file() and stamp.get("format") == STAMP.name
 
 
-def refuse_foreign_folder(root: Path, names: Sequence[str] = OUTPUTS + FILES) -> None:
+def free_name(root: Path, label: str = "") -> Path:
+    """A folder beside `root` that does not exist yet: `ROOT-LABEL`, or `ROOT-2` and so on."""
+    root = root if root.name not in ("", "..") else root.resolve()
+    stem = f"{root.name}-{label}" if label else root.name
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(path for path in map(root.with_name, names) if not os.path.lexists(path))
+
+
+def refuse_foreign_folder(root: Path, names: Sequence[str]) -> None:
     """Before `root` becomes an experiment. Kaldi users have folders of the same names as ours."""
     if root.exists() and not root.is_dir():
         raise AsrError(f"{root}: is a file; choose a new folder as --exp")
@@ -223,9 +234,7 @@ def _last_named() -> Path | None:
         return None
     if stored_document(LAST_PREPARED):
         return Path(LAST.read(LAST_PREPARED)["path"])
-    line = LAST_PREPARED.read_text("utf-8", "surrogateescape")  # as the first release wrote it
-    root = Path(line.removesuffix("\n"))
-    return root if re.fullmatch(r"exp/.+\n", line) or is_experiment(root) else None
+    return plain_last_experiment(LAST_PREPARED)
 
 
 def default_model() -> Path:
@@ -235,7 +244,8 @@ def default_model() -> Path:
         raise AsrError(
             f"no model; give --model DIR, or run `{recipe_command('librispeech')}` first"
         )
-    if not (root / "model").is_dir():
-        raise AsrError(f"{root}: has no model yet; run `{Experiment(root).command(1)}`")
-    log.info("using %s; --model names another", root / "model")
-    return root / "model"
+    model = Paths(root).model
+    if not model.is_dir():
+        raise AsrError(f"{root}: has no model yet; run `{Experiment(root).command()}`")
+    log.info("using %s; --model names another", model)
+    return model

@@ -12,6 +12,7 @@ from asr.decoding.decoder import Decoder, timed_words
 from asr.decoding.speakers import Scored
 from asr.errors import AsrError
 from asr.experiment.folder import Experiment
+from asr.experiment.sets import TRAIN, utterances_of
 from asr.features.fbank import FRAMES_PER_SECOND
 from asr.hmm.alignment import Alignment
 from asr.kaldi.archives import write_labels, write_matrix
@@ -21,7 +22,6 @@ from asr.output.transcript import Transcript
 from asr.output.writer import TranscriptWriter
 from asr.search.lattice import best_path
 from asr.stages.alignments import HELDOUT, aligned_training_set, tree_of
-from asr.stages.corpus import TRAIN, utterances_of
 from asr.stages.examples import heldout_examples, training_examples
 from asr.storage.atomic import atomic_directory, write_text
 from asr.storage.formats import Format
@@ -75,7 +75,7 @@ def dump_ctm(exp: Experiment, folder: Path) -> None:
 def dump_textgrids(exp: Experiment, folder: Path) -> None:
     """One for each utterance; or where utterances are cut from longer recordings, for each of
     those, so that Praat shows it beside its audio."""
-    aligned = ArrayStore(exp.root / "ali" / TRAIN / "alignments")
+    aligned = ArrayStore(exp.paths.alignments(TRAIN) / "alignments")
     utterances = [utterance for utterance in utterances_of(exp, TRAIN) if utterance.id in aligned]
     ids, are_cut = [u.id for u in utterances], any(u.start for u in utterances)
     with (
@@ -123,7 +123,7 @@ def _replaced(folder: Path) -> Iterator[Path]:
 def _aligned_sets(exp: Experiment) -> Iterator[tuple[str, Examples, list[str]]]:
     """With the ids of the real utterances, which come before the rows of noise alone."""
     for name, examples in ((TRAIN, training_examples(exp)), (HELDOUT, heldout_examples(exp))):
-        yield name, examples, ArrayStore(exp.root / "ali" / name / "alignments").ids
+        yield name, examples, ArrayStore(exp.paths.alignments(name) / "alignments").ids
 
 
 def _training_alignments(exp: Experiment) -> Iterator[tuple[str, Transcript]]:

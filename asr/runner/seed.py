@@ -4,7 +4,7 @@ It is an experiment of its own, made by the usual stages, so it resumes as any o
 """
 
 import random
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,15 +12,13 @@ from asr.console import log
 from asr.corpus.datadir import write_data_dir
 from asr.corpus.paths import absolute
 from asr.corpus.utterance import Utterance
-from asr.experiment.config import Config, CorpusSettings, Inputs, Settings
+from asr.experiment.config import Config, CorpusSettings, Inputs, Preset
 from asr.experiment.folder import Experiment, locked
 from asr.experiment.presets import read_preset
+from asr.experiment.resources import Resources
+from asr.runner.step import Step
+from asr.stages import network
 from asr.stages.corpus import prepare_corpus
-from asr.stages.examples import make_examples
-from asr.stages.features import make_features
-from asr.stages.language import make_language
-from asr.stages.model import make_model
-from asr.stages.network import make_job, record_training
 from asr.storage.atomic import atomic_directory
 
 _MAX_SECONDS = 2 * 3600
@@ -28,48 +26,36 @@ _DEV_EVERY = 30  # utterances
 
 
 def train_seed(
-    exp: Experiment, seconds: Mapping[Utterance, float], jobs: int, gpus: str | None
+    exp: Experiment, seconds: Mapping[Utterance, float], resources: Resources, steps: Sequence[Step]
 ) -> Path:
-    """The model directory, given the short utterances with their lengths."""
+    """The model directory that `steps` make of the short utterances, given with their lengths."""
     from asr.training.checkpoint import discard  # torch takes a second to import
-    from asr.training.trainer import train
 
-    root = exp.root / "seed"
+    root = exp.paths.seed
     log.info("segments: training a model on the short utterances, in %s", root)
     _write_sets(root / "short", seconds)
     inputs = Inputs(
         "custom",
         train=absolute(root / "short" / "train"),
         dev=absolute(root / "short" / "dev"),
-        allow_pipes=exp.inputs.allow_pipes,
         encoding=exp.inputs.encoding,
         lexicon=exp.inputs.lexicon,
     )
-    seed = Experiment.create(root, Config(inputs, _settings(exp)))
+    # Utterances that cannot be used are for the main experiment to complain of.
+    corpus = CorpusSettings(max_dropped=1.0)
+    settings = replace(read_preset("seed"), corpus=corpus, text=exp.settings.text)
+    seed = Experiment.create(root, Config(inputs, settings, Preset(None, settings)))
+    if exp.allows("pipes"):
+        seed.allow("pipes")
     with locked(root):
-        prepare_corpus(seed, jobs, remember=False)
-        for stage in (make_features, make_language, make_examples):
-            stage(seed, jobs)
-        # A user's network waits for --restart when its data changes. Nobody would miss this one.
-        seed.run(
-            "checkpoints",
-            lambda: discard(root / "nnet"),
-            inputs={"train": seed.settings.train},
-            after=["alignments"],
-        )
-        train(make_job(root, {}, jobs), gpus=gpus, jobs=jobs)
-        record_training(root)
-        make_model(seed, jobs, gpus)
-    return root / "model"
-
-
-def _settings(exp: Experiment) -> Settings:
-    """Utterances that cannot be used are for the main experiment to complain of."""
-    return replace(
-        read_preset("custom/conf/seed").settings,
-        corpus=CorpusSettings(max_dropped=1.0),
-        text=exp.settings.text,
-    )
+        prepare_corpus(seed, resources.jobs)
+        # The graph comes before training, whose dev WER needs it.
+        for step in sorted(steps, key=lambda step: step.name in ("train", "model")):
+            # A user's network waits for --restart when its data changes. Nobody would miss this.
+            if step.name == "train" and network.changes(seed):
+                discard(seed.paths.nnet)
+            step.execute(seed, resources)
+    return seed.paths.model
 
 
 def _write_sets(directory: Path, seconds: Mapping[Utterance, float]) -> None:

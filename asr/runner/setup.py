@@ -2,110 +2,181 @@
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from asr.audio.samples import audio_info
-from asr.console import log
 from asr.corpus.options import CorpusOptions
 from asr.corpus.paths import absolute
 from asr.corpus.sources import read_corpus
 from asr.datasets import librispeech
 from asr.errors import AsrError
-from asr.experiment.config import NO_LEXICON, Config, Inputs, bundled
+from asr.experiment.config import NO_LEXICON, Config, Inputs, Preset, Settings, bundled
 from asr.experiment.folder import (
-    FILES,
-    OUTPUTS,
     Experiment,
     is_experiment,
+    locked,
     recipe_command,
     refuse_foreign_folder,
 )
-from asr.experiment.presets import (
-    INHERITED,
-    WITH_ENCODER,
-    Preset,
-    first_release_preset,
-    for_encoder,
-    read_preset,
-)
+from asr.experiment.paths import Paths
+from asr.experiment.presets import for_encoder, read_preset, size_for
+from asr.experiment.staleness import refuse_stale_model
+from asr.model.front_end import FRONT_END
 from asr.model.location import find_model
 from asr.model.vocabulary import stored_rule
+from asr.nnet.user_code import UserCode
 from asr.runner.branching import check_branch, share_stages
+from asr.runner.schedule import mark_outdated
+from asr.runner.table import STEPS
+from asr.stages.corpus import corpus_changes, corpus_options
 from asr.storage.settings import override, read_toml
 from asr.storage.textfile import use_encoding
-from asr.text.rule import FIRST_RULE, TextRule
+from asr.text.rule import TextRule
 
 DOWNLOADS = Path("downloads")
 _NAME_A_CORPUS = ("corpus", "download", "train")
 _NAME_FILES = ("lexicon", "lm", "lm_text", "rescore_lm", "noise", "rooms", "text_dir")
 _NAME_AN_LM = ("lm", "lm_text", "subwords")
-_CUSTOM_PRESETS = {  # by the hours of training audio that they suit
-    1.5: "an4/conf/an4",
-    30: "librispeech/conf/mini",
-    300: "librispeech/conf/100",
-    float("inf"): "librispeech/conf/960",
-}
+_LIBRISPEECH_SIZES = {"mini": "5-hours", "100": "100-hours", "960": "960-hours"}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a command line says besides the fields of `Inputs`."""
+
+    config: Path | None = None
+    source: Path | None = None  # `--from`
+    network: str | None = None
+    allow_pipes: bool = False
+    allow_code: bool = False
+    names_network: bool = False  # whether this user chose the network, by a flag or in `config`
 
 
 def configure(
-    recipe: str,
-    root: Path | None,
-    options: Mapping[str, Any],
-    config: Path | None = None,
-    source: Path | None = None,
+    recipe: str, root: Path | None, options: Mapping[str, Any], asked: Request | None = None
 ) -> Experiment:
-    """`options` are fields of `Inputs`, and `source` is the experiment that `--from` names.
+    """`options` are fields of `Inputs`.
 
     Without a corpus or a source, an experiment keeps the inputs and settings that it has.
     """
+    asked = asked or Request()
     given = {name: _stored(value) for name, value in options.items() if value}
-    if len(given.get("lm_text", ())) == 1:  # stored as it was when there could be only one
-        (given["lm_text"],) = given["lm_text"]
     use_encoding(given.get("encoding"))
-    names_corpus = bool(given.keys() & _NAME_A_CORPUS)
+    _check_files(given)
+    root = check_branch(asked.source, root) if asked.source else root
     old = Experiment(root) if root and is_experiment(root) else None
-    origin: Path | None
-    if source:
-        root, origin = check_branch(source, root), Path(absolute(source))
-        model = old or Experiment(source)
-        inputs = _changed(model, recipe, given)
+    base = old or (Experiment(asked.source) if asked.source else None)
+    names_corpus = bool(given.keys() & _NAME_A_CORPUS)
+    if base and (asked.source or not names_corpus):
+        inputs = _changed(base, recipe, given)
         inputs = _with_default_corpus(inputs) if names_corpus else inputs
-        preset = old.preset if old else _inherited(model, inputs)
-        settings = preset.settings if preset else model.settings
-    elif old and not names_corpus:
-        root, origin, preset = old.root, old.origin, old.preset
-        inputs, settings = _changed(old, recipe, given), old.settings
+        preset = old.config.preset if old else replace(base.config.preset, settings=base.settings)
+        settings = preset.settings if asked.source else base.settings
     else:
         inputs = _with_default_corpus(Inputs(recipe, **given))
-        folder, name = _name_and_preset(inputs)
-        root = root or Path("exp", folder)
-        old = Experiment(root) if is_experiment(root) else None
-        origin, preset = (
-            old.origin if old else None,
-            _preset_for(old, name, inputs),
-        )
+        root = root or Path("exp", _folder_name(inputs))
+        base = old = Experiment(root) if is_experiment(root) else None
+        preset, base = _preset_for(old, inputs, asked)
         settings = preset.settings
+    assert root is not None
     use_encoding(inputs.encoding)
     _check(inputs)
-    _check_files(given)
     if not old:
-        refuse_foreign_folder(root)
+        refuse_foreign_folder(root, _written_names())
     _check_inputs_are_outside(root, inputs)
+
+    had_encoder = base is not None and _has_encoder(base.inputs, base.root)
+    if base and had_encoder and _has_encoder(inputs, root):  # it stays frozen, or trained
+        thaws = not old and "encoder" in given
+        frozen = "freeze_encoder" in given or (base.inputs.freeze_encoder and not thaws)
+        inputs = replace(inputs, freeze_encoder=frozen)
+        had_encoder = frozen == base.inputs.freeze_encoder
+    if _has_encoder(inputs, root) and not had_encoder:
+        changes = preset.size or _size(inputs, old or base, asked), inputs.freeze_encoder
+        preset = replace(preset, settings=for_encoder(preset.settings, *changes))
+        settings = for_encoder(settings, *changes)
+    elif inputs.freeze_encoder and not _has_encoder(inputs, root):
+        raise AsrError("--freeze-encoder, but there is no encoder; name one with --encoder")
+
     if "init" in given:
         settings = replace(settings, text=stored_rule(find_model(Path(given["init"]))))
-    if config:
-        before, settings = settings.text, override(settings, read_toml(config), config)
+    chosen = _with_user_settings(settings, inputs, asked)
+    names_network = asked.network is not None or _names_network(asked.config, inputs)
+    origin = absolute(asked.source) if asked.source else old.config.origin if old else None
+    config = Config(inputs, chosen, preset, origin)
+    return store_config(root, config, old or base, replace(asked, names_network=names_network))
+
+
+def store_config(
+    root: Path, config: Config, before: Experiment | None, asked: Request
+) -> Experiment:
+    """`before` is the experiment as it was, or the one that it is started from."""
+    with locked(root):
+        exp = Experiment.create(root, config)
+        if asked.allow_pipes or (before and before.allows("pipes")):
+            exp.allow("pipes")
+        if asked.allow_code or _may_run_code(exp, before, asked.names_network):
+            exp.allow("code")
+        is_new = bool(asked.source) and not exp.paths.stamps.exists()
+        if asked.source and is_new:
+            share_stages(Experiment(asked.source), exp)
+        if before and (is_new or before.config != config):
+            changes = corpus_changes(before.config, config)
+            mark_outdated(exp, "; ".join(changes) or before.outdated.get("corpus", ""))
+    return exp
+
+
+def _may_run_code(exp: Experiment, before: Experiment | None, names_network: bool) -> bool:
+    """Permission carries over, and naming a network gives it; but not to code that came with
+    another model or with somebody else's experiment."""
+    init, network = exp.inputs.init, exp.settings.train.network
+    files = [Path(init, place, "network/network.py") for place in ("", "model")] if init else []
+    if before and before.allows("code"):
+        return init == before.inputs.init or not any(map(Path.exists, files))
+    if not (names_network and network):
+        return False
+    files += [*exp.paths.nnet.rglob("network.py"), exp.paths.model / "network/network.py"]
+    own = UserCode.find(network).source.encode()
+    return all(file.read_bytes() == own for file in files if file.exists())
+
+
+def _with_user_settings(settings: Settings, inputs: Inputs, asked: Request) -> Settings:
+    if config := asked.config:
+        before = settings.text
+        settings = override(settings, read_toml(config, inputs.encoding), config)
         if inputs.init and replace(settings.text, language=before.language) != before:
             raise AsrError(
                 f"{config}: the --init model's words and units follow its own [text] settings; "
                 "set only `language` there, or train without --init"
             )
-    exp = Experiment.create(root, Config(inputs, settings), preset, origin)
-    if source and not (root / "stamps").exists():
-        share_stages(Experiment(source), exp)
-    return exp
+    if asked.network is None:
+        return settings
+    return replace(settings, train=replace(settings.train, network=asked.network))
+
+
+def _names_network(config: Path | None, inputs: Inputs) -> bool:
+    values = read_toml(config, inputs.encoding) if config else {}
+    return bool(override(Settings(), values, config).train.network)
+
+
+def _has_encoder(inputs: Inputs, root: Path) -> bool:
+    """Its own, or that of the `--init` model, of which `root` has a copy after stage 4."""
+    if not inputs.init:
+        return bool(inputs.encoder)
+    try:
+        front_end = find_model(Path(inputs.init)) / "front_end" / "front_end.json"
+        return bool(FRONT_END.read(front_end)["encoder"])
+    except AsrError:
+        return Paths(root).encoder.is_dir()
+
+
+def _written_names() -> list[str]:
+    """Of all that the stages write in an experiment."""
+    written = {Path(path).parts[0] for step in STEPS for path in (*step.outputs, *step.extras)}
+    paths = Paths(Path())
+    return sorted(written | {paths.config.name, paths.stamps.name, paths.outdated.name})
 
 
 def _stored(value: Any) -> Any:
@@ -127,26 +198,23 @@ def _changed(exp: Experiment, recipe: str, given: Mapping[str, Any]) -> Inputs:
     return replace(exp.inputs, **given)
 
 
-def _inherited(source: Experiment, inputs: Inputs) -> Preset:
-    if inputs.encoder and not source.inputs.encoder:
-        use_encoding(inputs.encoding)
-        return Preset(INHERITED, for_encoder(source.settings, _name_and_preset(inputs)[1]))
-    return Preset(INHERITED, source.settings)
+def _preset_for(
+    old: Experiment | None, inputs: Inputs, asked: Request
+) -> tuple[Preset, Experiment | None]:
+    """An experiment keeps the values that it was made with, so that no upgrade redoes it.
 
-
-def _preset_for(old: Experiment | None, name: str, inputs: Inputs) -> Preset:
-    """An experiment keeps the values that it was made with, so that no upgrade redoes it."""
-    name += WITH_ENCODER if inputs.encoder else ""
+    It gets a new preset if its corpus has another size or its encoder is gone. The experiment that
+    comes back is the one whose preset was kept.
+    """
+    size = _size(inputs, old, asked)
     rule = TextRule(language="" if inputs.recipe == "custom" else "en")
     if old:
-        rule = old.preset.settings.text if old.preset else FIRST_RULE
-    current = Preset(name, replace(read_preset(name).settings, text=rule))
-    kept = (old.preset or first_release_preset(name)) if old else None
-    if kept is None or kept.name not in (name, INHERITED):
-        return current
-    if kept.name == name and kept != current:
-        log.info("keeping the preset that this experiment was made with; a new --exp gets today's")
-    return kept
+        kept, rule = old.config.preset, old.config.preset.settings.text
+        suits = kept.size in (size, None) or (kept.size, size) == ("hour", "minutes")
+        loses_encoder = _has_encoder(old.inputs, old.root) and not _has_encoder(inputs, old.root)
+        if (suits or old.config.origin) and not loses_encoder:
+            return kept, old
+    return Preset(size, replace(read_preset(size), text=rule)), None
 
 
 def _with_default_corpus(inputs: Inputs) -> Inputs:
@@ -166,20 +234,25 @@ def _with_default_corpus(inputs: Inputs) -> Inputs:
     return inputs
 
 
-def _name_and_preset(inputs: Inputs) -> tuple[str, str]:
-    if inputs.recipe == "an4":
-        return "an4", "an4/conf/an4"
+def _folder_name(inputs: Inputs) -> str:
     if inputs.train:
-        path, hours = (
-            Path(inputs.train),
-            _estimate_hours(Path(inputs.train), CorpusOptions.of(inputs)),
-        )
-        preset = next(name for limit, name in _CUSTOM_PRESETS.items() if hours <= limit)
-        return f"custom-{path.parent.name}-{path.stem}", preset
-    if inputs.synthetic:
-        return "sample", "librispeech/conf/sample"
-    size = inputs.download or librispeech.detect_size(Path(inputs.corpus or ""))
-    return f"librispeech-{size}", f"librispeech/conf/{size}"
+        return f"custom-{Path(inputs.train).parent.name}-{Path(inputs.train).stem}"
+    if inputs.recipe == "an4":
+        return "an4"
+    return "sample" if inputs.synthetic else f"librispeech-{_librispeech_part(inputs)}"
+
+
+def _size(inputs: Inputs, before: Experiment | None, asked: Request) -> str:
+    if inputs.train:
+        allow_pipes = asked.allow_pipes or (before is not None and before.allows("pipes"))
+        return size_for(_estimate_hours(Path(inputs.train), corpus_options(inputs, allow_pipes)))
+    if inputs.recipe == "an4":
+        return "hour"
+    return "sample" if inputs.synthetic else _LIBRISPEECH_SIZES[_librispeech_part(inputs)]
+
+
+def _librispeech_part(inputs: Inputs) -> str:
+    return inputs.download or librispeech.detect_size(Path(inputs.corpus or ""))
 
 
 def _estimate_hours(corpus: Path, options: CorpusOptions) -> float:
@@ -210,7 +283,7 @@ def _check(inputs: Inputs) -> None:
 def _check_files(given: Mapping[str, Any]) -> None:
     """Only those just named: the finished stages of an experiment need its own no more."""
     if "init" in given:
-        find_model(Path(given["init"]))
+        refuse_stale_model(find_model(Path(given["init"])))
     for name in given.keys() & _NAME_FILES:
         for path in _paths(given[name]):
             if not path.exists():
@@ -218,7 +291,7 @@ def _check_files(given: Mapping[str, Any]) -> None:
 
 
 def _check_inputs_are_outside(root: Path, inputs: Inputs) -> None:
-    outputs = [(root / name).resolve() for name in OUTPUTS + FILES if name != "nnet"]
+    outputs = [(root / name).resolve() for name in _written_names() if name != "nnet"]
     for name, value in asdict(inputs).items():
         for path in _paths(value):
             if any(map(path.resolve().is_relative_to, outputs)):

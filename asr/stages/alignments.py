@@ -18,6 +18,8 @@ from asr.decoding.decoder import Decoder
 from asr.decoding.loading import load_decoders
 from asr.errors import AsrError
 from asr.experiment.folder import Experiment
+from asr.experiment.resources import Resources
+from asr.experiment.sets import TRAIN, Catalog, features_of, utterances_of
 from asr.features.fbank import FeatureSettings
 from asr.features.segmentation import Segment
 from asr.gmm.bootstrap import System, bootstrap
@@ -30,8 +32,6 @@ from asr.model.front_end import FrontEnd, load_encoder
 from asr.model.location import find_model
 from asr.model.vocabulary import Vocabulary
 from asr.parallel import thread_map
-from asr.stages.corpus import TRAIN, Catalog, check_dropped, utterances_of
-from asr.stages.features import features_of
 from asr.stages.language import transcripts_of
 from asr.storage.fingerprint import path_fingerprint
 from asr.storage.shards import ArrayStore
@@ -41,28 +41,19 @@ _HELDOUT_HOURS = 0.25
 _NUM_SUSPECTS = 30
 
 
-def make_alignments(exp: Experiment, jobs: int, gpus: str | None = None) -> None:
-    init = exp.inputs.init and path_fingerprint(find_model(Path(exp.inputs.init)) / "network")
-    exp.run(
-        "alignments",
-        lambda: _align_training_set(exp, jobs, gpus),
-        inputs={"init": init} if init else {"gmm": exp.settings.gmm},
-        after=[f"features/{TRAIN}", f"text/{TRAIN}", "lexicon"],
-        outputs=[f"ali/{TRAIN}/alignments", f"ali/{TRAIN}/fmllr", "ali/tree", "ali/front_end"],
-    )
-    check_dropped(exp, "alignments")
-    tuning = Catalog.load(exp).tuning
-    exp.run(
-        HELDOUT,
-        lambda: _align_heldout(exp, tuning, jobs),
-        inputs={},
-        after=["alignments", f"features/{tuning}", f"text/{tuning}"],
-        outputs=[f"ali/{HELDOUT}/alignments", f"ali/{HELDOUT}/fmllr"],
-    )
+def inputs(exp: Experiment) -> dict[str, Any]:
+    if exp.inputs.init:
+        return {"init": path_fingerprint(find_model(Path(exp.inputs.init)) / "network")}
+    return {"gmm": exp.settings.gmm}
+
+
+def decoders_of(model: Path, exp: Experiment, resources: Resources) -> list[Decoder]:
+    """A decoder on each of the run's devices, of a model that `exp` made or starts from."""
+    return load_decoders(model, resources.chosen_gpus, allow_code=exp.allows("code"))
 
 
 def tree_of(exp: Experiment) -> Tree:
-    return Tree.load(exp.root / "ali" / "tree")
+    return Tree.load(exp.paths.tree)
 
 
 def has_encoder(exp: Experiment) -> bool:
@@ -71,14 +62,14 @@ def has_encoder(exp: Experiment) -> bool:
     return bool(exp.inputs.encoder or inherited)
 
 
-def front_end_of(exp: Experiment) -> FrontEnd:
+def front_end_of(exp: Experiment, device: str = "cpu") -> FrontEnd:
     """That of the experiment's network."""
-    encoder = load_encoder(exp.root / "encoder") if has_encoder(exp) else None
+    encoder = load_encoder(exp.paths.encoder).on(device) if has_encoder(exp) else None
     return replace(gmm_front_end_of(exp), encoder=encoder)
 
 
 def gmm_front_end_of(exp: Experiment) -> FrontEnd:
-    return FrontEnd.load(exp.root / "ali" / "front_end")
+    return FrontEnd.load(exp.paths.gmm_front_end)
 
 
 def aligned_training_set(exp: Experiment) -> Corpus:
@@ -88,21 +79,22 @@ def aligned_training_set(exp: Experiment) -> Corpus:
 
 
 def _corpus(exp: Experiment, name: str, folder: str, phones: PhoneSet, jobs: int) -> Corpus:
-    vocabulary, store = Vocabulary.load(exp.root / "lang"), features_of(exp, name)
+    vocabulary, store = Vocabulary.load(exp.paths.lang), features_of(exp, name)
     texts = {k: v for k, v in transcripts_of(exp, name, vocabulary).items() if k in store.fbank}
     # Dev words outside the lexicon are guessed: as noise, they would swamp the held-out loss.
     lexicon = vocabulary.pronounce(list({word for text in texts.values() for word in text}), phones)
-    return Corpus(store, texts, lexicon, exp.root / "ali" / folder, jobs, {}, {})
+    return Corpus(store, texts, lexicon, exp.paths.alignments(folder), jobs, {}, {})
 
 
-def _align_training_set(exp: Experiment, jobs: int, gpus: str | None) -> dict[str, Any]:
+def align_training_set(exp: Experiment, resources: Resources) -> dict[str, Any]:
     results: dict[str, Any] = {}
+    jobs = resources.jobs
     if exp.inputs.init:
-        decoders = load_decoders(Path(exp.inputs.init), gpus, allow_code=exp.inputs.allow_code)
+        decoders = decoders_of(Path(exp.inputs.init), exp, resources)
         results["encoder"] = decoders[0].model.front_end.encoder is not None
         system, corpus, failures = _align_with_model(exp, decoders, jobs)
     else:
-        phones = PhoneSet(Vocabulary.load(exp.root / "lang").lexicon.phones)
+        phones = PhoneSet(Vocabulary.load(exp.paths.lang).lexicon.phones)
         corpus = _corpus(exp, TRAIN, TRAIN, phones, jobs)
         independent, system, trained = bootstrap(corpus, phones, exp.settings.gmm)
         if len(trained.transcripts) < len(corpus.transcripts):
@@ -110,8 +102,8 @@ def _align_training_set(exp: Experiment, jobs: int, gpus: str | None) -> dict[st
         corpus, failures = trained.adapted(*system).realigned(*system)
     features = exp.require(f"features/{TRAIN}")
     settings = FeatureSettings(**features.inputs["features"])
-    FrontEnd(settings, features.results["bandwidth"], system.model).save(exp.root / "ali/front_end")
-    system.tree.save(exp.root / "ali" / "tree")
+    FrontEnd(settings, features.results["bandwidth"], system.model).save(exp.paths.gmm_front_end)
+    system.tree.save(exp.paths.tree)
     for failure in failures[:5]:
         log.warning("%s: %s", failure.id, failure.reason)
     log.info("alignments: %d utterances aligned, %d failed", len(corpus.alignments), len(failures))
@@ -145,10 +137,10 @@ def _align_with_model(
     return system, *(corpus.aligned(*aligners) if front_end.adapts else (corpus, failures))
 
 
-def _align_heldout(exp: Experiment, name: str, jobs: int) -> None:
+def align_heldout(exp: Experiment, resources: Resources) -> None:
     """Some of the dev set, for the held-out loss."""
     system = System(tree_of(exp), gmm_front_end_of(exp).adapter)
-    corpus = _corpus(exp, name, HELDOUT, system.tree.phone_set, jobs)
+    corpus = _corpus(exp, Catalog.load(exp).tuning, HELDOUT, system.tree.phone_set, resources.jobs)
     corpus, _ = corpus.subset(_HELDOUT_HOURS, shortest=False).realigned(*system)
     corpus.adapted(*system, passes=2).realigned(*system)
 

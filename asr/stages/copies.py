@@ -3,8 +3,7 @@
 A copy has the frames of the clean audio, so the clean audio's labels serve for it.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,14 +12,14 @@ import numpy as np
 from asr.augment.settings import WAVEFORM_SETTINGS
 from asr.console import log, progress
 from asr.experiment.folder import Experiment
+from asr.experiment.resources import Resources
+from asr.experiment.sets import TRAIN, features_of, utterances_of
 from asr.features.fbank import FRAMES_PER_SECOND, fbank_at
 from asr.features.normalize import normalize, speech_mean
 from asr.features.store import FeatureStore, group_by_speaker
 from asr.hmm.alignment import Alignment
 from asr.parallel import thread_map
 from asr.stages.alignments import gmm_front_end_of, tree_of
-from asr.stages.corpus import TRAIN, utterances_of
-from asr.stages.features import features_of
 from asr.storage.fingerprint import file_fingerprint, fingerprint
 from asr.storage.shards import ArrayStore
 
@@ -31,25 +30,15 @@ _COPIES_FOR_RECORDED_SOUNDS = 2  # where --noise or --rooms is given and the set
 _ADAPTATION_PASSES = 2  # as in decoding
 
 
-def copy_numbers(exp: Experiment) -> range:
+def copy_numbers(exp: Experiment) -> list[str]:
     sounds = exp.inputs.noise or exp.inputs.rooms
-    return range(1, 1 + (exp.settings.augment.copies or _COPIES_FOR_RECORDED_SOUNDS * bool(sounds)))
+    count = exp.settings.augment.copies or _COPIES_FOR_RECORDED_SOUNDS * bool(sounds)
+    return [str(number) for number in range(1, 1 + count)]
 
 
-def make_copies(exp: Experiment, jobs: int) -> None:
-    if not copy_numbers(exp):
-        return
-    inputs: dict[str, Any] = {n: getattr(exp.settings.augment, n) for n in WAVEFORM_SETTINGS}
-    inputs |= {"noise": _contents(exp.inputs.noise), "rooms": _contents(exp.inputs.rooms)}
-    perturber = cache(partial(perturber_of, exp, TRAIN))
-    for number in copy_numbers(exp):
-        exp.run(
-            f"copies/{number}",
-            partial(_write_copy, exp, number, perturber, jobs),
-            inputs=inputs,
-            after=["alignments"],
-            outputs=[f"copies/{number}/{name}" for name in ("fbank", "means", "fmllr")],
-        )
+def inputs(exp: Experiment, number: str) -> dict[str, Any]:
+    settings = {name: getattr(exp.settings.augment, name) for name in WAVEFORM_SETTINGS}
+    return settings | {"noise": _contents(exp.inputs.noise), "rooms": _contents(exp.inputs.rooms)}
 
 
 def perturber_of(exp: Experiment, name: str) -> "Perturber":
@@ -80,11 +69,10 @@ def _contents(folder: str | None) -> str | None:
     return folder and fingerprint(list(map(file_fingerprint, sound_files(Path(folder)))))
 
 
-def _write_copy(
-    exp: Experiment, number: int, make_perturber: "Callable[[], Perturber]", jobs: int
-) -> None:
+def write_copy(exp: Experiment, resources: Resources, number: str) -> None:
     clean, tree, front_end = features_of(exp, TRAIN), tree_of(exp), gmm_front_end_of(exp)
-    alignments, perturber = ArrayStore(exp.root / "ali" / TRAIN / "alignments"), make_perturber()
+    alignments = ArrayStore(exp.paths.alignments(TRAIN) / "alignments")
+    perturber = perturber_of(exp, TRAIN)
     adapter, rate = front_end.adapter, front_end.features.sample_rate
 
     def filterbanks(samples: np.ndarray, speed: float, key: str) -> np.ndarray:
@@ -103,11 +91,11 @@ def _write_copy(
         ]
         return scene, frames, mean, adapter.estimate(lambda: labelled, passes=_ADAPTATION_PASSES)
 
-    scenes, directory = scenes_in(clean, alignments, number), exp.root / "copies" / str(number)
+    scenes, directory = scenes_in(clean, alignments, int(number)), exp.paths.copy(number)
     means, transforms, scene_of = {}, {}, {}
 
     def utterances() -> Iterator[tuple[str, np.ndarray]]:
-        results = thread_map(compute, scenes, jobs)
+        results = thread_map(compute, scenes, resources.jobs)
         for scene, frames, mean, transform in progress(
             results, f"copy {number}", total=len(scenes)
         ):
@@ -120,4 +108,4 @@ def _write_copy(
     ArrayStore.write(directory / "fbank", utterances())
     ArrayStore.write(directory / "means", means.items(), speakers=scene_of)
     ArrayStore.write(directory / "fmllr", transforms.items())
-    log.info("copies/%d: the training set in %d scenes of rooms and noise", number, len(scenes))
+    log.info("copies/%s: the training set in %d scenes of rooms and noise", number, len(scenes))

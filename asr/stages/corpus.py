@@ -3,13 +3,13 @@
 import contextlib
 import statistics
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from asr.audio.recording import Recording
 from asr.console import log
-from asr.corpus.datadir import read_data_dir, write_data_dir
+from asr.corpus.datadir import write_data_dir
 from asr.corpus.options import CorpusOptions
 from asr.corpus.sources import read_corpus
 from asr.corpus.split import hold_out_speakers
@@ -18,20 +18,20 @@ from asr.corpus.validation import check_sets
 from asr.datasets import an4, librispeech
 from asr.datasets.resources import Resources
 from asr.errors import AsrError
-from asr.experiment.config import NO_LEXICON
+from asr.experiment.config import NO_LEXICON, Config, Inputs
 from asr.experiment.folder import Experiment, Stamp
+from asr.experiment.migrations import list_unlisted_tables, rule_in_stamps
+from asr.experiment.sets import CORPUS, TRAIN, Catalog
 from asr.lang.lexicon import read_lexicon
 from asr.parallel import thread_map
 from asr.storage.atomic import atomic_directory, write_text
 from asr.storage.fingerprint import file_fingerprint, fingerprint
 from asr.storage.formats import Format
-from asr.storage.ownership import list_files, written_files
-from asr.text.rule import FIRST_RULE, TextRule
+from asr.storage.settings import differences, to_mapping
+from asr.text.rule import TextRule
 
-CORPUS = Format("corpus", 1)
 HASHES = Format("audio-hashes", 1)
-TRAIN = "train"
-_TABLES = ("text", "wav.scp", "segments", "utt2spk", "spk2utt")
+_NAME_THE_CORPUS = ("corpus", "download", "train", "dev", "test")
 
 Sets = Mapping[str, Sequence[Utterance]]
 Hashes = Mapping[Recording, str]
@@ -39,31 +39,25 @@ Cutter = Callable[[Sequence[Utterance], Hashes], Sequence[Utterance]]
 """Gives a training set with pieces in place of its long recordings."""
 
 
-@dataclass(frozen=True)
-class Catalog:
-    """The sets, of which the first after `train` is for tuning, and what came with the corpus."""
-
-    sets: list[str]
-    lexicon: str | None
-    lm: str | None
-    rescore_lm: str | None
-
-    @classmethod
-    def load(cls, exp: Experiment) -> "Catalog":
-        exp.require("corpus")
-        return cls(**CORPUS.read(exp.root / "data" / "corpus.json"))
-
-    @property
-    def scored(self) -> list[str]:
-        return [name for name in self.sets if name != TRAIN]
-
-    @property
-    def tuning(self) -> str:
-        return self.scored[0]
+def corpus_options(inputs: Inputs, allow_pipes: bool) -> CorpusOptions:
+    return replace(CorpusOptions.of(inputs), allow_pipes=allow_pipes)
 
 
-def utterances_of(exp: Experiment, name: str) -> list[Utterance]:
-    return read_data_dir(exp.root / "data" / name, allow_pipes=exp.inputs.allow_pipes)
+def corpus_changes(old: Config, new: Config) -> list[str]:
+    """Among the options and settings that decide which utterances there are, and their words."""
+
+    def deciding(config: Config) -> dict[str, Any]:
+        inputs, settings = config.inputs, config.settings
+        return {
+            **{name: getattr(inputs, name) for name in _NAME_THE_CORPUS},
+            **to_mapping(CorpusOptions.of(inputs)),
+            **to_mapping(replace(settings.corpus, max_dropped=0)),
+            # A corpus that was read without one is Unicode.
+            "encoding": old.inputs.encoding and inputs.encoding,
+            "text": to_mapping(settings.text),
+        }
+
+    return differences(deciding(old), deciding(new))
 
 
 def lexicon_path(exp: Experiment, catalog: Catalog) -> Path | None:
@@ -73,20 +67,18 @@ def lexicon_path(exp: Experiment, catalog: Catalog) -> Path | None:
     return None if path is None or path == NO_LEXICON else Path(path)
 
 
-def prepare_corpus(
-    exp: Experiment, jobs: int, *, cut: Cutter | None = None, remember: bool = True
-) -> None:
+def prepare_corpus(exp: Experiment, jobs: int, cut: Cutter | None = None) -> None:
     """The corpus is listed on every run, since it may have changed or moved."""
     given, resources = _find(exp)
     hashes = _audio_hashes(exp, given, jobs)
-    if cut and not _was_prepared_uncut(exp, given, hashes):
+    if cut:
         given = {**given, TRAIN: cut(given[TRAIN], hashes)}
     sets = _with_dev(exp, given)
     paths = resources.lexicon, resources.lm, resources.rescore_lm
     catalog = Catalog(list(sets), *(str(path) if path else None for path in paths))
     lexicon = lexicon_path(exp, catalog)
     exp.run("corpus", lambda: _check(exp, sets, lexicon, jobs), inputs=_listing(exp, sets, hashes))
-    CORPUS.write(exp.root / "data" / "corpus.json", asdict(catalog))
+    CORPUS.write(exp.paths.catalog, asdict(catalog))
     for name, utterances in sets.items():
         dropped = dict(exp.require("corpus").results["dropped"][name])
         usable = [utterance for utterance in utterances if utterance.id not in dropped]
@@ -95,8 +87,6 @@ def prepare_corpus(
         text = text_fingerprint(usable, exp.settings.text)
         exp.record(f"text/{name}", Stamp({"content": text}, {}))
     check_dropped(exp)
-    if remember:
-        exp.remember()
 
 
 def audio_fingerprint(utterances: Sequence[Utterance], hashes: Hashes) -> str:
@@ -104,8 +94,7 @@ def audio_fingerprint(utterances: Sequence[Utterance], hashes: Hashes) -> str:
 
 
 def text_fingerprint(utterances: Sequence[Utterance], rule: TextRule) -> str:
-    """The first release had one rule, and left it out."""
-    return fingerprint([(u.id, u.text) for u in utterances], *([rule] * (rule != FIRST_RULE)))
+    return fingerprint([(u.id, u.text) for u in utterances], *rule_in_stamps(rule))
 
 
 def dropped_utterances(exp: Experiment, name: str, through: str = "alignments") -> list[list[str]]:
@@ -122,7 +111,7 @@ def check_dropped(exp: Experiment, through: str = "corpus") -> None:
     """List what has been dropped so far, and stop if that is much."""
     listed = exp.require("corpus").results["listed"]
     dropped = {name: dropped_utterances(exp, name, through) for name in listed}
-    path = exp.root / "dropped.txt"
+    path = exp.paths.dropped
     rows = [[name, *row] for name in dropped for row in dropped[name]]
     write_text(path, "".join(" ".join(" ".join(row).split()) + "\n" for row in rows))
     for name, count in listed.items():
@@ -139,7 +128,7 @@ def _find(exp: Experiment) -> tuple[Sets, Resources]:
     root = Path(inputs.corpus or "")
     if inputs.recipe == "custom":
         paths = {TRAIN: inputs.train, "dev": inputs.dev, "test": inputs.test}
-        options = CorpusOptions.of(inputs)
+        options = corpus_options(inputs, exp.allows("pipes"))
         sets = {name: read_corpus(Path(path), options) for name, path in paths.items() if path}
         return sets, Resources(root)
     if inputs.recipe == "an4":
@@ -158,10 +147,8 @@ def _find(exp: Experiment) -> tuple[Sets, Resources]:
 
 def _write_set(exp: Experiment, name: str, utterances: Sequence[Utterance]) -> None:
     """A table that the user corrected here, and not in the corpus, is kept beside the new one."""
-    directory = exp.root / "data" / name
-    if exp.stamp(f"audio/{name}") and directory.is_dir() and not written_files(directory):
-        list_files(directory, _TABLES)  # the first release kept no list
-    with atomic_directory(directory) as partial:
+    list_unlisted_tables(exp.paths, name)
+    with atomic_directory(exp.paths.data(name)) as partial:
         write_data_dir(partial, utterances)
 
 
@@ -182,17 +169,9 @@ def _listing(exp: Experiment, sets: Sets, hashes: Hashes) -> dict[str, dict[str,
     }
 
 
-def _was_prepared_uncut(exp: Experiment, sets: Sets, hashes: Hashes) -> bool:
-    """The first release dropped long recordings. An experiment that it began goes on without."""
-    stamp = exp.stamp("corpus")
-    if not stamp or stamp.results.get("cuts_long") or not exp.stamp(f"features/{TRAIN}"):
-        return False
-    return stamp.inputs == _listing(exp, _with_dev(exp, sets), hashes)
-
-
 def _check(exp: Experiment, sets: Sets, lexicon: Path | None, jobs: int) -> dict[str, Any]:
     rule = exp.settings.text
-    vocabulary = read_lexicon(lexicon, rule) if lexicon else None
+    vocabulary = read_lexicon(lexicon, rule, exp.inputs.encoding) if lexicon else None
     findings = check_sets(sets, vocabulary=vocabulary, rule=rule, jobs=jobs)
     log.info("%s", findings.summary(limit=5))
     rates = [info.sample_rate for info in findings.info[TRAIN].values()]
@@ -201,13 +180,13 @@ def _check(exp: Experiment, sets: Sets, lexicon: Path | None, jobs: int) -> dict
         "dropped": {name: [(d.id, d.reason) for d in findings.dropped[name]] for name in sets},
         "warnings": findings.warnings,
         "sample_rate": statistics.median_low(rates or [0]),
-        "cuts_long": True,
+        "cuts_long": exp.settings.corpus.cut_long,
     }
 
 
 def _audio_hashes(exp: Experiment, sets: Sets, jobs: int) -> dict[Recording, str]:
     """A hash of each recording's content. A file is read again only if its size or time changed."""
-    path = exp.root / "data" / "hashes.json"
+    path = exp.paths.audio_hashes
     known: dict[str, str] = {}
     with contextlib.suppress(AsrError):
         known = HASHES.read(path)["hashes"]
@@ -226,5 +205,6 @@ def _audio_hashes(exp: Experiment, sets: Sets, jobs: int) -> dict[Recording, str
     HASHES.write(path, {"hashes": dict(found.values())})
     return {
         r: f"{r.source if r.is_command else found[r.source][1]} {r.channel} {r.sample_rate}"
+        + (f" track {r.track}" if r.track else "")
         for r in recordings
     }

@@ -1,8 +1,7 @@
 """Stage 4, continued: the encoder's output for all that is trained on, in `EXP/encoded`."""
 
 import shutil
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,14 +9,14 @@ import numpy as np
 from asr.console import log, progress
 from asr.errors import AsrError
 from asr.experiment.folder import Experiment
+from asr.experiment.resources import Resources
+from asr.experiment.sets import TRAIN, Catalog, features_of
 from asr.features.encoder import FRAMES_PER_STEP, STEPS_PER_SECOND, Encoder, at_times
 from asr.features.parts import PartedStore, is_written, write_part
 from asr.model.front_end import load_encoder
 from asr.parallel import round_robin_map
-from asr.stages.alignments import HELDOUT
+from asr.stages.alignments import HELDOUT, has_encoder
 from asr.stages.copies import copy_numbers, frame_counts, perturber_of, scenes_in
-from asr.stages.corpus import TRAIN, Catalog
-from asr.stages.features import features_of
 from asr.storage.fingerprint import fingerprint
 from asr.storage.shards import ArrayStore
 
@@ -30,43 +29,30 @@ _MOST_PARTS = 64  # each keeps a file open in training
 
 def encoded_of(exp: Experiment, name: str) -> PartedStore:
     """`name` is `train`, `heldout`, or a perturbed copy's number."""
-    return PartedStore(exp.root / "encoded" / name, exp.require(f"encoded/{name}").results["parts"])
+    return PartedStore(exp.paths.encoded(name), exp.require(f"encoded/{name}").results["parts"])
 
 
-def make_encoded(exp: Experiment, jobs: int, gpus: str | None) -> None:
-    sources = {HELDOUT: HELDOUT, TRAIN: "alignments"}
-    sources |= {str(number): f"copies/{number}" for number in copy_numbers(exp)}
+def names(exp: Experiment) -> list[str]:
+    return [HELDOUT, TRAIN, *copy_numbers(exp)] if has_encoder(exp) else []
 
-    @cache
-    def encoders() -> list[Encoder]:
-        from asr.nnet.devices import inference_devices
 
-        encoder = load_encoder(exp.root / "encoder")
-        _check_space(exp, list(sources), encoder.dim)
-        return [encoder.on(device) for device in inference_devices(gpus)]
-
-    for name, step in sources.items():
-        exp.run(
-            f"encoded/{name}",
-            partial(_encode, exp, name, ["encoder", step], encoders, jobs),
-            inputs={},
-            after=["encoder", step],
-            outputs=[f"encoded/{name}"],
-        )
+def needs(name: str) -> list[str]:
+    """The encoder, and the step that gives the utterances of `name`."""
+    return ["encoder", {HELDOUT: HELDOUT, TRAIN: "alignments"}.get(name, f"copies/{name}")]
 
 
 def _aligned(exp: Experiment, name: str) -> tuple[str, dict[str, int]]:
     """The set that `name` is made from, and the steps of each of its aligned utterances."""
     source, folder = (Catalog.load(exp).tuning, HELDOUT) if name == HELDOUT else (TRAIN, TRAIN)
     frames = frame_counts(features_of(exp, source))
-    ids = ArrayStore(exp.root / "ali" / folder / "alignments")
+    ids = ArrayStore(exp.paths.alignments(folder) / "alignments")
     return source, {key: -(-frames[key] // FRAMES_PER_STEP) for key in ids}
 
 
 def _check_space(exp: Experiment, names: Sequence[str], dim: int) -> None:
     steps = sum(sum(_aligned(exp, name)[1].values()) for name in names)
     needed = steps * dim * np.dtype(np.float16).itemsize
-    directory = exp.root / "encoded"
+    directory = exp.paths.encoded(TRAIN).parent
     there = sum(path.stat().st_size for path in directory.glob("*/part-*/*.bin"))
     free = shutil.disk_usage(directory if directory.exists() else exp.root).free
     size = f"{steps / STEPS_PER_SECOND / 3600:.1f} hours take {needed / 1e9:.2f} GB in {directory}"
@@ -78,13 +64,10 @@ def _check_space(exp: Experiment, names: Sequence[str], dim: int) -> None:
         )
 
 
-def _encode(
-    exp: Experiment,
-    name: str,
-    after: Sequence[str],
-    encoders: Callable[[], list[Encoder]],
-    jobs: int,
-) -> dict[str, Any]:
+def encode_set(exp: Experiment, resources: Resources, name: str) -> dict[str, Any]:
+    stored, jobs = load_encoder(exp.paths.encoder), resources.jobs
+    _check_space(exp, names(exp), stored.dim)
+    workers = [stored.on(device) for device in resources.devices]
     source, steps = _aligned(exp, name)
     audio, copy = perturber_of(exp, source), int(name) if name.isdecimal() else 0
 
@@ -96,8 +79,8 @@ def _encode(
         ]
 
     parts = _parts(scenes_in(features_of(exp, source), steps, copy), steps)
-    directory, workers = exp.root / "encoded" / name, encoders()
-    made_from = fingerprint([exp.require(step).fingerprint for step in after])
+    directory = exp.paths.encoded(name)
+    made_from = fingerprint([exp.require(step).fingerprint for step in needs(name)])
     left = {n: part for n, part in enumerate(parts) if not is_written(directory, n, made_from)}
     if len(left) < len(parts):
         log.info("encoded/%s: resuming, with %d of %d parts to do", name, len(left), len(parts))

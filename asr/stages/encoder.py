@@ -9,6 +9,8 @@ import numpy as np
 from asr.console import log, progress
 from asr.errors import AsrError
 from asr.experiment.folder import Experiment
+from asr.experiment.resources import Resources
+from asr.experiment.sets import TRAIN, features_of
 from asr.features.encoder import FRAMES_PER_STEP, describe_encoder, encode_with
 from asr.hmm.alignment import Alignment
 from asr.hmm.tree import Tree
@@ -17,8 +19,6 @@ from asr.model.location import find_model
 from asr.parallel import thread_map
 from asr.stages.alignments import tree_of
 from asr.stages.copies import perturber_of
-from asr.stages.corpus import TRAIN
-from asr.stages.features import features_of
 from asr.storage.atomic import atomic_directory
 from asr.storage.fingerprint import path_fingerprint
 from asr.storage.shards import ArrayStore
@@ -27,45 +27,42 @@ _PROBE_STEPS = 30_000  # ten minutes, of which a third is held out
 _WINDOW_STEPS = (125, 1000)  # 2.5 to 20 s
 
 
-def make_encoder(exp: Experiment, jobs: int, gpus: str | None) -> None:
+def inputs(exp: Experiment) -> dict[str, Any]:
     name = exp.inputs.encoder
     if exp.inputs.init or not name:  # the network's weights suit one mixture of layers only
-        inputs: dict[str, Any] = {}
-    else:
-        source = path_fingerprint(Path(name)) if Path(name).is_absolute() else name
-        inputs = {"source": source, "encoder": exp.settings.encoder}
-    exp.run(
-        "encoder",
-        lambda: _choose_layers(exp, name, jobs, gpus) if name and inputs else _inherit(exp),
-        inputs=inputs,
-        after=["alignments"],
-        outputs=["encoder"],
-    )
+        return {}
+    source = path_fingerprint(Path(name)) if Path(name).is_absolute() else name
+    return {"source": source, "encoder": exp.settings.encoder}
+
+
+def make_encoder(exp: Experiment, resources: Resources) -> dict[str, Any]:
+    name = exp.inputs.encoder
+    return _inherit(exp) if exp.inputs.init or not name else _choose_layers(exp, name, resources)
 
 
 def _inherit(exp: Experiment) -> dict[str, Any]:
     encoder = FrontEnd.load(find_model(Path(exp.inputs.init or "")) / "front_end").encoder
     if encoder is None:
         raise AsrError(f"{exp.inputs.init}: has no encoder; leave out --encoder or --init")
-    with atomic_directory(exp.root / "encoder") as directory:
+    with atomic_directory(exp.paths.encoder) as directory:
         encoder.save(directory)
     return {"name": encoder.name}
 
 
-def _choose_layers(exp: Experiment, name: str, jobs: int, gpus: str | None) -> dict[str, Any]:
+def _choose_layers(exp: Experiment, name: str, resources: Resources) -> dict[str, Any]:
     import torch
 
-    from asr.nnet.devices import cpu_tuned, inference_devices
+    from asr.nnet.devices import cpu_tuned
     from asr.nnet.encoder import MixedLayers, normalised, run_layers
     from asr.nnet.encoder_families import open_layers
     from asr.nnet.encoder_probe import Labelled, weigh_layers
 
-    layers = open_layers(name).to(inference_devices(gpus)[0])
+    layers = open_layers(name).to(resources.devices[0])
     wanted = exp.settings.encoder.layers or range(1, layers.depth + 1)
     if max(wanted) > layers.depth:
         raise AsrError(f"--encoder {name}: has {layers.depth} layers; correct [encoder] layers")
     layers.keep(max(wanted))
-    alignments = ArrayStore(exp.root / "ali" / TRAIN / "alignments")
+    alignments = ArrayStore(exp.paths.alignments(TRAIN) / "alignments")
     store, audio = features_of(exp, TRAIN), perturber_of(exp, TRAIN)
     steps = {key: len(store.fbank[key]) // FRAMES_PER_STEP for key in alignments}
     window = int(np.clip(np.percentile(list(steps.values()), 90), *_WINDOW_STEPS))
@@ -80,7 +77,7 @@ def _choose_layers(exp: Experiment, name: str, jobs: int, gpus: str | None) -> d
         return Labelled(outputs[: len(labels) : 2].copy(), labels[::2])  # neighbours are alike
 
     def gathered(ids: Sequence[str]) -> Labelled:
-        parts = progress(thread_map(labelled, ids, jobs), "trying layers", total=len(ids))
+        parts = progress(thread_map(labelled, ids, resources.jobs), "trying layers", total=len(ids))
         return Labelled(*map(np.concatenate, zip(*parts, strict=True)))
 
     ids = np.random.default_rng(0).permutation(list(steps)).tolist()
@@ -92,7 +89,7 @@ def _choose_layers(exp: Experiment, name: str, jobs: int, gpus: str | None) -> d
         mixture = weigh_layers(*parts, np.isin(np.arange(1, layers.depth + 1), wanted))
 
     shown = Path(name).name if Path(name).is_absolute() else name
-    with atomic_directory(exp.root / "encoder") as directory:
+    with atomic_directory(exp.paths.encoder) as directory:
         MixedLayers(layers, mixture.scales, mixture.offset).save(directory / "network")
         describe_encoder(directory, shown, layers.dim, window)
     weights = {str(n): round(w, 2) for n, w in enumerate(mixture.weights.tolist(), 1) if w}

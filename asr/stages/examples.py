@@ -1,44 +1,34 @@
-"""Stage 4 as a whole: labels, and the stored features that the network learns them from."""
+"""What stage 4 leaves for the network: labels, and the stored features to learn them from."""
 
 from dataclasses import replace
 
 from asr.experiment.folder import Experiment
+from asr.experiment.sets import TRAIN, Catalog, features_of
 from asr.features.parts import PartedStore
 from asr.features.store import FeatureStore
-from asr.stages.alignments import HELDOUT, gmm_front_end_of, has_encoder, make_alignments, tree_of
-from asr.stages.copies import copy_numbers, make_copies
-from asr.stages.corpus import TRAIN, Catalog
-from asr.stages.encoded import encoded_of, make_encoded
-from asr.stages.encoder import make_encoder
-from asr.stages.features import features_of
+from asr.stages.alignments import HELDOUT, gmm_front_end_of, has_encoder, tree_of
+from asr.stages.copies import copy_numbers
+from asr.stages.encoded import encoded_of
 from asr.storage.shards import ArrayStore
 from asr.training.data.aligned import AlignedExamples, Copy
 
 
-def make_examples(exp: Experiment, jobs: int, gpus: str | None = None) -> None:
-    make_alignments(exp, jobs, gpus)
-    make_copies(exp, jobs)
-    if has_encoder(exp):
-        make_encoder(exp, jobs, gpus)
-        make_encoded(exp, jobs, gpus)
-
-
 def training_examples(exp: Experiment) -> AlignedExamples:
     copies = []
-    for name in map(str, copy_numbers(exp)):
+    for name in copy_numbers(exp):
         exp.require(f"copies/{name}")
-        directory = exp.root / "copies" / name
+        directory = exp.paths.copy(name)
         transforms = ArrayStore(directory / "fmllr")
         copies.append(Copy(FeatureStore(directory), transforms, _encoded(exp, name)))
     parts = tree_of(exp), gmm_front_end_of(exp), exp.settings.augment
-    store, directory = features_of(exp, TRAIN), exp.root / "ali" / TRAIN
+    store, directory = features_of(exp, TRAIN), exp.paths.alignments(TRAIN)
     return AlignedExamples(store, directory, *parts, _encoded(exp, TRAIN), copies)
 
 
 def heldout_examples(exp: Experiment) -> AlignedExamples:
     exp.require(HELDOUT)
     parts = tree_of(exp), gmm_front_end_of(exp), replace(exp.settings.augment, noise_only=0)
-    store, directory = features_of(exp, Catalog.load(exp).tuning), exp.root / "ali" / HELDOUT
+    store, directory = features_of(exp, Catalog.load(exp).tuning), exp.paths.alignments(HELDOUT)
     return AlignedExamples(store, directory, *parts, _encoded(exp, HELDOUT))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from asr.console import log
 from asr.experiment.folder import Experiment
+from asr.experiment.resources import Resources
 from asr.graph.decoding import DecodingGraph
 from asr.hmm.alignment import NO_WORD, Alignment
 from asr.hmm.phones import PhoneSet
@@ -22,21 +23,16 @@ from asr.stages.language import lm_of, vocabulary_of, whole_lm_of
 from asr.storage.atomic import atomic_directory
 
 
-def make_graph(exp: Experiment, jobs: int = 1) -> None:
-    after = ["alignments", "lm"]
-    exp.run("graph", lambda: _build(exp, jobs), inputs={}, after=after, outputs=["graph"])
-
-
-def assemble_model(exp: Experiment, network: Network) -> Model:
-    """The experiment's parts around `network`, with the search's weights not yet tuned."""
+def assemble_model(exp: Experiment, network: Network, device: str = "cpu") -> Model:
+    """The experiment's parts around `network`, untuned, with any encoder on `device`."""
     tree = tree_of(exp)
     return Model(
-        front_end=front_end_of(exp),
+        front_end=front_end_of(exp, device),
         network=network,
         tree=tree,
-        vocabulary=Vocabulary.load(exp.root / "graph"),
+        vocabulary=Vocabulary.load(exp.paths.graph),
         lm=lm_of(exp),
-        graph=DecodingGraph.load(exp.root / "graph" / "hclg", tree.hash),
+        graph=DecodingGraph.load(exp.paths.graph / "hclg", tree.hash),
         search=exp.settings.search,
         silence_probability=exp.require("graph").results["silence_probability"],
         synthetic=exp.inputs.synthetic,
@@ -44,13 +40,13 @@ def assemble_model(exp: Experiment, network: Network) -> Model:
     )
 
 
-def _build(exp: Experiment, jobs: int) -> dict[str, Any]:
+def make_graph(exp: Experiment, resources: Resources) -> dict[str, Any]:
     tree, vocabulary, corpus = tree_of(exp), vocabulary_of(exp), aligned_training_set(exp)
     spoken, silence = _count_usage(corpus.alignments, corpus.transcripts, tree.phone_set)
     vocabulary = replace(vocabulary, lexicon=_with_probabilities(vocabulary.lexicon, spoken))
     log.info("graph: building")
-    graph = graph_for(vocabulary, lm_of(exp), tree, silence, jobs)
-    with atomic_directory(exp.root / "graph") as directory:
+    graph = graph_for(vocabulary, lm_of(exp), tree, silence, resources.jobs)
+    with atomic_directory(exp.paths.graph) as directory:
         vocabulary.save(directory)
         graph.save(directory / "hclg", tree.hash)
     return {"silence_probability": silence}

@@ -5,7 +5,6 @@ that only the LM's text has are therefore kept with the LM.
 """
 
 import sys
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,77 +13,65 @@ from asr.console import log
 from asr.corpus.transcripts import read_kaldi_text
 from asr.errors import AsrError
 from asr.experiment.folder import Experiment
+from asr.experiment.resources import Resources
+from asr.experiment.sets import TRAIN, Catalog
 from asr.lang.lexicon import Lexicon, read_lexicon
 from asr.lang.subwords import Subwords
 from asr.lm.arpa import load_lm
 from asr.lm.heldout import measure
 from asr.lm.ngram import NgramModel
-from asr.lm.sources import Source, find_sources, sources_fingerprint
+from asr.lm.sources import find_sources, sources_fingerprint
 from asr.model.location import find_model
 from asr.model.texts import describe, log_measure, with_guesses
 from asr.model.vocabulary import NOT_WORDS, Vocabulary
-from asr.stages.corpus import TRAIN, Catalog, lexicon_path
+from asr.stages.corpus import lexicon_path
 from asr.stages.estimation import Estimate, Request, estimate_lm
 from asr.storage.atomic import atomic_directory
 from asr.storage.fingerprint import file_fingerprint, path_fingerprint
-from asr.storage.textfile import code_page, open_text
+from asr.storage.textfile import open_text
 from asr.text.written import count_written
 
 _MAX_UNKNOWN_SHARE = 0.5  # of the training words; beyond it, the lexicon is for something else
 _NAMES = {"transcripts": "the transcripts alone", "graph": "the graph's LM"}
 
 
-def make_language(exp: Experiment, jobs: int) -> None:
-    catalog, inputs = Catalog.load(exp), exp.inputs
-    lexicon = lexicon_path(exp, catalog)
-    init = find_model(Path(inputs.init)) if inputs.init else None
+def lexicon_inputs(exp: Experiment) -> dict[str, Any]:
+    lexicon, init = lexicon_path(exp, Catalog.load(exp)), _init_model(exp)
     source = lexicon or (init and init / "lexicon.txt")
-    exp.run(
-        "lexicon",
-        lambda: _make_lexicon(exp, lexicon, init),
-        inputs={"lexicon": source and file_fingerprint(source), "encoding": _code_page(lexicon)},
-        after=[f"text/{TRAIN}"],
-        outputs=["lang"],
-    )
-    arpa = inputs.lm or (None if inputs.lm_text or inputs.subwords else catalog.lm)
-    sources = find_sources(inputs.lm_texts)
-    identity = {
+    return {"lexicon": source and file_fingerprint(source), "encoding": _encoding_of(exp, lexicon)}
+
+
+def lm_inputs(exp: Experiment) -> dict[str, Any]:
+    arpa, sources, init = _arpa(exp), find_sources(exp.inputs.lm_texts), _init_model(exp)
+    return {
         "lm": arpa and path_fingerprint(Path(arpa)),
         "lm_text": sources_fingerprint(sources) if sources else None,
         "init": path_fingerprint(init / "lm") if init and not arpa else None,
-        "subwords": inputs.subwords,
-        "whole_words": inputs.whole_words,
+        "subwords": exp.inputs.subwords,
+        "whole_words": exp.inputs.whole_words,
         "settings": None if arpa else exp.settings.lm,
-        "encoding": code_page() if arpa or sources else None,
+        "encoding": _code_page(exp) if arpa or sources else None,
     }
-    dev = [] if _has_first_release_lm(exp, identity) else [f"text/{catalog.tuning}"]
-    exp.run(
-        "lm",
-        lambda: _make_lm(exp, arpa, sources, init, jobs),
-        inputs=identity,
-        after=["lexicon", *dev],
-        outputs=["lm"],
-    )
 
 
 def vocabulary_of(exp: Experiment) -> Vocabulary:
     """With the words or subwords of the current LM."""
-    if (exp.root / "lm" / "vocabulary.json").exists():
-        return Vocabulary.load(exp.root / "lm")
-    path = exp.root / "lm" / "subwords.model"  # all that the first release kept there
-    vocabulary = Vocabulary.load(exp.root / "lang")
+    if (exp.paths.lm / "vocabulary.json").exists():
+        return Vocabulary.load(exp.paths.lm)
+    path = exp.paths.lm / "subwords.model"  # all that the first release kept there
+    vocabulary = Vocabulary.load(exp.paths.lang)
     return replace(vocabulary, subwords=Subwords.load(path)) if path.exists() else vocabulary
 
 
 def lm_of(exp: Experiment) -> NgramModel:
     """The LM of the graph."""
-    return NgramModel.load(exp.root / "lm" / "ngrams")
+    return NgramModel.load(exp.paths.lm / "ngrams")
 
 
 def whole_lm_of(exp: Experiment) -> NgramModel | None:
     """The unpruned LM of `--lm-text`, for rescoring."""
     is_kept = exp.require("lm").results.get("rescore_ngrams")
-    return NgramModel.load(exp.root / "lm" / "whole") if is_kept else None
+    return NgramModel.load(exp.paths.lm / "whole") if is_kept else None
 
 
 def transcripts_of(exp: Experiment, name: str, vocabulary: Vocabulary) -> dict[str, list[str]]:
@@ -93,27 +80,37 @@ def transcripts_of(exp: Experiment, name: str, vocabulary: Vocabulary) -> dict[s
 
 
 def _written(exp: Experiment, name: str) -> dict[str, str]:
-    return read_kaldi_text(exp.root / "data" / name / "text")
+    return read_kaldi_text(exp.paths.data(name) / "text")
 
 
-def _code_page(lexicon: Path | None) -> str | None:
+def _init_model(exp: Experiment) -> Path | None:
+    return find_model(Path(exp.inputs.init)) if exp.inputs.init else None
+
+
+def _arpa(exp: Experiment) -> str | None:
+    inputs = exp.inputs
+    return inputs.lm or (None if inputs.lm_text or inputs.subwords else Catalog.load(exp).lm)
+
+
+def _code_page(exp: Experiment) -> str | None:
+    encoding = exp.inputs.encoding
+    return None if encoding is None or encoding.startswith("utf") else encoding
+
+
+def _encoding_of(exp: Experiment, lexicon: Path | None) -> str | None:
     """Only if the lexicon is in it: `--encoding` for an LM's text must not undo the training."""
-    if lexicon is None or code_page() is None:
+    if lexicon is None or (code_page := _code_page(exp)) is None:
         return None
-    with open_text(lexicon) as stream:
-        return code_page() if getattr(stream, "encoding", None) == code_page() else None
+    with open_text(lexicon, code_page) as stream:
+        return code_page if stream.encoding == code_page else None
 
 
-def _has_first_release_lm(exp: Experiment, identity: dict[str, Any]) -> bool:
-    """Such an LM owes nothing to dev, and stays for as long as its own inputs do."""
-    old, after = exp.stamp("lm"), {"lexicon": exp.require("lexicon").fingerprint}
-    return bool(old and not old.changes(identity, after) and (exp.root / "lm").exists())
-
-
-def _make_lexicon(exp: Experiment, path: Path | None, init: Path | None) -> None:
+def make_lexicon(exp: Experiment, resources: Resources) -> None:
+    path, init = lexicon_path(exp, Catalog.load(exp)), _init_model(exp)
     rule = exp.settings.text.for_texts(_written(exp, TRAIN).values())
     if path:
-        vocabulary = Vocabulary(read_lexicon(path, rule), graphemic=False, rule=rule)
+        lexicon = read_lexicon(path, rule, exp.inputs.encoding)
+        vocabulary = Vocabulary(lexicon, graphemic=False, rule=rule)
     elif init:
         old = Vocabulary.load(init)
         rule = replace(old.rule, language=rule.language or old.rule.language)
@@ -131,40 +128,38 @@ def _make_lexicon(exp: Experiment, path: Path | None, init: Path | None) -> None
         vocabulary = vocabulary.with_g2p()
     guessed = vocabulary.guess(unknown)
     vocabulary = with_guesses(vocabulary, guessed)
-    with atomic_directory(exp.root / "lang") as directory:
+    with atomic_directory(exp.paths.lang) as directory:
         vocabulary.save(directory)
         if not vocabulary.graphemic:
             guessed.write(directory / "guessed.txt")
     units = f"{len(vocabulary.lexicon.phones)} {'letters' if vocabulary.graphemic else 'phones'}"
     log.info("lexicon: %d words over %s", len(vocabulary.lexicon), units)
     if guessed and not vocabulary.graphemic:
-        log.info("lexicon: %d are guessed; see %s", len(guessed), exp.root / "lang/guessed.txt")
+        log.info("lexicon: %d are guessed; see %s/guessed.txt", len(guessed), exp.paths.lang)
 
 
-def _make_lm(
-    exp: Experiment, arpa: str | None, sources: Sequence[Source], init: Path | None, jobs: int
-) -> dict[str, Any]:
-    inputs, catalog = exp.inputs, Catalog.load(exp)
-    vocabulary = Vocabulary.load(exp.root / "lang")
+def make_lm(exp: Experiment, resources: Resources) -> dict[str, Any]:
+    inputs, catalog, arpa, init = exp.inputs, Catalog.load(exp), _arpa(exp), _init_model(exp)
+    vocabulary = Vocabulary.load(exp.paths.lang)
     vocabulary = vocabulary.with_written(count_written(_written(exp, TRAIN).values()))
     sets = {name: list(transcripts_of(exp, name, vocabulary).values()) for name in catalog.sets}
     if inputs.subwords and not vocabulary.graphemic:
         raise AsrError(f"{init}: its units are phones, so leave out --subwords")
     if arpa:
-        made = Estimate(vocabulary, load_lm(Path(arpa), vocabulary.rule))
+        made = Estimate(vocabulary, load_lm(Path(arpa), vocabulary.rule, inputs.encoding))
     else:
         over_words = init is not None and not (init / "subwords.model").exists()
         request = Request(
             train=sets[TRAIN],
             scored={name: sets[name] for name in catalog.scored},
-            sources=sources,
+            sources=find_sources(inputs.lm_texts),
             old=NgramModel.load(init / "lm") if init and over_words else None,
             subwords=inputs.subwords,
             may_choose_subwords=not (inputs.whole_words or inputs.rescore_lm or over_words),
             settings=exp.settings.lm,
         )
-        made = estimate_lm(request, vocabulary, jobs)
-    with atomic_directory(exp.root / "lm") as directory:
+        made = estimate_lm(request, vocabulary, resources.jobs)
+    with atomic_directory(exp.paths.lm) as directory:
         made.vocabulary.save(directory)
         made.lm.save(directory / "ngrams")
         if made.whole:
@@ -172,7 +167,7 @@ def _make_lm(
         if made.guessed:
             made.guessed.write(directory / "guessed.txt")
     if made.guessed:
-        log.info("lm: %d words are guessed; see %s", len(made.guessed), exp.root / "lm/guessed.txt")
+        log.info("lm: %d words are guessed; see %s/guessed.txt", len(made.guessed), exp.paths.lm)
     return _report(made, catalog.tuning, sets[catalog.tuning])
 
 

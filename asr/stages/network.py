@@ -5,73 +5,101 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from asr.console import log
 from asr.decoding.decoder import Decoder
 from asr.experiment.config import Settings
-from asr.experiment.folder import Experiment, Stamp
+from asr.experiment.folder import Experiment, Stamp, UnfinishedError
+from asr.experiment.resources import Resources
+from asr.experiment.sets import TRAIN
 from asr.model.location import find_model, network_directory
-from asr.runner.branching import keep_train_settings, share_network
 from asr.scoring.wer import error_rate
-from asr.stages.alignments import HELDOUT, gmm_front_end_of, has_encoder, tree_of
-from asr.stages.corpus import TRAIN
+from asr.stages.alignments import gmm_front_end_of, has_encoder, tree_of
 from asr.stages.examples import (
     example_sources,
     heldout_examples,
     training_examples,
 )
-from asr.stages.graph import assemble_model, make_graph
-from asr.storage.ownership import stored_document
-from asr.storage.settings import override, to_mapping
+from asr.stages.graph import assemble_model
+from asr.storage.settings import differences, override, to_mapping
 from asr.training.history import finished_model, read_history
-from asr.training.identity import SOURCE, source_of
+from asr.training.identity import read_identity
 from asr.training.job import DevResult, Job
+from asr.training.settings import FREE_TO_CHANGE, TrainSettings
 from asr.tuning.dev import DevSet
 
 if TYPE_CHECKING:
     from asr.nnet.acoustic import AcousticModel
 
 _DEV_MINUTES = 5
+_SHAPE = {  # of the BLSTM; not recorded for a network that comes from --init or --network
+    *("layers", "hidden_size", "projection", "residual", "splice", "stack", "bottleneck"),
+    *("conv_channels", "dropout"),
+}
 
 
-def make_job(root: Path, overrides: Mapping[str, Any], jobs: int) -> Job:
-    exp = Experiment(root)
-    exp.require(HELDOUT)
-    if not exp.is_current("graph"):
-        make_graph(exp)  # for the dev WER
-    settings = override(exp.settings.train, overrides, "the settings")
-    if exp.origin and _same_source(exp.origin, settings.network):
-        share_network(exp, settings)
+def make_job(exp: Experiment, resources: Resources) -> Job:
     return Job(
         train=training_examples(exp),
         heldout=heldout_examples(exp),
         num_pdfs=tree_of(exp).num_pdfs,
-        settings=settings,
-        directory=root / "nnet",
+        settings=exp.settings.train,
+        directory=exp.paths.nnet,
         identity=_identity(exp),
-        init=network_directory(find_model(Path(exp.inputs.init))) if exp.inputs.init else None,
-        evaluate=partial(_dev_wer, exp, jobs),
-        allow_code=exp.inputs.allow_code,
+        init=_init_network(exp),
+        evaluate=partial(_dev_wer, exp, resources),
+        allow_code=exp.allows("code"),
         identity_defaults=_spelled_out(to_mapping(Settings())),
         bands=gmm_front_end_of(exp).features.num_bins,
     )
 
 
-def record_training(root: Path) -> None:
-    """Record that the network belongs to the present alignments, and say what comes next."""
-    exp = Experiment(root)
-    seconds = sum(epoch.seconds for epoch in read_history(root / "nnet"))
+def train_network(exp: Experiment, resources: Resources) -> None:
+    from asr.training.trainer import train  # torch takes a second to import
+
+    train(make_job(exp, resources), gpus=resources.gpus, jobs=resources.jobs)
+    record_training(exp)
+
+
+def record_training(exp: Experiment) -> None:
+    """Record that the final network belongs to the present alignments."""
+    seconds = sum(epoch.seconds for epoch in read_history(exp.paths.nnet))
     used = ["alignments", "encoder"] if has_encoder(exp) else ["alignments"]
     after = {step: exp.require(step).fingerprint for step in used}
-    exp.record("train", Stamp({"weights": finished_model(root / "nnet")}, after, seconds))
-    keep_train_settings(exp)
-    if not exp.is_current("model"):
-        log.info("next, to make and score %s: %s", root / "model", exp.command(6))
+    exp.record("train", Stamp({"weights": finished_model(exp.paths.nnet)}, after, seconds))
 
 
-def _same_source(origin: Path, network: str) -> bool:
-    """A user's file may have been edited since `origin` was trained."""
-    trained = stored_document(origin / "nnet" / "identity.json").get(SOURCE)
-    return trained == (source_of(network) if network else None)
+def trained_settings(exp: Experiment) -> TrainSettings:
+    """Those that the network in `exp` was trained with; `exp`'s own where it has none."""
+    stored, wanted = read_identity(exp.paths.nnet), exp.settings.train
+    used = {name: stored[name] for name in to_mapping(wanted) if name in stored}
+    if stored:  # a setting that came later than this run had its default
+        unused = FREE_TO_CHANGE | (_SHAPE if stored.get("init") or stored.get("network") else set())
+        used = {n: v for n, v in to_mapping(TrainSettings()).items() if n not in unused} | used
+    if finished_model(exp.paths.nnet):
+        used["epochs"] = len(read_history(exp.paths.nnet)) or wanted.epochs
+    return override(wanted, used, exp.paths.nnet)
+
+
+def changes(exp: Experiment, trained: Experiment | None = None) -> list[str]:
+    """How the network that `exp` asks for differs from that of `trained`, by default its own."""
+    stored = read_identity((trained or exp).paths.nnet)
+    if not stored:
+        return []
+    try:
+        data = _identity(exp)
+    except UnfinishedError as error:
+        return [f"new {error.step}"]
+    defaults, wanted = _spelled_out(to_mapping(Settings())), exp.settings.train
+    used = trained_settings(trained or exp)
+    free = {name: getattr(wanted, name) for name in FREE_TO_CHANGE}
+    free["epochs"] = min(used.epochs, wanted.epochs)  # a run never goes back
+    return [
+        *differences(defaults | stored.get("data", {}), defaults | data),
+        *differences(to_mapping(used) | free, to_mapping(wanted)),
+    ]
+
+
+def _init_network(exp: Experiment) -> Path | None:
+    return network_directory(find_model(Path(exp.inputs.init))) if exp.inputs.init else None
 
 
 def _identity(exp: Experiment) -> dict[str, str]:
@@ -96,9 +124,12 @@ def _spelled_out(sections: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
     return {f"{s}.{name}": str(value) for s in sections for name, value in sections[s].items()}
 
 
-def _dev_wer(exp: Experiment, jobs: int, network: "AcousticModel") -> DevResult:
-    decoder, dev = Decoder(assemble_model(exp, network)), DevSet(exp, _DEV_MINUTES)
-    hypotheses = dev.hypotheses(decoder, jobs)
+def _dev_wer(exp: Experiment, resources: Resources, network: "AcousticModel") -> DevResult:
+    decoder, dev = (
+        Decoder(assemble_model(exp, network, resources.devices[0])),
+        DevSet(exp, _DEV_MINUTES),
+    )
+    hypotheses = dev.hypotheses(decoder, resources.jobs)
     shown = [(" ".join(dev.references[key]), " ".join(hypotheses[key])) for key in hypotheses]
     return DevResult(
         error_rate(dev.references, hypotheses)[0], shown[:5], exp.require("graph").fingerprint

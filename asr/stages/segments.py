@@ -1,7 +1,7 @@
 """Part of stage 1: recordings that are too long to train on are cut up, in `EXP/segments`."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,13 @@ from asr.console import log, progress
 from asr.corpus.utterance import Utterance
 from asr.corpus.validation import MAX_TRAINING_SECONDS
 from asr.decoding.decoder import Decoder
-from asr.decoding.loading import load_decoders
 from asr.errors import AsrError
 from asr.experiment.config import NO_LEXICON
 from asr.experiment.folder import Experiment
+from asr.experiment.resources import Resources
 from asr.model.location import find_model
 from asr.parallel import round_robin_map, thread_map
-from asr.runner.seed import train_seed
+from asr.stages.alignments import decoders_of
 from asr.stages.corpus import Hashes, audio_fingerprint, prepare_corpus, text_fingerprint
 from asr.storage.fingerprint import file_fingerprint, fingerprint, path_fingerprint
 from asr.storage.formats import Format
@@ -30,32 +30,41 @@ LENGTHS = Format("audio-lengths", 1)
 MIN_SEED_MINUTES = 5
 _POOR_YIELD = 0.5
 
+SeedTrainer = Callable[[Experiment, Mapping[Utterance, float], Resources], Path]
+"""Gives a model directory, trained on those short utterances, which come with their lengths."""
 
-def prepare_and_cut(exp: Experiment, jobs: int, gpus: str | None = None) -> None:
+
+def prepare_and_cut(exp: Experiment, resources: Resources, train_seed: SeedTrainer) -> None:
     """Stage 1. Only a user's own corpus can have long recordings."""
-    cut = partial(_cut_long_recordings, exp, jobs, gpus)
-    prepare_corpus(exp, jobs, cut=cut if exp.inputs.recipe == "custom" else None)
+    cuts = exp.inputs.recipe == "custom" and exp.settings.corpus.cut_long
+    cut = partial(_cut_long_recordings, exp, resources, train_seed)
+    prepare_corpus(exp, resources.jobs, cut if cuts else None)
 
 
 def _cut_long_recordings(
-    exp: Experiment, jobs: int, gpus: str | None, utterances: Sequence[Utterance], hashes: Hashes
+    exp: Experiment,
+    resources: Resources,
+    train_seed: SeedTrainer,
+    utterances: Sequence[Utterance],
+    hashes: Hashes,
 ) -> Sequence[Utterance]:
     """The training set with pieces in place of each long recording.
 
     One of which nothing can be kept stays whole, to be dropped and listed as any bad utterance is.
     """
-    seconds = _lengths(exp, [u for u in utterances if u.text and u.text.strip()], hashes, jobs)
+    transcribed = [u for u in utterances if u.text and u.text.strip()]
+    seconds = _lengths(exp, transcribed, hashes, resources.jobs)
     long = [u for u in seconds if seconds[u] > MAX_TRAINING_SECONDS]
     short = {u: seconds[u] for u in seconds if 0 < seconds[u] <= MAX_TRAINING_SECONDS}
     if not long or not (exp.inputs.init or _can_train_seed(exp, seconds, short, long)):
         return utterances
 
     def model() -> Path:
-        return Path(exp.inputs.init) if exp.inputs.init else train_seed(exp, short, jobs, gpus)
+        return Path(exp.inputs.init) if exp.inputs.init else train_seed(exp, short, resources)
 
     exp.run(
         "segments",
-        lambda: _cut(exp, long, hashes, model(), jobs, gpus),
+        lambda: _cut(exp, long, hashes, model(), resources),
         inputs={
             "audio": audio_fingerprint(long, hashes),
             "text": text_fingerprint(long, exp.settings.text),
@@ -70,7 +79,7 @@ def _cut_long_recordings(
     pieces = [
         piece
         for key, name in results["cuts"].items()
-        for piece in _read_cut(exp.root / "segments" / name).utterances(sources[key])
+        for piece in _read_cut(exp.paths.segments / name).utterances(sources[key])
     ]
     others = [utterance for utterance in utterances if utterance.id not in results["cuts"]]
     return sorted(others + pieces, key=lambda utterance: utterance.id)
@@ -80,7 +89,7 @@ def _lengths(
     exp: Experiment, utterances: Sequence[Utterance], hashes: Hashes, jobs: int
 ) -> dict[Utterance, float]:
     """Seconds, or 0 for audio that cannot be read. A recording is opened only the first time."""
-    path = exp.root / "data" / "lengths.json"
+    path = exp.paths.audio_lengths
     known: dict[str, float] = {}
     with contextlib.suppress(AsrError):
         known = LENGTHS.read(path)["seconds"]
@@ -136,15 +145,10 @@ def _model_fingerprint(model: Path) -> str:
 
 
 def _cut(
-    exp: Experiment,
-    long: Sequence[Utterance],
-    hashes: Hashes,
-    model: Path,
-    jobs: int,
-    gpus: str | None,
+    exp: Experiment, long: Sequence[Utterance], hashes: Hashes, model: Path, resources: Resources
 ) -> dict[str, Any]:
     """Each recording's result is stored as it comes, so that none is aligned twice."""
-    folder, identity = exp.root / "segments", _model_fingerprint(find_model(model))
+    folder, identity = exp.paths.segments, _model_fingerprint(find_model(model))
     names = {
         u.id: f"done/{fingerprint(identity, audio_fingerprint([u], hashes), u.text)}.json"
         for u in long
@@ -162,8 +166,7 @@ def _cut(
         CUT.write(path, to_mapping(result))
         return result
 
-    decoders = load_decoders(model, gpus, allow_code=exp.inputs.allow_code)
-    results = round_robin_map(cut, decoders, long, jobs)
+    results = round_robin_map(cut, decoders_of(model, exp, resources), long, resources.jobs)
     bar = progress(results, "cutting long recordings", total=len(long))
     cuts = [(whole, result) for whole, result in zip(long, bar, strict=True) if result]
     write_cuts(folder / "data", cuts)

@@ -23,9 +23,9 @@ Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 _PLAIN_SPACES = str.maketrans("\xa0\u202f\u3000", "   ")  # as pasted from a web page
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path, encoding: str | None = None) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path).translate(_PLAIN_SPACES))
+        return tomllib.loads(read_text(path, encoding).translate(_PLAIN_SPACES))
     except tomllib.TOMLDecodeError as error:
         raise AsrError(
             f"{path}: {error}; write TOML, with `[section]` and `name = value` lines"

@@ -33,7 +33,18 @@ def read_history(directory: Path) -> list[Epoch]:
     return [Epoch(**epoch) for epoch in HISTORY.read(path)["epochs"]] if path.exists() else []
 
 
+def weights_of(network: Path) -> str | None:
+    """The fingerprint of the weights in a network's folder, if there is one."""
+    path = network / "network.json"
+    return NETWORK.read(path).get("fingerprint") if path.exists() else None
+
+
 def finished_model(directory: Path) -> str | None:
     """The fingerprint of the final weights, if training has finished."""
-    path = directory / "final" / "network.json"
-    return NETWORK.read(path)["fingerprint"] if path.exists() else None
+    return weights_of(directory / "final")
+
+
+def has_trained_on(directory: Path, weights: str | None) -> bool:
+    """Whether training has gone past those final weights. Not if its files were only deleted."""
+    final = finished_model(directory)
+    return final != weights if final else (directory / "last.pt").exists()

@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from asr.errors import AsrError
-from asr.nnet.blstm import Architecture
-from asr.nnet.description import NETWORK
 from asr.nnet.user_code import UserCode
 from asr.storage.formats import Format
 from asr.storage.settings import differences, to_mapping
+from asr.training.history import weights_of
 from asr.training.job import Job
 from asr.training.settings import FREE_TO_CHANGE, TrainSettings
 
@@ -27,10 +26,9 @@ class Identity:
 
     @classmethod
     def of(cls, job: Job) -> "Identity":
-        ignored = set(FREE_TO_CHANGE)
-        init = None
-        if job.init:
-            init = NETWORK.read(job.init / "network.json").get("fingerprint")
+        from asr.nnet.blstm import Architecture  # torch takes a second to import
+
+        ignored, init = set(FREE_TO_CHANGE), job.init and weights_of(job.init)
         if job.init or job.settings.network:
             ignored |= {field.name for field in fields(Architecture)}
         if job.settings.network:
@@ -48,8 +46,11 @@ class Identity:
             job.elsewhere,
         )
 
+    def changes(self, stored: Mapping[str, Any]) -> list[str]:
+        return differences(self._filled(stored), self._filled(self.values))
+
     def require_same(self, directory: Path, stored: Mapping[str, Any]) -> None:
-        if changes := differences(self._filled(stored), self._filled(self.values)):
+        if changes := self.changes(stored):
             raise AsrError(
                 f"{directory} was trained with other data or settings ({'; '.join(changes)}). "
                 f"Undo that, discard its checkpoints with --restart, or {self.elsewhere}"
@@ -66,6 +67,12 @@ class Identity:
             "network": None,
             "network_options": options,
         }
+
+
+def read_identity(directory: Path) -> dict[str, Any]:
+    """What the run in `directory` was trained on and with; empty if none has begun."""
+    path = directory / "identity.json"
+    return IDENTITY.read(path) if path.exists() else {}
 
 
 def source_of(network: str) -> str:

@@ -17,19 +17,18 @@ from asr.decoding.speakers import Scored, Speech, map_pieces
 from asr.decoding.transcription import Source, sources_of
 from asr.errors import AsrError
 from asr.experiment.folder import Experiment
+from asr.experiment.sets import Catalog, features_of, utterances_of
 from asr.features.fbank import FRAMES_PER_SECOND
 from asr.features.segmentation import Segment, segment
 from asr.model.front_end import FrontEnd
 from asr.model.vocabulary import stored_rule
-from asr.stages.corpus import Catalog, utterances_of
-from asr.stages.features import features_of
 from asr.text.rule import TextRule
 
 Result = TypeVar("Result")
 
 
 def references_of(exp: Experiment, name: str) -> dict[str, list[str]]:
-    texts, rule = read_kaldi_text(exp.root / "data" / name / "text"), stored_rule(exp.root / "lang")
+    texts, rule = read_kaldi_text(exp.paths.data(name) / "text"), stored_rule(exp.paths.lang)
     return {key: rule.words(text) for key, text in texts.items()}
 
 
@@ -99,7 +98,7 @@ class DevSet(Dev):
         self._exp, self._name = exp, name or Catalog.load(exp).tuning
         self._store = features_of(exp, self._name)
         lengths = dict(zip(self._store.fbank.ids, self._store.fbank.lengths.tolist(), strict=True))
-        rule = stored_rule(exp.root / "lang")
+        rule = stored_rule(exp.paths.lang)
         super().__init__(references_of(exp, self._name), lengths, minutes, rule)
 
     def _speeches(self, front_end: FrontEnd) -> list[Speech]:

@@ -4,13 +4,14 @@ The network runs once. Each prior scale needs a search of its own, and the neura
 one's lattices. Every other weight only changes the costs on lattices that are kept.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from asr.alignment.misfit import measure_misfit
 from asr.console import log, progress
 from asr.decoding.decoder import Decoder
 from asr.decoding.speakers import Scored
@@ -62,25 +63,25 @@ def tune(
 
     The search's weights are chosen first and then kept, so they are right without the neural LM.
     """
-    model, judge = decoders[0].model, _Judge(decoders[0], dev, jobs)
+    model, counter = decoders[0].model, _ErrorCounter(decoders[0], dev, jobs)
     pieces = _decode(decoders, dev, prior_scales, jobs)
     by_scale = {
         scale: {key: [piece.lattices[scale] for piece in found] for key, found in pieces.items()}
         for scale in sorted(prior_scales, key=lambda s: abs(s - model.search.prior_scale))
     }
-    search = _tune_search(model.search, by_scale, judge)
+    search = _tune_search(model.search, by_scale, counter)
     lattices: Lattices = by_scale[search.prior_scale]
     if model.vocabulary.subwords is not None:
-        search = _tune_letter_bonus(model.search, search, lattices, judge)
+        search = _tune_letter_bonus(model.search, search, lattices, counter)
         log.info("model: the letter bonus is %g", search.letter_bonus)
     results: dict[str, Any] = {
         "utterances": len(dev.references),
-        "words": judge.num_words,
-        "wer": judge.wer(lattices, search),
-        "oracle_wer": judge.oracle_wer(lattices),
+        "words": counter.num_words,
+        "wer": counter.wer(lattices, search),
+        "oracle_wer": counter.oracle_wer(lattices),
         "search": {n: getattr(search, n) for n in ("lm_weight", "word_penalty", "prior_scale")},
         "wer_by_lm_weight": [
-            [weight, judge.wer(lattices, replace(search, lm_weight=weight))]
+            [weight, counter.wer(lattices, replace(search, lm_weight=weight))]
             for weight in _lm_weights(model.search)
         ],
     }
@@ -90,22 +91,25 @@ def tune(
         *(*results["search"].values(), results["wer"], len(dev.references)),
     )
     tuned = replace(model, search=search)
+    tuned = replace(
+        tuned, misfit=measure_misfit(tuned, _kept_scores(tuned, model.search, pieces, dev))
+    )
     if neural_lm is not None:
-        weights, lattices = _tune_neural_lm(tuned, neural_lm, lattices, judge)
+        weights, lattices = _tune_neural_lm(tuned, neural_lm, lattices, counter)
         tuned = replace(tuned, neural_lm=replace(neural_lm, weights=weights))
         results["neural_lm"], results["wer_without_neural_lm"] = asdict(weights), results["wer"]
-        results["wer"] = judge.wer(lattices, search)
+        results["wer"] = counter.wer(lattices, search)
         log.info("model: a neural LM weight of %g gives %.1f%%", weights.weight, results["wer"])
         if not weights.weight:
             log.warning("%s does not help on dev; is it for this language?", neural_lm.source)
 
-    evidence, right = _label_words(Decoder(tuned), model.search, pieces, lattices, judge)
+    evidence, right = _label_words(Decoder(tuned), model.search, pieces, lattices, counter)
     tuned = replace(tuned, confidence=fit_confidence(evidence, right))
     counts = {"words": len(right), "errors": right.count(False)}
     return Tuned(tuned, {**results, "confidence": asdict(tuned.confidence) | counts}, pieces)
 
 
-class _Judge:
+class _ErrorCounter:
     """Counts the errors that lattices lead to."""
 
     def __init__(self, decoder: Decoder, dev: Dev, jobs: int) -> None:
@@ -156,18 +160,32 @@ def _decode(
     decoders: Sequence[Decoder], dev: Dev, prior_scales: Sequence[float], jobs: int
 ) -> dict[str, list[Piece]]:
     model = decoders[0].model
-    room = _KEPT_SCORES // model.tree.num_pdfs  # frames
-    kept = set(list(dev.references)[:: 1 + dev.num_frames // room])
+    most_frames = _KEPT_SCORES // model.tree.num_pdfs
+    kept = set(list(dev.references)[:: 1 + dev.num_frames // most_frames])
 
     def decode(decoder: Decoder, piece: Scored) -> Piece:
         lattices = {
             scale: decoder.lattice(_with_prior_scale(scale, piece.scores, model.search, model))
             for scale in prior_scales
         }
-        keeps = piece.id in kept and piece.start < room  # one recording may be hours long
+        keeps = piece.id in kept and piece.start < most_frames  # one recording may be hours long
         return Piece(piece.start, lattices, piece.scores.astype(np.float16) if keeps else None)
 
     return dict(dev.map_pieces(decode, decoders, jobs))
+
+
+def _kept_scores(
+    model: Model, made_with: SearchSettings, pieces: Mapping[str, Sequence[Piece]], dev: Dev
+) -> Iterator[tuple[list[str], np.ndarray]]:
+    """The reference and the frames' scores of each utterance whose scores were all kept."""
+    for key, found in pieces.items():
+        kept = [piece.scores for piece in found if piece.scores is not None]
+        if found and len(kept) == len(found):
+            scale = model.search.prior_scale
+            yield (
+                dev.references[key],
+                _with_prior_scale(scale, np.concatenate(kept), made_with, model),
+            )
 
 
 def _with_prior_scale(
@@ -186,32 +204,32 @@ def _axes(base: SearchSettings) -> dict[str, list[float]]:
 
 
 def _tune_search(
-    base: SearchSettings, by_scale: Mapping[float, Lattices], judge: _Judge
+    base: SearchSettings, by_scale: Mapping[float, Lattices], counter: _ErrorCounter
 ) -> SearchSettings:
     axes, found, search = _axes(base), [], base
     for scale, lattices in progress(by_scale.items(), "tuning"):
-        grid = ErrorGrid(replace(base, prior_scale=scale), axes, partial(judge.errors, lattices))
+        grid = ErrorGrid(replace(base, prior_scale=scale), axes, partial(counter.errors, lattices))
         errors, search = grid.best(search)
         found.append((errors, search))
     return min(found, key=lambda each: each[0])[1]
 
 
 def _tune_letter_bonus(
-    base: SearchSettings, search: SearchSettings, lattices: Lattices, judge: _Judge
+    base: SearchSettings, search: SearchSettings, lattices: Lattices, counter: _ErrorCounter
 ) -> SearchSettings:
     """With the other weights once more, as the word penalty has so far stood in for it."""
     axes = _axes(base) | {"letter_bonus": _LETTER_BONUSES}
-    return ErrorGrid(search, axes, partial(judge.errors, lattices)).best(search)[1]
+    return ErrorGrid(search, axes, partial(counter.errors, lattices)).best(search)[1]
 
 
 def _tune_neural_lm(
-    model: Model, neural_lm: NeuralLm, lattices: Lattices, judge: _Judge
+    model: Model, neural_lm: NeuralLm, lattices: Lattices, counter: _ErrorCounter
 ) -> tuple[NeuralWeights, Lattices]:
     rescorer = neural_lm.rescorer(model.lm.words, model.vocabulary)
     read = thread_map(
         lambda pieces: [rescorer.score(lattice, model.search) for lattice in pieces],
         lattices.values(),
-        judge.jobs,
+        counter.jobs,
     )
     scored = dict(zip(lattices, progress(read, "neural LM", total=len(lattices)), strict=True))
 
@@ -219,7 +237,7 @@ def _tune_neural_lm(
         return {key: list(map(weights.apply, pieces)) for key, pieces in scored.items()}
 
     grid = ErrorGrid(
-        NeuralWeights(), _NEURAL_AXES, lambda w: judge.errors(rescored(w), model.search)
+        NeuralWeights(), _NEURAL_AXES, lambda w: counter.errors(rescored(w), model.search)
     )
     weights, unused = grid.best(NeuralWeights())[1], NeuralWeights(0.0, 1.0, 0.0)
     if grid.errors(unused) < grid.errors(weights):  # the walk was stuck far from it
@@ -232,13 +250,13 @@ def _label_words(
     made_with: SearchSettings,
     pieces: Mapping[str, Sequence[Piece]],
     lattices: Lattices,
-    judge: _Judge,
+    counter: _ErrorCounter,
 ) -> tuple[list[Evidence], list[bool]]:
     """The evidence for each word recognised where scores were kept, and whether it is right."""
     model = decoder.model
     evidence: list[Evidence] = []
     right: list[bool] = []
-    for key, reference in judge.dev.references.items():
+    for key, reference in counter.dev.references.items():
         words, num_before = [], len(evidence)
         for piece, lattice in zip(pieces[key], lattices[key], strict=True):
             if piece.scores is None:  # nor has any later piece, so these words only aid alignment
@@ -248,7 +266,9 @@ def _label_words(
             hypothesis = decoder.read(lattice, scores, piece.start)
             words += [word.text for word in hypothesis.words]
             evidence += hypothesis.evidence
-        right += _are_right(words, reference, judge.dev.scored_words)[: len(evidence) - num_before]
+        right += _are_right(words, reference, counter.dev.scored_words)[
+            : len(evidence) - num_before
+        ]
     return evidence, right
 
 

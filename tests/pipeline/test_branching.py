@@ -10,8 +10,8 @@ import pytest
 from asr import train
 from asr.errors import AsrError
 from asr.experiment.folder import Experiment, locked
-from asr.runner.setup import configure
-from asr.stages.features import features_of
+from asr.experiment.sets import features_of
+from asr.runner.setup import Request, configure
 from asr.storage.atomic import write_text
 from asr.storage.shards import ArrayStore
 from asr.training.history import finished_model, read_history
@@ -26,7 +26,7 @@ def base(tmp_path, monkeypatch):
 
 
 def branch(base, name="new", config=None, **options):
-    return configure(base.inputs.recipe, Path(name), options, config, base.root)
+    return configure(base.inputs.recipe, Path(name), options, Request(config, base.root))
 
 
 def contents(root):
@@ -97,7 +97,7 @@ def test_mistakes_are_refused_and_change_nothing(base, source, root, message):
     write_text(Path("theirs/lm/big.arpa"), "mine")
     before = contents(Path())
     with pytest.raises(AsrError, match=message):
-        configure(base.inputs.recipe, root and Path(root), {}, None, Path(source))
+        configure(base.inputs.recipe, root and Path(root), {}, Request(source=Path(source)))
     assert contents(Path()) == before
 
 
@@ -112,10 +112,20 @@ def test_the_refusal_of_another_learning_rate_gives_a_command_that_works(base):
     assert contents(base.root) == before
 
 
-def test_a_network_that_would_be_the_same_is_shared_and_can_go_on_alone(base):
+def test_a_network_that_would_be_the_same_is_copied_and_can_go_on_alone(base):
     before = contents(base.root)
     run_train("--from", base.root, "--exp", "same")
-    assert Path("same/nnet/last.pt").samefile(base.root / "nnet/last.pt")
+    assert Path("same/nnet/last.pt").read_bytes() == before[base.root / "nnet/last.pt"]
     run_train("--exp", "same", "--epochs", len(read_history(base.root / "nnet")) + 1)
     assert finished_model(Path("same/nnet")) != finished_model(base.root / "nnet")
+    assert contents(base.root) == before
+
+
+def test_no_file_that_both_experiments_have_is_writable(base):
+    run_train("--from", base.root, "--exp", "same")
+    linked = [path for path in contents(Path("same")) if path.stat().st_nlink > 1]
+    assert {path.parts[1] for path in linked} == {"feats", "lm", "ali", "graph"}
+    assert [path for path in linked if path.stat().st_mode & 0o222] == []
+    before = contents(base.root)
+    shutil.copyfile(RELEASED.with_name("v2") / "nnet/last.pt", "same/nnet/last.pt")
     assert contents(base.root) == before

@@ -12,7 +12,7 @@ from asr.errors import AsrError
 from asr.experiment.folder import Experiment, Stamp
 from asr.report.comparison import Entry, paired_tests
 from asr.report.content import Leak, ScoredSet
-from asr.runner.setup import configure
+from asr.runner.setup import Request, configure
 from asr.storage.atomic import write_text
 from asr.training.history import read_history, write_history
 
@@ -26,7 +26,8 @@ def decoded(tmp_path, monkeypatch):
     def make(name, settings=""):
         root = shutil.copytree(RELEASED, Path("exp", name))
         write_text(Path("settings.toml"), settings)
-        exp = configure(Experiment(root).inputs.recipe, root, {}, Path("settings.toml"))
+        exp = configure(Experiment(root).inputs.recipe, root, {}, Request(Path("settings.toml")))
+        exp.set_outdated({})  # as if the stages had run
         write_text(root / "decode/dev.txt", (root / "data/dev/text").read_text())
         exp.record("decode/dev", Stamp({}, {"model": exp.require("model").fingerprint}))
         return exp

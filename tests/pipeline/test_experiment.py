@@ -79,14 +79,14 @@ def test_an_experiment_keeps_the_preset_that_it_was_made_with(
 
     def later_preset(name):
         preset = read_preset(name)
-        gmm = replace(preset.settings.gmm, num_pdfs=77)
-        return replace(preset, settings=replace(preset.settings, gmm=gmm))
+        return replace(preset, gmm=replace(preset.gmm, num_pdfs=77))
 
     monkeypatch.setattr(setup, "read_preset", later_preset)
     options = {"corpus": setup.bundled("data") / "sample"}
-    assert configure("librispeech", root, options, tmp_path / "lr.toml").settings.train.lr == 0.5
+    asked = setup.Request(tmp_path / "lr.toml")
+    assert configure("librispeech", root, options, asked).settings.train.lr == 0.5
     assert configure("librispeech", root, options).settings == before
-    assert before.gmm.num_pdfs == 300
+    assert before.gmm.num_pdfs == (600 if made_by == "the first release" else 300)
     assert configure("librispeech", tmp_path / "new", options).settings.gmm.num_pdfs == 77
 
 

@@ -8,11 +8,13 @@ import pytest
 
 from asr import arpa
 from asr.errors import AsrError
-from asr.experiment.config import Config, Inputs, Settings
+from asr.experiment.config import Config, Inputs, Preset, Settings
 from asr.experiment.folder import Experiment, Stamp
+from asr.experiment.resources import Resources
+from asr.experiment.sets import CORPUS, Catalog
 from asr.lm.arpa import read_arpa
-from asr.stages.corpus import CORPUS, Catalog
-from asr.stages.language import lm_of, make_language, vocabulary_of, whole_lm_of
+from asr.runner.schedule import step_of
+from asr.stages.language import lm_of, vocabulary_of, whole_lm_of
 
 SYLLABLES = ["ba", "ko", "mi", "tu", "ne", "sa"]
 COMMON = [first + second for first in SYLLABLES for second in SYLLABLES]
@@ -29,7 +31,8 @@ def stage_3(tmp_path, caplog):
     (tmp_path / "lexicon").write_text("".join(f"{w} {' '.join(w)}\n" for w in COMMON))
 
     def run(dev, **inputs):
-        exp = Experiment.create(tmp_path / "exp", Config(Inputs("custom", **inputs), Settings()))
+        config = Config(Inputs("custom", **inputs), Settings(), Preset(None, Settings()))
+        exp = Experiment.create(tmp_path / "exp", config)
         exp.record("corpus", Stamp({}, {}))
         CORPUS.write(exp.root / "data/corpus.json", asdict(Catalog(["train", "dev"], *[None] * 3)))
         for name, lines in {"train": sentences(0, 50), "dev": dev}.items():
@@ -37,7 +40,8 @@ def stage_3(tmp_path, caplog):
             text = "".join(f"{name}{n} {line}\n" for n, line in enumerate(lines))
             (exp.root / "data" / name / "text").write_text(text)
             exp.record(f"text/{name}", Stamp({"content": text}, {}))
-        make_language(exp, 1)
+        for step in ("lexicon", "lm"):
+            step_of(step).execute(exp, Resources())
         return exp, exp.require("lm").results
 
     return run
@@ -85,7 +89,7 @@ def test_without_a_lexicon_dev_chooses_between_words_and_subwords(stage_3, tmp_p
     exp, results = stage_3(unseen, whole_words=True)
     assert (results["units"], vocabulary_of(exp).subwords) == ("words", None)
     (tmp_path / "text").write_text("Bakomi baba. Baba ñu.")
-    assert stage_3(unseen, lm_text=str(tmp_path / "text"))[1]["units"] == "words"
-    exp, results = stage_3(unseen, lm_text=str(tmp_path / "text"), subwords=20)
+    assert stage_3(unseen, lm_text=(str(tmp_path / "text"),))[1]["units"] == "words"
+    exp, results = stage_3(unseen, lm_text=(str(tmp_path / "text"),), subwords=20)
     assert results["units"] == "subwords"
     assert not any("Ñ" in piece for piece in whole_lm_of(exp).words)

@@ -11,13 +11,15 @@ import soxr
 import asr
 from asr.errors import AsrError
 from asr.experiment.folder import Experiment
+from asr.experiment.resources import Resources
+from asr.experiment.sets import features_of
 from asr.features.normalize import speech_mean
 from asr.features.segmentation import Segment
+from asr.runner.schedule import step_of
 from asr.scoring.wer import score
 from asr.stages import encoded
 from asr.stages.alignments import front_end_of
 from asr.stages.examples import training_examples
-from asr.stages.features import features_of
 from asr.storage.shards import ArrayStore
 
 pytestmark = pytest.mark.slow
@@ -107,8 +109,8 @@ def test_encoding_resumes_and_training_sees_what_decoding_will(
     monkeypatch.setattr(encoded, "_MOST_PARTS", 3)
     monkeypatch.setattr(encoded, "_PART_STEPS", 100)
     with pytest.raises(KeyboardInterrupt):
-        encoded.make_encoded(exp, 1, None)
-    encoded.make_encoded(exp, 2, None)
+        step_of("encoded").execute(exp, Resources(1))
+    step_of("encoded").execute(exp, Resources(2))
     assert written == [0, 1, 1, 2]
 
     examples, store = training_examples(exp), features_of(exp, "train")
@@ -123,7 +125,7 @@ def test_encoding_resumes_and_training_sees_what_decoding_will(
     shutil.rmtree(exp.root / "encoded/train")
     monkeypatch.setattr(shutil, "disk_usage", lambda path: type("Full", (), {"free": 10}))
     with pytest.raises(AsrError, match="free some space"):
-        encoded.make_encoded(exp, 1, None)
+        step_of("encoded").execute(exp, Resources(1))
 
 
 def test_training_in_rooms_helps_in_a_room(finished, model, sample):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from asr import compare, train
-from asr.experiment.folder import PREPARED
+from asr.runner.branching import shared_folders
 
 pytestmark = pytest.mark.slow
 
@@ -23,7 +23,7 @@ def test_three_learning_rates_share_one_stage_4_and_compare_in_one_page(finished
     for root, rate in rates.items():
         options = ["--lr", rate, "--epochs", "1", "--layers", "1", "--jobs", "1", "--gpus", "cpu"]
         train.main(["--from", "exp/sample", "--exp", root, *options])
-    shared = sizes(Path("exp/sample", name) for name in PREPARED)
+    shared = sizes(Path("exp/sample", name) for name in shared_folders())
     added = sizes(path for root in rates for path in Path(root).iterdir() if path.name != "nnet")
     assert sum(added[inode] for inode in added.keys() - shared) < sum(shared.values()) / 10
     compare.main(list(rates))

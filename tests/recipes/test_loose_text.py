@@ -14,11 +14,12 @@ from asr import align, prepare, segment
 from asr.corpus.datadir import read_data_dir
 from asr.decoding.decoder import Decoder
 from asr.experiment.folder import Experiment, Stamp
+from asr.experiment.sets import utterances_of
 from asr.model.directory import Model
 from asr.runner import seed
 from asr.runner.setup import configure
 from asr.stages import segments
-from asr.stages.corpus import prepare_corpus, utterances_of
+from asr.stages.corpus import prepare_corpus
 from asr.storage.settings import override
 
 RATE = 16000
@@ -208,6 +209,9 @@ def test_an_experiment_of_the_first_release_goes_on_without_its_long_recordings(
     (exp.root / "stamps/corpus.json").unlink()
     exp.record("corpus", stamp)
     exp.record("features/train", Stamp({}, {}))
+    config = json.loads(exp.paths.config.read_text())
+    del config["settings"]["corpus"]["cut_long"]
+    exp.paths.config.write_text(json.dumps(config))
     assert stage_1(corpus[1] | {"init": model})[1] == []
     assert Experiment(exp.root).require("corpus") == stamp
 
@@ -221,8 +225,7 @@ def test_the_recipe_trains_a_model_to_cut_with(corpus, sample, write_folder, mon
         "train": {"layers": 1, "hidden_size": 64, "projection": 0, "bottleneck": 0}
         | {"batch_size": 8, "chunk_frames": 60, "lr": 0.01, "epochs": 4},
     }
-    preset = seed.read_preset("custom/conf/seed")
-    preset = replace(preset, settings=override(preset.settings, quick, "the test"))
+    preset = override(seed.read_preset("seed"), quick, "the test")
     monkeypatch.setattr(seed, "read_preset", lambda name: preset)
     monkeypatch.setattr(segments, "MIN_SEED_MINUTES", 3)
     exp, pieces = stage_1(options)

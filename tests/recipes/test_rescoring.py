@@ -13,11 +13,12 @@ from asr.audio.recording import Recording
 from asr.corpus.utterance import Utterance
 from asr.decoding.decoder import Decoder
 from asr.experiment.folder import Experiment
+from asr.experiment.resources import Resources
 from asr.model.directory import Model
 from asr.model.neural_lm import NeuralLm
+from asr.runner.schedule import run_stages
 from asr.scoring.confidence import ConfidenceWeights
 from asr.scoring.wer import error_rate
-from asr.stages.model import make_model
 from asr.tuning.dev import DevCorpus, DevSet
 from asr.tuning.weights import tune
 from tests.fixtures.causal_lms import save_tiny_lm
@@ -40,7 +41,7 @@ def exp(tmp_path):
 
 def test_the_tuned_wer_is_that_of_the_stored_model(exp, monkeypatch):
     monkeypatch.setattr("asr.scoring.confidence._FEWEST_ERRORS", 0)  # this dev set is tiny
-    make_model(exp, jobs=1)
+    run_stages(exp, [6], Resources())
     results, recognizer = exp.require("model").results, asr.Recognizer.load(exp.root / "model")
     dev, model = DevSet(exp, exp.settings.tuning.minutes), recognizer._decoder.model
     wer = error_rate(dev.references, dev.hypotheses(recognizer._decoder, jobs=1))[0]
@@ -70,7 +71,7 @@ def test_a_released_model_keeps_the_confidence_weights_that_it_had():
 def test_a_neural_lm_is_tuned_and_travels_with_the_model(exp, tiny_lm, tmp_path):
     source = shutil.copytree(tiny_lm, tmp_path / "source")
     exp.inputs = replace(exp.inputs, neural_lm=str(source))
-    make_model(exp, jobs=1)
+    run_stages(exp, [6], Resources())
     results = exp.require("model").results
     assert results["wer"] <= results["wer_without_neural_lm"]
     shutil.rmtree(source)

@@ -111,7 +111,7 @@ def test_a_step_that_fails_is_not_finished(tmp_path):
     exp.run("lexicon", lambda: calls.append(1), inputs={"size": 1})
     with pytest.raises(ZeroDivisionError):
         exp.run("lexicon", lambda: 1 / 0, inputs={"size": 2})
-    with pytest.raises(AsrError, match=r"lexicon is not finished.*--stage 3"):
+    with pytest.raises(AsrError, match=r"lexicon is not finished; run"):
         exp.require("lexicon")
     exp.run("lexicon", lambda: calls.append(1), inputs={"size": 1})
     assert len(calls) == 2

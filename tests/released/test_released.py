@@ -14,6 +14,7 @@ import pytest
 import asr
 from asr import train
 from asr.alignment.cutting import Cut
+from asr.experiment.folder import Experiment
 from asr.search.lattice import Lattice
 from asr.stages.segments import CUT
 from asr.storage.ownership import edited_files, foreign_files, stored_document
@@ -77,3 +78,9 @@ def test_every_format_is_here_in_its_present_version():
     documents = filter(None, map(stored_document, [*HERE.rglob("*.json"), *HERE.rglob("*.model")]))
     stored = {(document["format"], document["version"]) for document in documents}
     assert formats - stored == {("checkpoint", 1)}  # in last.pt
+
+
+def test_a_config_of_version_3_opens_with_its_outdated_steps():
+    exp = Experiment(HERE / "v4/pipeline")
+    assert exp.config == Experiment(HERE / "v2").config
+    assert list(exp.outdated) == ["lm"]

@@ -10,6 +10,7 @@ from torch import nn
 
 from asr.errors import AsrError
 from asr.experiment import folder as experiment
+from asr.experiment.resources import Resources
 from asr.nnet.acoustic import AcousticModel
 from asr.research import Experiment
 from asr.stages.network import make_job
@@ -55,7 +56,7 @@ def test_an_utterance_s_own_labels_decode_to_its_words(root):
 
 def test_the_trainer_s_network_gets_the_trainer_s_error_rate(root):
     model = AcousticModel.load(root / "nnet/final")
-    expected = make_job(root, {}, 1).evaluate(model)
+    expected = make_job(experiment.Experiment(root), Resources()).evaluate(model)
     model.network.input_mean.zero_()  # the interface normalises
     model.network.input_scale.fill_(1)
     network, bench = model.network.train(), Experiment(root)

@@ -20,7 +20,8 @@ from measure import QUIET, Row, run
 
 from asr.audio.samples import read_audio
 from asr.experiment.folder import Experiment
-from asr.stages.corpus import Catalog, utterances_of
+from asr.experiment.resources import Resources
+from asr.experiment.sets import Catalog, utterances_of
 
 ASR = [sys.executable, "-m", "asr"]
 
@@ -46,7 +47,7 @@ def loop(exp: Experiment, scratch: Path, args: argparse.Namespace) -> Iterator[R
 
     from asr.stages.network import make_job
 
-    yield training.loop_overhead(make_job(exp.root, {}, 1))
+    yield training.loop_overhead(make_job(exp, Resources()))
 
 
 def search(exp: Experiment, scratch: Path, args: argparse.Namespace) -> Iterator[Row]:

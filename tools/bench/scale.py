@@ -17,6 +17,7 @@ from measure import in_new_process
 
 from asr.corpus.datadir import read_data_dir, write_data_dir
 from asr.experiment.folder import Experiment
+from asr.experiment.sets import TRAIN, utterances_of
 from asr.features.store import FeatureStore, extract_features
 from asr.gmm.corpus import Corpus
 from asr.graph.decoding import DecodingGraph
@@ -29,7 +30,6 @@ from asr.scoring.wer import count_errors
 from asr.search.beam import search
 from asr.search.lattice import best_path
 from asr.stages.alignments import aligned_training_set, front_end_of, tree_of
-from asr.stages.corpus import TRAIN, utterances_of
 from asr.stages.language import vocabulary_of
 from asr.storage.shards import ArrayStore
 from asr.training.data.aligned import AlignedExamples

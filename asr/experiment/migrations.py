@@ -1,0 +1,71 @@
+"""What the experiments of earlier releases need. The rest of the code sees only today's form."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from asr.experiment.paths import Paths
+from asr.storage.formats import Format
+from asr.storage.ownership import list_files, stored_document, written_files
+from asr.text.rule import TextRule
+
+Fields = dict[str, Any]
+
+_TABLES = ("text", "wav.scp", "segments", "utt2spk", "spk2utt")
+_SIZE_OF_PRESET = {
+    "an4/conf/an4": "hour",
+    "librispeech/conf/sample": "sample",
+    "librispeech/conf/mini": "5-hours",
+    "librispeech/conf/100": "100-hours",
+    "librispeech/conf/960": "960-hours",
+}
+
+
+def _to_version_2(fields: Fields) -> Fields:
+    settings = {"text": {"version": 1}, **fields["settings"]}
+    return fields | {"settings": settings, "preset": None, "origin": None}
+
+
+def _to_version_3(fields: Fields) -> Fields:
+    """Permission to run code leaves the file, and presets are named by size."""
+    inputs = {k: v for k, v in fields["inputs"].items() if k not in ("allow_pipes", "allow_code")}
+    texts = inputs.get("lm_text") or []
+    inputs["lm_text"] = [texts] if isinstance(texts, str) else texts
+    inputs["freeze_encoder"] = bool(inputs.get("encoder"))
+    preset = fields["preset"] or {"name": "", "settings": fields["settings"]}
+    size = _SIZE_OF_PRESET.get(preset["name"].removesuffix("-encoder"))
+    return fields | {"inputs": inputs, "preset": {"size": size, "settings": preset["settings"]}}
+
+
+CONFIG = Format("experiment", 3, (_to_version_2, _to_version_3))
+
+
+def read_config(paths: Paths) -> Fields:
+    """eaecfaf dropped long recordings. An experiment that it began goes on without them."""
+    fields = CONFIG.read(paths.config)
+    corpus = fields.get("settings", {}).get("corpus", {})
+    if "cut_long" not in corpus and paths.stamp("features/train").exists():
+        cuts = stored_document(paths.stamp("corpus")).get("results", {"cuts_long": True})
+        for holder in (fields, fields["preset"]):
+            holder["settings"].setdefault("corpus", {})["cut_long"] = bool(cuts.get("cuts_long"))
+    return fields
+
+
+def rule_in_stamps(rule: TextRule) -> list[TextRule]:
+    """A text's fingerprint includes its rule, but for the one rule that eaecfaf had."""
+    return [] if rule == TextRule(version=1) else [rule]
+
+
+def list_unlisted_tables(paths: Paths, name: str) -> None:
+    """eaecfaf did not record that it wrote a set's tables."""
+    folder = paths.data(name)
+    if paths.stamp(f"audio/{name}").exists() and folder.is_dir() and not written_files(folder):
+        list_files(folder, _TABLES)
+
+
+def plain_last_experiment(path: Path) -> Path | None:
+    """eaecfaf wrote `exp/last` as one line. None if the file seems to be the user's own."""
+    line = path.read_text("utf-8", "surrogateescape")
+    root = Path(line.removesuffix("\n"))
+    is_ours = stored_document(Paths(root).config).get("format") == CONFIG.name
+    return root if is_ours or re.fullmatch(r"exp/.+\n", line) else None
