@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from asr.analysis.comparing import entry_of
-from asr.console import log, make_parser, run_command
+from asr.console import log, run_command
 from asr.errors import AsrError
 from asr.experiment.folder import Experiment
+from asr.options.parser import make_parser
 from asr.report.comparison import Table, differing_settings, paired_tests
 from asr.report.page import is_comparison, write_comparison
 from asr.runner.schedule import next_stage
