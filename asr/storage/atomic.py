@@ -14,6 +14,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from asr.console import log
 from asr.errors import AsrError
+from asr.storage.full_disk import naming_full_disk
 from asr.storage.ownership import LISTING, edited_files, foreign_files, list_files
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
@@ -26,7 +27,8 @@ def atomic_file(path: Path) -> Iterator[Path]:
     A pipe or a device cannot be replaced, and is yielded itself.
     """
     if path.is_fifo() or path.is_char_device():
-        yield path
+        with naming_full_disk(path):
+            yield path
         return
     if path.is_dir():
         raise AsrError(f"{path}: is a folder; name a file")
@@ -34,8 +36,9 @@ def atomic_file(path: Path) -> Iterator[Path]:
     # Not the process id: threads share one, and so may processes on two machines.
     partial = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.partial")
     try:
-        yield partial
-        _flush_to_disk(partial)
+        with naming_full_disk(path):
+            yield partial
+            _flush_to_disk(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -58,11 +61,12 @@ def atomic_directory(path: Path) -> Iterator[Path]:
     with sole_writer(path):
         _settle(path)
         try:
-            partial.mkdir()
-            yield partial
-            list_files(partial)
-            for file in filter(Path.is_file, partial.rglob("*")):
-                _flush_to_disk(file)
+            with naming_full_disk(path):
+                partial.mkdir()
+                yield partial
+                list_files(partial)
+                for file in filter(Path.is_file, partial.rglob("*")):
+                    _flush_to_disk(file)
             for name in foreign_files(path):
                 if os.path.lexists(partial / name):
                     raise AsrError(
@@ -113,9 +117,9 @@ def _settle(path: Path) -> None:
     elif previous.exists():
         for name in foreign_files(previous):
             _keep(previous / name, path / name)
-        for name in edited_files(previous):
+        for name in edited_files(previous, replacement=path):
             kept = _keep(previous / name, path / name.with_suffix(f".edited{name.suffix}"))
-            log.warning("%s had been edited; that version is kept as %s", path / name, kept.name)
+            log.warning("%s may hold your edits, so it is kept as %s", path / name, kept.name)
         shutil.rmtree(previous.rename(partial), ignore_errors=True)
 
 

@@ -22,6 +22,7 @@ _UNLISTED_FILES = re.compile(
     r"(meta|model|network|front_end|vocabulary)\.json|(lexicon|guessed)\.txt|subwords\.model"
     r"|weights\.safetensors|index\.npy|shard-\d{5}\.bin"
 )
+_UNLISTED_EDITABLE = ("model.json", "lexicon.txt", "guessed.txt")
 
 
 def list_files(directory: Path, names: Iterable[str] | None = None) -> None:
@@ -97,11 +98,20 @@ def foreign_files(directory: Path) -> list[Path]:
     return list(walk(directory)) if directory.is_dir() else []
 
 
-def edited_files(directory: Path) -> list[Path]:
-    """The text files that asr wrote and somebody has changed since, relative to `directory`."""
+def edited_files(directory: Path, replacement: Path | None = None) -> list[Path]:
+    """The text files that asr wrote and somebody has changed since, relative to `directory`.
+
+    A folder with no list has no hashes to tell by. There, a file that people edit counts as changed
+    unless the folder that is its `replacement` has the same.
+    """
+    digests = written_files(directory)
+    if replacement is not None and not _read_listing(directory)[0]:
+        for name in digests.keys() & _UNLISTED_EDITABLE:
+            new = replacement / name
+            digests[name] = file_fingerprint(new) if new.is_file() else True
     return [
         Path(name)
-        for name, digest in written_files(directory).items()
+        for name, digest in digests.items()
         if digest and (directory / name).is_file() and file_fingerprint(directory / name) != digest
     ]
 

@@ -1,3 +1,4 @@
+import errno
 import os
 import shutil
 import subprocess
@@ -5,7 +6,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from asr.errors import AsrError
@@ -164,7 +167,42 @@ def test_the_files_of_the_first_release_are_known_without_a_list(tmp_path, folde
     (copy / "mine.npy").touch()
     assert foreign_files(copy) == [Path("backup"), Path("mine.npy")]
     replace_directory(copy, "new")
-    assert names(copy) == ["backup", "mine.npy", "new"]
+    assert [name for name in names(copy) if ".edited." not in name] == ["backup", "mine.npy", "new"]
+
+
+def test_an_edit_to_a_model_with_no_list_outlives_its_replacement(tmp_path):
+    copy = shutil.copytree(RELEASED / "model", tmp_path / "model")
+    edited = (copy / "model.json").read_text().replace('"beam": ', '"beam": 1')
+    (copy / "model.json").write_text(edited)
+    with atomic_directory(copy) as partial:
+        shutil.copytree(RELEASED / "model", partial, dirs_exist_ok=True)
+    assert [path.name for path in copy.rglob("*.edited.*")] == ["model.edited.json"]
+    assert (copy / "model.edited.json").read_text() == edited
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize("writing", [atomic_file, atomic_directory])
+@pytest.mark.parametrize(
+    "write", [lambda full: full.write(b"text"), lambda full: np.zeros(100_000).tofile(full)]
+)
+def test_a_full_disk_is_called_that_and_leaves_no_litter(tmp_path, writing, write):
+    with (
+        pytest.raises(OSError, match="the disk is full") as failure,
+        writing(tmp_path / "new"),
+        Path("/dev/full").open("wb", buffering=0) as full,
+    ):
+        write(full)
+    assert (failure.value.errno, failure.value.filename) == (errno.ENOSPC, str(tmp_path / "new"))
+    assert names(tmp_path) == []
+
+
+@pytest.mark.parametrize(("free", "raised"), [(0, OSError), (10**9, RuntimeError)])
+def test_an_error_with_no_cause_is_put_down_to_the_disk_only_if_that_is_full(
+    tmp_path, monkeypatch, free, raised
+):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free))
+    with pytest.raises(raised), atomic_file(tmp_path / "last.pt"):
+        raise RuntimeError("unexpected pos 64 vs 0")
 
 
 @pytest.mark.parametrize("exchanges", [True, False])
