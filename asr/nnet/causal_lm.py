@@ -34,7 +34,9 @@ def open_pretrained(source: str | Path) -> tuple[Any, Any]:
             "complete causal language model, such as distilbert/distilgpt2"
         )
     size = model.get_input_embeddings().num_embeddings
-    if not len(tokenizer.all_special_ids) < len(tokenizer) <= size:
+    # An added token may have no embedding, as Gemma 3's for images has none.
+    unembedded = set(range(size, len(tokenizer))) - tokenizer.added_tokens_decoder.keys()
+    if unembedded or len(tokenizer) <= len(tokenizer.all_special_ids):
         raise AsrError(
             f"{FLAG} {source}: its tokenizer is missing, or is another model's; save the model's "
             "own in the same folder, with the tokenizer's save_pretrained"
@@ -55,8 +57,9 @@ class CausalLm:
         self._keeps_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
         config = model.config.get_text_config()
         self._length = min([_ROW_LENGTH, *(n for n in _limits(config) if n > 0)])
+        self._num_tokens = min(len(self._tokenizer), model.get_input_embeddings().num_embeddings)
         starts = self._tokenizer.bos_token_id, self._tokenizer.eos_token_id
-        self._start = next((t for t in starts if t is not None), None)
+        self._start = next((t for t in starts if t is not None and t < self._num_tokens), None)
         self._tokens = lru_cache(1 << 16)(self._tokens_of)
         self.branches = self._reads_trees(source)
         if not self.branches:
@@ -119,7 +122,7 @@ class CausalLm:
         Models that are recurrent, or that take distances from places in the row, fail this.
         """
         count = min(self._length, 12)
-        tokens = np.random.default_rng(0).integers(len(self._tokenizer), size=count).tolist()
+        tokens = np.random.default_rng(0).integers(self._num_tokens, size=count).tolist()
         both = Row(list(range(count)), [*range(-1, count - 3), 0, count - 2], [0, count - 1])
         alone = self._logits([tokens[0], *tokens[-2:]], Row([], [], [0, 2]), False).log_softmax(1)
 
@@ -159,7 +162,8 @@ class CausalLm:
         return whole[len(lead) :] if whole[: len(lead)] == lead else self._encode(text)
 
     def _encode(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode(text, add_special_tokens=False))
+        tokens = self._tokenizer.encode(text, add_special_tokens=False)
+        return [token for token in tokens if token < self._num_tokens]
 
 
 def _limits(config: Any) -> list[int]:

@@ -17,6 +17,11 @@ EXPORTED_NETWORK = Format("exported-network", 1)
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
+def weights_file(path: Path) -> Path:
+    """Where the weights of an ONNX file lie if they pass the 2 GB that it can hold itself."""
+    return path.with_name(f"{path.name}.data")
+
+
 class OnnxFunction:
     """The function of one array in an ONNX file. A call uses one core, and threads may share it."""
 
@@ -28,11 +33,10 @@ class OnnxFunction:
         options.enable_mem_pattern = False  # it would keep a plan for every length of input
         options.log_severity_level = 4
         self.path = path
+        # Bytes where they will do, since it takes only paths that are UTF-8.
+        source = str(path) if weights_file(path).exists() else path.read_bytes()
         try:
-            # As bytes, since it takes only paths that are UTF-8.
-            self._session = onnxruntime.InferenceSession(
-                path.read_bytes(), options, ["CPUExecutionProvider"]
-            )
+            self._session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
         except Exception as error:  # its exceptions share no narrower base
             raise AsrError(
                 f"{path}: ONNX Runtime cannot open it ({error}); upgrade onnxruntime, or export "
@@ -41,6 +45,11 @@ class OnnxFunction:
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         return self._session.run(None, {"input": rows})[0]
+
+    def save(self, path: Path) -> None:
+        shutil.copyfile(self.path, path)
+        if (weights := weights_file(self.path)).exists():
+            shutil.copyfile(weights, path.with_name(weights.name))  # the file refers to this name
 
 
 class ExportedNetwork:
@@ -61,7 +70,7 @@ class ExportedNetwork:
     def save(self, directory: Path) -> None:
         fields = {"input_dim": self.input_dim, "stack": self._stack}
         EXPORTED_NETWORK.write(directory / "exported.json", fields)
-        shutil.copyfile(self._function.path, directory / "network.onnx")
+        self._function.save(directory / "network.onnx")
         np.save(directory / "log_priors.npy", self.log_priors)
 
     @classmethod
@@ -85,4 +94,4 @@ class ExportedEncoder:
 
     def save(self, directory: Path) -> None:
         directory.mkdir(parents=True)
-        shutil.copyfile(self._function.path, directory / "encoder.onnx")
+        self._function.save(directory / "encoder.onnx")

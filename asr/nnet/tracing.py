@@ -1,6 +1,7 @@
 """Turns torch modules into ONNX files, and checks that those compute the same."""
 
 import logging
+import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +16,8 @@ from asr.features.encoder import STEP_SAMPLES
 from asr.nnet.acoustic import USER_STEP_FRAMES, AcousticModel
 from asr.nnet.blstm import BLSTM, Layer
 from asr.nnet.encoder import TorchEncoder
-from asr.nnet.exported import ExportedEncoder, ExportedNetwork, OnnxFunction
+from asr.nnet.exported import ExportedEncoder, ExportedNetwork, OnnxFunction, weights_file
+from asr.storage.full_disk import naming_full_disk
 
 _OPSET = 17
 _TOLERANCE = 1e-3  # of the output's standard deviation, for the root mean square difference
@@ -56,18 +58,11 @@ def _to_onnx(
 ) -> OnnxFunction:
     """Trace `module` on the first example. The others, of other lengths, test the result."""
     try:
-        with _quiet(), torch.no_grad():
-            torch.onnx.export(
-                module.eval(),
-                (torch.from_numpy(examples[0]),),
-                str(path),
-                input_names=["input"],
-                output_names=["output"],
-                dynamic_axes={"input": {0: "length"}, "output": {0: "frames"}},
-                opset_version=_OPSET,
-                dynamo=False,  # the tracer keeps an LSTM as one operator, for any length
-            )
+        with naming_full_disk(path), _quiet():
+            _trace(module, examples[0], path)
         function = _checked(path, examples, expected, _TOLERANCE)
+    except (OSError, MemoryError):
+        raise
     except Exception as error:  # from the user's module, the tracer or the runtime
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise AsrError(
@@ -76,17 +71,51 @@ def _to_onnx(
         ) from None
     if not int8:
         return function
-    from onnxruntime.quantization import quantize_dynamic
-
-    with _quiet():
-        # Weights have 7 bits: with 8, the sums overflow on processors that lack VNNI.
-        # Convolutions stay as they are; an encoder's spectrum is one.
-        operators = ["MatMul", "LSTM"]
-        quantize_dynamic(path, path, operators, per_channel=True, reduce_range=True)
+    del function  # to free its memory
+    with naming_full_disk(path), _quiet():
+        _quantize(path)
     try:
         return _checked(path, examples, expected, _INT8_TOLERANCE)
     except ValueError as error:
         raise AsrError(f"{name} does not survive int8 ({error}); leave out --int8") from None
+
+
+def _trace(module: nn.Module, example: np.ndarray, path: Path) -> None:
+    with torch.no_grad(), tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        traced = Path(folder, path.name)
+        torch.onnx.export(
+            module.eval(),
+            (torch.from_numpy(example),),
+            str(traced),
+            input_names=["input"],
+            output_names=["output"],
+            dynamic_axes={"input": {0: "length"}, "output": {0: "frames"}},
+            opset_version=_OPSET,
+            dynamo=False,  # the tracer keeps an LSTM as one operator, for any length
+        )
+        if list(Path(folder).iterdir()) == [traced]:
+            traced.replace(path)
+        else:  # over 2 GB, the tracer writes each weight to a file of its own
+            import onnx
+
+            weights = weights_file(path).name
+            onnx.save(onnx.load(traced), path, save_as_external_data=True, location=weights)
+
+
+def _quantize(path: Path) -> None:
+    from onnxruntime.quantization import quantize_dynamic
+
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        quantize_dynamic(
+            path,
+            Path(folder, path.name),
+            ["MatMul", "LSTM"],  # convolutions stay as they are; an encoder's spectrum is one
+            per_channel=True,
+            reduce_range=True,  # 7 bits: with 8, the sums overflow on processors that lack VNNI
+            use_external_data_format=weights_file(path).exists(),
+        )
+        for file in Path(folder).iterdir():
+            file.replace(path.parent / file.name)
 
 
 def _checked(

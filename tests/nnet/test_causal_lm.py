@@ -44,10 +44,32 @@ def test_bf16_gives_nearly_the_same_costs(gpt2):
     assert rounded.tolist() != exact.tolist()
 
 
+@pytest.mark.cuda
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_gives_nearly_the_same_costs(gpt2):
-    on_cpu = CausalLm(gpt2, precision="fp32").costs(PARENTS, WORDS)
-    assert NeuralLm(gpt2).costs(PARENTS, WORDS) == pytest.approx(on_cpu, rel=0.01)
+@pytest.mark.parametrize("kind", ["gpt2", "llama", "bloom"])
+def test_a_gpu_gives_nearly_the_same_costs(tmp_path, kind):
+    on_cpu = CausalLm(save_tiny_lm(tmp_path, kind), precision="fp32")
+    expected = on_cpu.costs(PARENTS, WORDS)
+    exact, default = CausalLm(tmp_path, "cuda:0", "fp32"), NeuralLm(tmp_path).load()
+    for lm, tolerance in ((exact, 0.002), (default, 0.03)):
+        assert {weight.device.type for weight in lm._model.parameters()} == {"cuda"}
+        assert lm.branches == on_cpu.branches
+        assert lm.costs(PARENTS, WORDS) == pytest.approx(expected, rel=tolerance)
+
+
+def test_an_added_token_needs_no_embedding_but_an_ordinary_one_does(gpt2, tmp_path):
+    model, tokenizer = open_pretrained(gpt2)
+    tokenizer.add_tokens(["<image_soft_token>"], special_tokens=True)  # as in Gemma 3
+    assert len(tokenizer) == model.get_input_embeddings().num_embeddings + 1
+    for part in (model, tokenizer):
+        part.save_pretrained(tmp_path)
+    lm = CausalLm(tmp_path)
+    np.testing.assert_array_equal(lm.costs(PARENTS, WORDS), CausalLm(gpt2).costs(PARENTS, WORDS))
+    assert np.isfinite(lm.costs([-1, 0, 1], [None, "SO", "<image_soft_token>"])).all()
+    model.resize_token_embeddings(len(tokenizer) - 5)
+    model.save_pretrained(tmp_path)
+    with pytest.raises(AsrError, match="another model's"):
+        CausalLm(tmp_path)
 
 
 def test_a_text_longer_than_the_model_can_read_keeps_its_latest_context(gpt2):
@@ -97,10 +119,12 @@ def test_a_saved_copy_scores_the_same(gpt2, tmp_path):
 
 @pytest.mark.slow
 def test_distilgpt2_by_name():
+    hub, errors = map(pytest.importorskip, ["huggingface_hub", "huggingface_hub.errors"])
     try:
-        lm = CausalLm("distilbert/distilgpt2", precision="fp32")
-    except AsrError as error:
-        pytest.skip(str(error))
+        hub.hf_hub_download("distilbert/distilgpt2", "model.safetensors")
+    except errors.LocalEntryNotFoundError:
+        pytest.skip("the hub cannot be reached, and the model is not in its cache")
+    lm = CausalLm("distilbert/distilgpt2", precision="fp32")
     words = [None, "I", "WENT", "TO", "LONDON", None, "TWO", "LONDON", None]
     costs = lm.costs([-1, 0, 1, 2, 3, 4, 2, 6, 7], words)[[5, 8]]
     texts = ["I went to London.", "I went two London."]
