@@ -8,6 +8,7 @@ from asr.errors import AsrError
 from asr.graph.decoding import DecodingGraph
 from asr.hmm.tree import Tree
 from asr.lm.ngram import NgramModel
+from asr.lm.repeated import Repeated
 from asr.model.bounds import check_bounds
 from asr.model.checksums import REMEDY, Receipt, checksums_of, verify
 from asr.model.front_end import FrontEnd
@@ -41,6 +42,7 @@ class Model:
     neural_lm: NeuralLm | None = None
     confidence: ConfidenceWeights = field(default_factory=ConfidenceWeights)
     misfit: float | None = None  # of the right text on dev; see asr.alignment.misfit
+    repeated: Repeated = field(default_factory=Repeated)  # in the LMs' texts; an export keeps these
 
     @cached_property
     def rescorers(self) -> list[Rescorer]:
@@ -59,6 +61,7 @@ class Model:
             self.tree.save(partial / "tree")
             self.vocabulary.save(partial)
             self.lm.save(partial / "lm")
+            self.repeated.save(partial)
             self.graph.save(partial / "graph", self.tree.hash)
             if self.rescore_lm is not None:
                 self.rescore_lm.save(partial / "rescore_lm")
@@ -109,6 +112,7 @@ class Model:
         if network.num_pdfs != tree.num_pdfs:
             raise AsrError(f"{directory}: network/ and tree/ are from different models; {REMEDY}")
         weights = stored.neural_lm
+        is_counted = any(name.startswith("repeated/") for name in stored.files or ())
         return cls(
             front_end=FrontEnd.load(directory / stored.front_end).on(device),
             network=network,
@@ -123,6 +127,7 @@ class Model:
             neural_lm=NeuralLm(directory / "neural_lm", weights) if weights else None,
             confidence=stored.confidence,
             misfit=stored.misfit,
+            repeated=Repeated.load(directory) if is_counted else Repeated(),
         )
 
 

@@ -54,7 +54,7 @@ def mix_in(model: Model, domain: Domain, encoding: str | None, jobs: int) -> pro
             held += part.sentences()
 
     units = model.tree.phone_set.units[NUM_SPECIAL_UNITS:]
-    estimator = prose.Estimator(vocabulary, settings, jobs)
+    estimator = prose.Estimator(vocabulary, model.repeated, settings, jobs)
     if not vocabulary.subwords:
         words = estimator.learn_words(dict(zip(names, texts, strict=True)), units)
     graph_order = model.lm.order if vocabulary.subwords else min(model.lm.order, 4)

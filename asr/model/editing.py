@@ -15,6 +15,8 @@ from asr.lm.kneser_ney import estimate
 from asr.lm.mix import interpolate
 from asr.lm.ngram import NgramModel
 from asr.lm.phrases import phrase_model
+from asr.lm.repeated import Repeated
+from asr.lm.text import Text
 from asr.lm.words import add_words, slip_in_words
 from asr.model.building import graph_for
 from asr.model.directory import Model
@@ -25,6 +27,7 @@ from asr.storage.textfile import read_lines
 from asr.text.written import count_written
 
 LARGE_LM = 100_000  # n-grams; below this, building the graph again takes no time worth saving
+MAX_PHRASE_WORDS, MAX_PHRASE_LETTERS = 200, 2000  # the LM's order is the longest phrase's length
 _SUBWORD_LIST_WEIGHT = 0.02  # a subword LM can spell any word already; a list only nudges it
 
 
@@ -54,12 +57,17 @@ def customized(model: Model, changes: Changes, jobs: int = 1) -> tuple[Model, Le
         model = _with_other_lm(model, changes)
     if changes.domain:
         mixed = mix_in(model, changes.domain, changes.encoding, jobs)
-        model = replace(model, vocabulary=mixed.vocabulary, lm=mixed.lm, rescore_lm=mixed.whole)
+        model = replace(model, vocabulary=mixed.vocabulary, repeated=mixed.repeated)
+        model = replace(model, lm=mixed.lm, rescore_lm=mixed.whole)
         guessed = Lexicon({**guessed, **mixed.guessed})
     vocabulary, lm, rescore_lm = model.vocabulary, model.lm, model.rescore_lm
     if listed and not changes.phrases:
         lm = _with_words(lm, listed, vocabulary, jobs)
         rescore_lm = rescore_lm and _with_words(rescore_lm, listed, vocabulary, jobs)
+        if vocabulary.subwords:  # a listed word's pieces are no sentence, and an export keeps them
+            spellings = Text.of_sentences(2 * [vocabulary.tokens([word]) for word in listed])
+            order = (rescore_lm or lm).order
+            model = replace(model, repeated=model.repeated | Repeated.in_text(spellings, order))
     if not vocabulary.subwords and (more := vocabulary.guess(lm.words, GUESSED_VARIANTS, jobs)):
         vocabulary, guessed = with_guesses(vocabulary, more), Lexicon({**guessed, **more})
     graph = graph_for(vocabulary, lm, model.tree, model.silence_probability, jobs)
@@ -128,12 +136,21 @@ def _with_other_lm(model: Model, changes: Changes) -> Model:
     else:
         assert changes.lm is not None
         lm = load_lm(changes.lm, vocabulary.rule, changes.encoding)
-    return replace(model, vocabulary=vocabulary, lm=lm, rescore_lm=None)
+    return replace(model, vocabulary=vocabulary, lm=lm, rescore_lm=None, repeated=Repeated())
 
 
 def _phrases(path: Path, lines: Mapping[int, str], vocabulary: Vocabulary) -> list[list[str]]:
     """The tokens of each of the file's numbered lines that has words."""
-    phrases = [vocabulary.tokens(words) for words in map(vocabulary.words, lines.values()) if words]
+    phrases = []
+    for number, line in lines.items():
+        words = vocabulary.words(line)
+        if len(words) > MAX_PHRASE_WORDS or sum(map(len, words)) > MAX_PHRASE_LETTERS:
+            raise AsrError(
+                f"{path}:{number}: a phrase may have at most {MAX_PHRASE_WORDS} words and "
+                f"{MAX_PHRASE_LETTERS:,} letters; put one on each line, or give prose as --text"
+            )
+        if words:
+            phrases.append(vocabulary.tokens(words))
     if not phrases:
         raise AsrError(f"{path}: no words; put a phrase on each line")
     return phrases

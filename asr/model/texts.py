@@ -14,6 +14,7 @@ from asr.lm.leaks import sentences_in
 from asr.lm.ngram import BOS, EOS, NgramModel
 from asr.lm.prose import ProseReader
 from asr.lm.prune import prune, truncate
+from asr.lm.repeated import Repeated
 from asr.lm.settings import LmSettings
 from asr.lm.sources import Source
 from asr.lm.text import Text
@@ -32,15 +33,19 @@ class Estimate:
     lm: NgramModel
     whole: NgramModel | None = None  # for rescoring
     guessed: Lexicon = field(default_factory=lambda: Lexicon({}))
+    repeated: Repeated = field(default_factory=Repeated)
     results: dict[str, Any] = field(default_factory=dict)
 
 
 class Estimator:
     """The steps from texts to LMs. The caller chooses the weights that mix them."""
 
-    def __init__(self, vocabulary: Vocabulary, settings: LmSettings, jobs: int) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, repeated: Repeated, settings: LmSettings, jobs: int
+    ) -> None:
+        """`repeated` is of any older LM that will be mixed in."""
         self.vocabulary, self._settings, self._jobs = vocabulary, settings, jobs
-        self._guessed = Lexicon({})
+        self._guessed, self._repeated = Lexicon({}), repeated
 
     def learn_words(
         self, texts: Mapping[str, Text], units: Collection[str], known: Collection[str] = ()
@@ -57,13 +62,17 @@ class Estimator:
     def model_of(self, text: Text, tokens: Collection[str], order: int) -> NgramModel:
         """A Kneser-Ney model, in which all but `tokens` are the unknown word."""
         text = text.over([BOS, EOS, *sorted({*tokens, UNKNOWN_WORD} - {BOS, EOS})])
+        self.note_repeats(text, order)
         return estimate_text(text, order, self._jobs)
+
+    def note_repeats(self, text: Text, order: int) -> None:
+        self._repeated |= Repeated.in_text(text, order)
 
     def finish(self, for_graph: NgramModel, order: int, whole: NgramModel | None) -> Estimate:
         """Cut `for_graph` down to `order` and prune it. `whole` is kept for rescoring."""
         settings = self._settings
         lm = prune(truncate(for_graph, order), settings.prune, settings.max_ngrams, self._jobs)
-        return Estimate(self.vocabulary, lm, whole, self._guessed)
+        return Estimate(self.vocabulary, lm, whole, self._guessed, self._repeated)
 
 
 def read_sources(

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from asr.console import log
@@ -12,6 +12,7 @@ from asr.lm.heldout import fit_weights, measure
 from asr.lm.kneser_ney import estimate
 from asr.lm.mix import interpolate, mix
 from asr.lm.ngram import NgramModel
+from asr.lm.repeated import Repeated
 from asr.lm.settings import LmSettings
 from asr.lm.sources import Source
 from asr.lm.text import Text
@@ -37,6 +38,7 @@ class Request:
     may_choose_subwords: bool
     settings: LmSettings
     encoding: str | None = None  # of `sources`
+    old_repeated: Repeated = field(default_factory=Repeated)
 
     @property
     def dev(self) -> Sentences:
@@ -55,8 +57,9 @@ def estimate_lm(request: Request, vocabulary: Vocabulary, jobs: int) -> Estimate
     texts.append(Text.of_sentences(request.train))
     if pieces := _number_of_pieces(request, texts, vocabulary):
         vocabulary = replace(vocabulary, subwords=_train_subwords(texts, pieces))
-    estimator = prose.Estimator(vocabulary, settings, jobs)
+    estimator = prose.Estimator(vocabulary, request.old_repeated, settings, jobs)
     if not (pieces or request.sources):
+        estimator.note_repeats(texts[0].over(plain.words), settings.order)
         lm = interpolate(plain, request.old, _OLD_LM_WEIGHT) if request.old else plain
         return estimator.finish(lm, lm.order, None)
 

@@ -72,3 +72,25 @@ def test_a_second_run_keeps_the_users_files_and_is_alone(make, tmp_path):
         make(RELEASED / "v1/model", "new", "--words", tmp_path / "new/guessed.txt")
     with FileLock(tmp_path / ".new.lock"), pytest.raises(asr.AsrError, match="another run"):
         make(RELEASED / "v1/model", "new", words="sable\n")
+
+
+@pytest.mark.parametrize(
+    ("kind", "line", "limit"),
+    [
+        ("phrases", "the " * 20_000, "200 words"),
+        ("phrases", "a" * 2001, "2,000 letters"),
+        ("phrases", "a" * 900_000, "letters"),
+        ("words", "a" * 900_000, "letters"),
+    ],
+    ids=["long-phrase", "long-word", "huge-word-in-phrases", "huge-word"],
+)
+def test_a_line_past_a_limit_is_refused_by_number(make, tmp_path, kind, line, limit):
+    with pytest.raises(asr.AsrError, match=f"{kind}:2: .*{limit}"):
+        make(RELEASED / "v1/model", "new", **{kind: f"table\n{line}\n"})
+    assert not (tmp_path / "new").exists()
+
+
+def test_the_longest_phrase_is_taken(make):
+    phrase = ["THE", "TABLE"] * (editing.MAX_PHRASE_WORDS // 2)
+    model = make(RELEASED / "v1/model", "new", phrases=" ".join(phrase))
+    assert model.lm.log_probability(phrase) == 0

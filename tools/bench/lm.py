@@ -29,6 +29,7 @@ from asr.lm.arpa import load_lm
 from asr.lm.builder import distinct, pack, unpack
 from asr.lm.mix import mix
 from asr.lm.prune import prune, truncate
+from asr.lm.repeated import Repeated
 from asr.lm.settings import LmSettings
 from asr.lm.sources import Source, find_sources
 from asr.model import texts as prose
@@ -119,7 +120,7 @@ def estimate_from(
         units = vocabulary.lexicon.phones
         words, _ = prose.choose_words(texts, vocabulary, units, settings.max_words, jobs)
     with timed(seconds, "estimating"):
-        estimator = prose.Estimator(vocabulary, settings, jobs)
+        estimator = prose.Estimator(vocabulary, Repeated(), settings, jobs)
         models = [estimator.model_of(texts.pop(0), words, settings.rescore_order) for _ in sources]
     with timed(seconds, "mixing"):
         whole = mix(models, [1 / len(models)] * len(models), jobs)
