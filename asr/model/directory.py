@@ -16,6 +16,8 @@ from asr.model.location import MODEL, find_model
 from asr.model.network import Network, load_network
 from asr.model.neural_lm import NeuralLm
 from asr.model.vocabulary import Vocabulary
+from asr.output.casing import SentenceCase
+from asr.output.transcript import Step, Transcript
 from asr.scoring.confidence import ConfidenceWeights
 from asr.search.lattice import Rescorer
 from asr.search.neural import NeuralWeights
@@ -53,6 +55,17 @@ class Model:
         if self.neural_lm is not None:
             rescorers.append(self.neural_lm.rescorer(self.lm.words, self.vocabulary))
         return rescorers
+
+    @cached_property
+    def transcript_steps(self) -> list[Step]:
+        """What each recognised transcript passes through, in order, once its speakers are known."""
+        words = self.vocabulary
+        return [words.respell, SentenceCase(words.rule, words.written, words.lexicon)]
+
+    def finish(self, transcript: Transcript) -> Transcript:
+        for step in self.transcript_steps:
+            transcript = step(transcript)
+        return transcript
 
     def save(self, directory: Path) -> None:
         with atomic_directory(directory) as partial:
