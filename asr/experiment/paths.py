@@ -48,5 +48,8 @@ class Paths:
     def encoded(self, name: str) -> Path:
         return self.root / "encoded" / name
 
+    def samples(self, name: str) -> Path:
+        return self.root / "samples" / name
+
     def transcripts(self, name: str) -> Path:
         return self.root / "decode" / f"{name}.txt"

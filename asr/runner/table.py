@@ -28,6 +28,7 @@ from asr.stages import (
     language,
     model,
     network,
+    samples,
     segments,
 )
 
@@ -99,6 +100,8 @@ STEPS = (
          needs=["alignments"], outputs=["encoder"]),
     Step("encoded", 4, encoded.encode_set, _no_inputs, parts=encoded.names,
          needs=encoded.needs, outputs=["encoded/{}"], timed_as="encoder"),
+    Step("samples", 4, samples.write_samples, _no_inputs, parts=samples.names,
+         needs=samples.needs, outputs=["samples/{}"], timed_as="encoder"),
 
     Step("train", 5, network.train_network, changes=network.changes,
          needs=["alignments", "encoder"], outputs=["nnet"]),

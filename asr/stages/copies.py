@@ -20,6 +20,7 @@ from asr.features.store import FeatureStore, group_by_speaker
 from asr.hmm.alignment import Alignment
 from asr.parallel import thread_map
 from asr.stages.alignments import gmm_front_end_of, tree_of
+from asr.stages.samples import trains_encoder
 from asr.storage.fingerprint import file_fingerprint, fingerprint
 from asr.storage.shards import ArrayStore
 
@@ -31,6 +32,8 @@ _ADAPTATION_PASSES = 2  # as in decoding
 
 
 def copy_numbers(exp: Experiment) -> list[str]:
+    if trains_encoder(exp):  # its rows are perturbed as they are read
+        return []
     sounds = exp.inputs.noise or exp.inputs.rooms
     count = exp.settings.augment.copies or _COPIES_FOR_RECORDED_SOUNDS * bool(sounds)
     return [str(number) for number in range(1, 1 + count)]
@@ -38,7 +41,10 @@ def copy_numbers(exp: Experiment) -> list[str]:
 
 def inputs(exp: Experiment, number: str) -> dict[str, Any]:
     settings = {name: getattr(exp.settings.augment, name) for name in WAVEFORM_SETTINGS}
-    return settings | {"noise": _contents(exp.inputs.noise), "rooms": _contents(exp.inputs.rooms)}
+    return settings | {
+        "noise": sounds_fingerprint(exp.inputs.noise),
+        "rooms": sounds_fingerprint(exp.inputs.rooms),
+    }
 
 
 def perturber_of(exp: Experiment, name: str) -> "Perturber":
@@ -63,7 +69,7 @@ def frame_counts(store: FeatureStore) -> dict[str, int]:
     return dict(zip(store.fbank.ids, store.fbank.lengths.tolist(), strict=True))
 
 
-def _contents(folder: str | None) -> str | None:
+def sounds_fingerprint(folder: str | None) -> str | None:
     from asr.augment.sounds import sound_files
 
     return folder and fingerprint(list(map(file_fingerprint, sound_files(Path(folder)))))

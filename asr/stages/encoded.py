@@ -17,6 +17,7 @@ from asr.model.front_end import load_encoder
 from asr.parallel import round_robin_map
 from asr.stages.alignments import HELDOUT, has_encoder
 from asr.stages.copies import copy_numbers, frame_counts, perturber_of, scenes_in
+from asr.stages.samples import trains_encoder
 from asr.storage.fingerprint import fingerprint
 from asr.storage.shards import ArrayStore
 
@@ -33,7 +34,8 @@ def encoded_of(exp: Experiment, name: str) -> PartedStore:
 
 
 def names(exp: Experiment) -> list[str]:
-    return [HELDOUT, TRAIN, *copy_numbers(exp)] if has_encoder(exp) else []
+    is_frozen = has_encoder(exp) and not trains_encoder(exp)
+    return [HELDOUT, TRAIN, *copy_numbers(exp)] if is_frozen else []
 
 
 def needs(name: str) -> list[str]:

@@ -7,13 +7,17 @@ from asr.experiment.sets import TRAIN, Catalog, features_of
 from asr.features.parts import PartedStore
 from asr.features.store import FeatureStore
 from asr.stages.alignments import HELDOUT, gmm_front_end_of, has_encoder, tree_of
-from asr.stages.copies import copy_numbers
+from asr.stages.copies import copy_numbers, perturber_of, sounds_fingerprint
 from asr.stages.encoded import encoded_of
+from asr.stages.samples import trains_encoder
 from asr.storage.shards import ArrayStore
 from asr.training.data.aligned import AlignedExamples, Copy
+from asr.training.data.audio import AudioExamples
 
 
-def training_examples(exp: Experiment) -> AlignedExamples:
+def training_examples(exp: Experiment) -> AlignedExamples | AudioExamples:
+    if trains_encoder(exp):
+        return _audio_examples(exp, TRAIN)
     copies = []
     for name in copy_numbers(exp):
         exp.require(f"copies/{name}")
@@ -25,8 +29,10 @@ def training_examples(exp: Experiment) -> AlignedExamples:
     return AlignedExamples(store, directory, *parts, _encoded(exp, TRAIN), copies)
 
 
-def heldout_examples(exp: Experiment) -> AlignedExamples:
+def heldout_examples(exp: Experiment) -> AlignedExamples | AudioExamples:
     exp.require(HELDOUT)
+    if trains_encoder(exp):
+        return _audio_examples(exp, HELDOUT)
     parts = tree_of(exp), gmm_front_end_of(exp), replace(exp.settings.augment, noise_only=0)
     store, directory = features_of(exp, Catalog.load(exp).tuning), exp.paths.alignments(HELDOUT)
     return AlignedExamples(store, directory, *parts, _encoded(exp, HELDOUT))
@@ -39,7 +45,24 @@ def example_sources(exp: Experiment) -> dict[str, str]:
     if copy_numbers(exp):
         sounds = exp.require("copies/1").inputs
         found |= {"recorded noises": sounds["noise"], "recorded rooms": sounds["rooms"]}
+    elif trains_encoder(exp):
+        found["recorded noises"] = sounds_fingerprint(exp.inputs.noise)
+        found["recorded rooms"] = sounds_fingerprint(exp.inputs.rooms)
     return {name: str(value) for name, value in found.items() if value}
+
+
+def _audio_examples(exp: Experiment, name: str) -> AudioExamples:
+    exp.require("encoder")
+    exp.require(f"samples/{name}")
+    return AudioExamples(
+        ArrayStore(exp.paths.samples(name)),
+        ArrayStore(exp.paths.alignments(name) / "alignments"),
+        tree_of(exp),
+        gmm_front_end_of(exp).features,
+        exp.settings.augment,
+        exp.paths.encoder,
+        perturber_of(exp, TRAIN).surroundings if name == TRAIN else None,
+    )
 
 
 def _encoded(exp: Experiment, name: str) -> PartedStore | None:

@@ -1,5 +1,6 @@
 """The decoding graph in `EXP/graph`, with pronunciation and silence probabilities learnt."""
 
+import copy
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -25,9 +26,12 @@ from asr.storage.atomic import atomic_directory
 
 def assemble_model(exp: Experiment, network: Network, device: str = "cpu") -> Model:
     """The experiment's parts around `network`, untuned, with any encoder on `device`."""
-    tree = tree_of(exp)
+    tree, front_end = tree_of(exp), front_end_of(exp, device)
+    if trained := getattr(network, "encoder", None):  # it moves from the network to the front end
+        front_end, network = replace(front_end, encoder=trained.on(device)), copy.copy(network)
+        vars(network)["encoder"] = None
     return Model(
-        front_end=front_end_of(exp, device),
+        front_end=front_end,
         network=network,
         tree=tree,
         vocabulary=Vocabulary.load(exp.paths.graph),
