@@ -8,7 +8,6 @@ from asr.experiment.folder import Experiment, UnfinishedError, locked
 from asr.experiment.resources import Resources
 from asr.runner.step import Step
 from asr.runner.table import STAGES, STEPS
-from asr.storage.textfile import use_encoding
 
 
 def step_of(name: str) -> Step:
@@ -17,7 +16,6 @@ def step_of(name: str) -> Step:
 
 
 def run_stages(exp: Experiment, stages: Iterable[int], resources: Resources) -> None:
-    use_encoding(exp.inputs.encoding)
     with locked(exp.root):
         for stage in stages:
             require_stages_before(exp, stage)

@@ -32,7 +32,6 @@ from asr.runner.schedule import mark_outdated
 from asr.runner.table import STEPS
 from asr.stages.corpus import corpus_changes, corpus_options
 from asr.storage.settings import override, read_toml
-from asr.storage.textfile import use_encoding
 from asr.text.rule import TextRule
 
 DOWNLOADS = Path("downloads")
@@ -63,7 +62,6 @@ def configure(
     """
     asked = asked or Request()
     given = {name: _stored(value) for name, value in options.items() if value}
-    use_encoding(given.get("encoding"))
     _check_files(given)
     root = check_branch(asked.source, root) if asked.source else root
     old = Experiment(root) if root and is_experiment(root) else None
@@ -81,7 +79,6 @@ def configure(
         preset, base = _preset_for(old, inputs, asked)
         settings = preset.settings
     assert root is not None
-    use_encoding(inputs.encoding)
     _check(inputs)
     if not old:
         refuse_foreign_folder(root, _written_names())

@@ -157,6 +157,7 @@ def make_lm(exp: Experiment, resources: Resources) -> dict[str, Any]:
             subwords=inputs.subwords,
             may_choose_subwords=not (inputs.whole_words or inputs.rescore_lm or over_words),
             settings=exp.settings.lm,
+            encoding=inputs.encoding,
         )
         made = estimate_lm(request, vocabulary, resources.jobs)
     with atomic_directory(exp.paths.lm) as directory:

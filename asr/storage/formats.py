@@ -11,6 +11,7 @@ import numpy as np
 
 from asr.errors import AsrError
 from asr.storage.atomic import atomic_directory, write_text
+from asr.storage.nesting import shallow, too_deep
 
 _REMEDY = "restore it from a copy, or rerun the stage that wrote it"
 
@@ -55,7 +56,9 @@ class Format:
             raise AsrError(f"{path}: no such file; check the path, or {_REMEDY}") from None
         except ValueError as error:
             raise AsrError(f"{path}: damaged ({error}); {_REMEDY}") from None
-        return self.upgrade(document, path)
+        except RecursionError:
+            raise too_deep(path) from None
+        return self.upgrade(shallow(document, path), path)
 
     def upgrade(self, document: object, path: Path) -> dict[str, Any]:
         """The fields of a document from `path`, of any version so far, as today's has them."""

@@ -10,6 +10,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from asr.errors import AsrError
+from asr.storage.nesting import shallow, too_deep
 from asr.storage.textfile import read_text
 
 Settings = TypeVar("Settings")
@@ -25,7 +26,9 @@ _PLAIN_SPACES = str.maketrans("\xa0\u202f\u3000", "   ")  # as pasted from a web
 
 def read_toml(path: Path, encoding: str | None = None) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path, encoding).translate(_PLAIN_SPACES))
+        return shallow(tomllib.loads(read_text(path, encoding).translate(_PLAIN_SPACES)), path)
+    except RecursionError:
+        raise too_deep(path) from None
     except tomllib.TOMLDecodeError as error:
         raise AsrError(
             f"{path}: {error}; write TOML, with `[section]` and `name = value` lines"

@@ -15,6 +15,7 @@ from asr.experiment.sets import CORPUS, Catalog
 from asr.lm.arpa import read_arpa
 from asr.runner.schedule import step_of
 from asr.stages.language import lm_of, vocabulary_of, whole_lm_of
+from asr.text.rule import TextRule
 
 SYLLABLES = ["ba", "ko", "mi", "tu", "ne", "sa"]
 COMMON = [first + second for first in SYLLABLES for second in SYLLABLES]
@@ -73,7 +74,7 @@ def test_prose_brings_new_words_and_leaves_the_lexicon_step_alone(stage_3, tmp_p
     command = ["--model", str(exp.root), "--out", str(tmp_path / "lm.arpa.gz")]
     arpa.main(command)
     words = dev[1].upper().split()
-    written = read_arpa(tmp_path / "lm.arpa.gz").log_probability(words)
+    written = read_arpa(tmp_path / "lm.arpa.gz", TextRule()).log_probability(words)
     assert written == pytest.approx(whole_lm_of(exp).log_probability(words), rel=1e-5)
     with pytest.raises(AsrError, match="would be lost"):
         arpa.main(command)

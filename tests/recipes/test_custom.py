@@ -11,6 +11,7 @@ import soxr
 from asr.corpus.datadir import read_data_dir
 from asr.experiment.config import bundled
 from asr.lang.lexicon import read_lexicon
+from asr.text.rule import TextRule
 
 LEXICON = bundled("data") / "sample/librispeech-lexicon.txt"
 
@@ -76,7 +77,7 @@ def test_an_edit_to_the_audio_is_noticed_and_a_move_is_not(shell, sample, write_
 
 @pytest.mark.slow
 def test_a_script_without_spaces_at_8_khz_with_no_lexicon(shell, sample, write_folder):
-    lexicon = read_lexicon(LEXICON)
+    lexicon = read_lexicon(LEXICON, TextRule())
     kana = {phone: chr(ord("ア") + 2 * number) for number, phone in enumerate(lexicon.phones)}
 
     def spell(text):
