@@ -11,7 +11,7 @@ from asr.lm.ngram import BOS, EOS, NgramModel, Trie
 # A new word is reached only by backing off, which costs it about a factor of three.
 NEW_WORD_PROBABILITY = 2e-4
 MAX_NEW_WORDS_MASS = 0.2
-SLIGHT_MASS = 0.05
+MAX_APPENDED_MASS = 0.05
 _LEAST_LEFTOVER = 1e-3  # the share of the new mass which every history sets aside for backing off
 
 
@@ -41,14 +41,14 @@ def add_words(
     return NgramModel(vocabulary, builder.trie)
 
 
-def slip_in_words(model: NgramModel, words: Iterable[str]) -> tuple[NgramModel, list[int]] | None:
+def append_words(model: NgramModel, words: Iterable[str]) -> tuple[NgramModel, list[int]] | None:
     """`add_words` at no other word's expense, so that a graph of the model stays right.
 
     Also gives the ids of the words that were added or raised. The probabilities then sum to a
-    little over one; if that would be by more than `SLIGHT_MASS`, the result is None.
+    little over one; if that would be by more than `MAX_APPENDED_MASS`, the result is None.
     """
     vocabulary, unigrams, raised = _raise(model, words, None)
-    if unigrams[raised].sum() > SLIGHT_MASS:
+    if unigrams[raised].sum() > MAX_APPENDED_MASS:
         return None
     trie, added = model.trie, len(vocabulary) - len(model.words)
     bigrams = int(trie.order_start[2])
@@ -91,3 +91,6 @@ def _raise(
     probability = min(probability, MAX_NEW_WORDS_MASS / max(len(chosen), 1))
     raised = np.array([word in chosen for word in vocabulary]) & (unigrams < probability)
     return vocabulary, np.where(raised, probability, unigrams), raised
+
+
+slip_in_words = append_words

@@ -11,7 +11,7 @@ from asr.lm.mix import interpolate, mix
 from asr.lm.phrases import phrase_model
 from asr.lm.prune import prune
 from asr.lm.text import Text
-from asr.lm.words import MAX_NEW_WORDS_MASS, NEW_WORD_PROBABILITY, add_words, slip_in_words
+from asr.lm.words import MAX_NEW_WORDS_MASS, NEW_WORD_PROBABILITY, add_words, append_words
 
 orders = st.integers(1, 4)
 
@@ -75,13 +75,13 @@ def test_words_cannot_be_added_to_a_closed_list():
 @pytest.mark.parametrize("order", [1, 2, 4])
 def test_words_that_slip_in_change_no_other_score(table, zipf_text, order):
     model = estimate(zipf_text(0), order, [f"W{n}" for n in range(500)])
-    wider, raised = slip_in_words(model, ["NEW", "W1"])
+    wider, raised = append_words(model, ["NEW", "W1"])
     assert [wider.words[word] for word in raised] == ["NEW"]
     assert table(wider).log_prob.keys() - table(model).log_prob.keys() == {("NEW",)}
     for words in zipf_text(1, 30):
         assert wider.log_probability(words) == model.log_probability(words)
         assert wider.log_probability([*words, "NEW", *words]) > -math.inf
-    assert slip_in_words(model, [f"N{n}" for n in range(500)]) is None
+    assert append_words(model, [f"N{n}" for n in range(500)]) is None
 
 
 def test_blocks_and_threads_change_nothing(monkeypatch, table, zipf_text):
