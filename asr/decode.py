@@ -25,6 +25,7 @@ from asr.decoding.startup import quick_start
 from asr.decoding.transcription import sources_of, transcribe_all
 from asr.errors import AsrError
 from asr.experiment.folder import default_model
+from asr.experiment.staleness import refuse_stale_model
 from asr.live.printing import LIVE_FORMATS, print_live
 from asr.model.location import find_model
 from asr.options.corpus import add_corpus_arguments
@@ -41,6 +42,7 @@ _EXAMPLES = 3
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(argv)
     model = find_model(args.model or default_model())
+    refuse_stale_model(model)
     if args.live:
         with threadpool_limits(1, user_api="blas"):
             print_live(

@@ -18,6 +18,7 @@ from asr.decoding.decoder import Decoder
 from asr.decoding.loading import load_decoders
 from asr.errors import AsrError
 from asr.experiment.folder import default_model
+from asr.experiment.staleness import refuse_stale_model
 from asr.options.alignment import add_alignment_arguments
 from asr.options.corpus import add_corpus_arguments
 from asr.options.encoding import add_encoding_argument
@@ -47,6 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     with sole_writer(args.out):
         model = args.model or default_model()
+        refuse_stale_model(model)
         decoders = load_decoders(model, args.gpus, allow_code=args.allow_code)
         results = round_robin_map(cut, in_language(decoders, args.language), recordings, args.jobs)
         bar = progress(results, "cutting", total=len(recordings))
