@@ -24,6 +24,8 @@ _OPTIONS = {"protocol_whitelist": "none"}
 # These state their length. For others, such as bare AAC, it is estimated from the bit rate.
 _STATE_LENGTH = {"mov", "matroska", "asf", "avi", "caf", "flv", "wv", "ape", "tta", "flac"}
 _END_WITH_FIRST_FILE = {"mov", "matroska", "asf", "avi", "wav", "w64", "aiff", "caf"}
+# These stamp each packet. In a bare stream, the count of samples is the only clock.
+_STAMPED = {"mov", "matroska", "mpegts", "mpeg", "flv", "asf"}
 _LENGTH_ROUNDING_SECONDS = 0.25  # encoders' padding, and the last frame of a video
 _JITTER_SECONDS = 0.1  # timestamps may stray this far from the count of samples
 _LONGEST_OVERLAP_SECONDS = 0.5  # a clock that goes further back has started again
@@ -61,6 +63,7 @@ class PyAvReader(Reader):
         pictures = [
             s for s in opened.streams.video if Disposition.attached_pic not in s.disposition
         ]
+        self._is_video = bool(pictures)
         if (pictures or self.tracks > 1) and opened.start_time is not None:
             self._origin = max(0, opened.start_time / av.time_base)
         self._pending = np.empty((0, self.channels), np.float32)
@@ -69,8 +72,11 @@ class PyAvReader(Reader):
         if self._kind in _STATE_LENGTH:
             self._stated = (opened.duration or 0) / av.time_base
             if self._stream.duration and self._stream.time_base:
-                delay = max(0, start - self._origin)
-                self.seconds = delay + float(self._stream.duration * self._stream.time_base)
+                self.seconds = float(self._stream.duration * self._stream.time_base)
+                if self._kind == "asf":  # which gives every stream the length of the whole
+                    self._stated = self.seconds
+                else:
+                    self.seconds += max(0, start - self._origin)
 
     def read(self, frames: int) -> np.ndarray:
         pieces, count = [self._pending], len(self._pending)
@@ -118,18 +124,19 @@ class PyAvReader(Reader):
         return tracks[self.track - 1]
 
     def _on_the_clock(self, frames: Iterator[av.AudioFrame], position: int) -> Iterator[np.ndarray]:
-        """The samples from `position` on, with gaps filled and overlaps cut.
+        """The samples from `position` on, with gaps filled, and a video's overlaps cut.
 
         At 1 kHz, a frame stamped 9 s that follows 4,000 samples gets 5,000 zeros before it.
         """
         rate, origin, silence = self.sample_rate, self._origin, 0.0
         for number, frame in enumerate(frames):
-            gap = 0.0 if frame.time is None else frame.time - origin - position / rate
+            time = frame.time if self._is_video or self._kind in _STAMPED else None
+            gap = 0.0 if time is None else time - origin - position / rate
             samples = self._convert(frame)
             is_splice = self._may_restart and gap > _LONGEST_BROADCAST_GAP_SECONDS
             if gap < -_LONGEST_OVERLAP_SECONDS or is_splice:
                 origin += gap
-            elif abs(gap) > _JITTER_SECONDS or not number:
+            elif (abs(gap) if self._is_video else gap) > _JITTER_SECONDS or not number:
                 if (silence := silence + max(gap, 0)) > 3600 * MAX_SILENT_HOURS:
                     raise AsrError(
                         f"{self._name}: its timestamps leave over {MAX_SILENT_HOURS} hours without "

@@ -8,6 +8,7 @@ import numpy as np
 from asr.audio.recording import Recording, Span
 from asr.audio.samples import read_audio
 from asr.corpus.utterance import Interval
+from asr.errors import AsrError
 
 _RATE, _FRAME = 8000, 400  # powers are measured every 50 ms
 _MOST_INTERVALS, _MOST_SECONDS = 12, 20  # heard of each speaker, and of each interval
@@ -53,11 +54,14 @@ def _powers(
     intervals: Sequence[Interval], microphones: Sequence[Microphone]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Times `[frames]` and powers `[frames, microphones]`, from a spread of the intervals."""
-    times, powers = [], []
+    times, powers = [np.empty(0)], [np.empty((0, len(microphones)))]
     for interval in intervals[:: 1 + len(intervals) // (_MOST_INTERVALS + 1)]:
         start = max(interval.start, *(-microphone.origin for microphone in microphones))
         end = min(interval.end or 0, start + _MOST_SECONDS)
-        heard = [read_audio(r, _RATE, Span(start + at, end + at)) for r, at in microphones]
+        try:
+            heard = [read_audio(r, _RATE, Span(start + at, end + at)) for r, at in microphones]
+        except AsrError:  # which is reported when the utterance is read
+            continue
         count = min(map(len, heard)) // _FRAME
         frames = np.stack([samples[: count * _FRAME].reshape(count, _FRAME) for samples in heard])
         powers.append(frames.var(axis=2).T)

@@ -12,7 +12,7 @@ from asr.errors import AsrError
 from asr.storage.textfile import read_text
 
 _TIME = r"[\d:]{3,12}[.,]\d{1,3}"
-_TIMING = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}(?:\s+\S+:\S+)*\s*")
+_TIMING = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}(?:\s++[^\s:]++:\S++)*+\s*")
 # From its times to an empty line. One of spaces ends it only before a note or the next cue's name.
 _CUE = re.compile(r"^.*-->.*(?:\n(?!.*-->|[ \t]+\n(?:NOTE\b|.*\n.*-->)).+)*", re.MULTILINE)
 _VOICE = re.compile(r"<v(?:\.[^\s<>]*)?\s([^<>]+)>")
@@ -54,8 +54,9 @@ def _cues(path: Path, encoding: str | None) -> Iterator[Cue]:
 
 def _escaped(lines: list[str]) -> Iterator[str]:
     """Arrows and times in a cue's text are hidden from the library, which would see a new cue."""
-    for before, line in zip(["", *lines], lines, strict=False):
-        opens_cue = not before.strip() or before.strip().isdecimal()
+    for earlier, before, line in zip(["", "", *lines], ["", *lines], lines, strict=False):
+        follows_name = before.strip().isdecimal() or not (earlier.strip() or "-->" in before)
+        opens_cue = not before.strip() or (follows_name and not before.startswith("NOTE"))
         is_timing = "-->" in line and not line.startswith("NOTE") and re.search(r"\d:\d", line)
         if _TIMING.fullmatch(line) or (opens_cue and is_timing):
             yield line

@@ -15,6 +15,7 @@ from asr.corpus.options import CorpusOptions
 from asr.corpus.paths import is_video
 from asr.corpus.textgrid import read_textgrid
 from asr.corpus.tiers import choose_tiers
+from asr.corpus.times import MAX_SECONDS
 from asr.corpus.utterance import Interval
 from asr.errors import AsrError
 
@@ -29,7 +30,8 @@ def read_tiered(path: Path, audio: Path, options: CorpusOptions) -> list[Interva
     main = Microphone(Recording(str(audio), track=options.track), nearest.origin if nearest else 0)
     speakers = defaultdict(list)
     for interval in (i for tier in chosen if not tier.source for i in tier.intervals):
-        speakers[interval.speaker].append(interval)
+        if -MAX_SECONDS < interval.start < (interval.end or 0) < MAX_SECONDS:
+            speakers[interval.speaker].append(interval)
     own = _measured(path, speakers, main, [m for m in media if m is not nearest])
     intervals = []
     for tier in chosen:
@@ -78,13 +80,10 @@ def _measured(
     ]
     if not speakers or (len(speakers) == 1 and not files):
         return {}
-    try:
-        microphones = [main, *files] if files else _channels(main)
-        own, is_ambiguous = (
-            assign_microphones(speakers, microphones) if microphones[1:] else ({}, False)
-        )
-    except AsrError:  # the audio's fault, which is reported when the utterances are read
-        own, is_ambiguous = {}, False
+    microphones = [main, *files] if files else _channels(main)
+    if len(microphones) < 2:
+        return {}
+    own, is_ambiguous = assign_microphones(speakers, microphones)
     option = "--tier NAME=FILE" if files else "--tier NAME=CHANNEL (from 0) or NAME=mix"
     if is_ambiguous:
         raise AsrError(
@@ -103,7 +102,10 @@ def _measured(
 
 
 def _channels(main: Microphone) -> list[Microphone]:
-    numbers = range(count_channels(main.recording))
+    try:
+        numbers = range(count_channels(main.recording))
+    except AsrError:  # which is reported when the utterances are read
+        return []
     return [main._replace(recording=replace(main.recording, channel=n)) for n in numbers]
 
 

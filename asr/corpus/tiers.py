@@ -10,7 +10,7 @@ from typing import NamedTuple
 from asr.corpus.utterance import Interval
 from asr.errors import AsrError
 
-_OUR_TIER = re.compile(r"(?:(.+) - )?utterances")  # as `--per-recording` writes them
+_OUR_TIER = re.compile(r"(?:(.+) - )?(?:utterances|sentences)(?: \d+)?")  # as we write them
 
 
 class Tier(NamedTuple):
@@ -57,7 +57,8 @@ def _split_request(request: str, tiers: Sequence[Tier]) -> tuple[str, str]:
 def _evident(tiers: Sequence[Tier]) -> list[Tier]:
     """None where a tier could be a translation, a gloss or a list of ids."""
     written = list(filter(_has_text, tiers))
-    if ours := [tier for tier in written if _OUR_TIER.fullmatch(tier.name)]:
+    ours = [tier for tier in written if _OUR_TIER.fullmatch(tier.name)]
+    if ours and any(re.search(r"\b(?:utterances|words|confidence)\b", t.name) for t in tiers):
         return ours
     if not written:
         return [tier for tier in tiers if not tier.is_dependent]

@@ -193,9 +193,10 @@ def test_textgrid(talk, save, form):
         read(path)
 
 
-def test_the_tiers_that_we_write_need_no_choice(talk):
+@pytest.mark.parametrize("name", ["ann - utterances", "ann - sentences"])
+def test_the_tiers_that_we_write_need_no_choice(talk, name):
     path = write_textgrid(talk.with_suffix(".TextGrid"))
-    text = path.read_text("utf-8").replace("Ann Lee", "ann - utterances")
+    text = path.read_text("utf-8").replace("Ann Lee", name)
     path.write_text(text.replace("Bob", "ann - words"), "utf-8")
     assert [(u.speaker, u.text) for u in read(path)] == [("ann", "Room 12")]
 

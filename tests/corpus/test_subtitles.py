@@ -90,8 +90,9 @@ def test_people_who_speak_at_once_keep_their_times(read):
     assert timed(found) == [(0, 5, "a b"), (2, 8, "c"), (6, 9, "d")]
 
 
-def test_broken_times_are_not_text(tmp_path):
-    path = tmp_path / "a.srt"
-    path.write_text("1\n00:00:01,000 --> 00:00:02,000\na\n\n2\n00:00:03,000 --> soon\nb\n")
+@pytest.mark.parametrize(("name", "cue"), [("a.srt", "2"), ("a.vtt", "second")])
+def test_broken_times_are_not_text(tmp_path, name, cue):
+    path = tmp_path / name
+    path.write_text(f"1\n00:00:01.000 --> 00:00:02.000\na\n\n{cue}\n00:00:03.000 --> soon\nb\n")
     with pytest.raises(AsrError, match="times cannot be read"):
         read_subtitles(path, None)
