@@ -14,6 +14,7 @@ from asr.console import run_command
 from asr.decoding.loading import load_decoders
 from asr.errors import AsrError
 from asr.experiment.folder import default_model
+from asr.experiment.staleness import refuse_stale_model
 from asr.options.model import add_model_arguments
 from asr.options.neural_lm import add_neural_lm_arguments
 from asr.options.parser import add_jobs_argument, make_parser, positive_int
@@ -41,6 +42,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         loopback = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
         access = Access(args.key, tuple(args.allow_origin), args.host, loopback)
         model = (args.model or default_model()).absolute()
+        refuse_stale_model(model)
         decoders = load_decoders(
             model,
             args.gpus,

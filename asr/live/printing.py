@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sys
+import threading
 import wave
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -41,24 +42,29 @@ def print_live(
     nbest: int,
     format: str,
     original_spelling: bool,
-) -> None:
-    """`audio` is a file, or `-` for standard input. `rate` is that of raw samples there."""
+) -> bool:
+    """Print the words, and return whether the audio was a truncated file.
+
+    `audio` is a file, or `-` for standard input. `rate` is that of raw samples there.
+    """
+    truncated = threading.Event()
     model_rate = decoder.model.front_end.features.sample_rate
     if audio == "-":
         key, (rate, blocks) = "stdin", _standard_input(rate or model_rate)
         stream = Stream(decoder, rate, channel, nbest)
     else:
-        key, recording = (
-            utterances_from_paths([Path(audio)])[0].id,
-            Recording(audio, channel=channel, track=track),
+        key = utterances_from_paths([Path(audio)])[0].id
+        recording = Recording(audio, channel=channel, track=track)
+        blocks = stream_audio(
+            recording, model_rate, block_seconds=_BLOCK_SECONDS, on_truncated=truncated.set
         )
-        blocks = stream_audio(recording, model_rate, block_seconds=_BLOCK_SECONDS)
         stream = Stream(decoder, model_rate, None, nbest)
     screen = _Screen(key, format, original_spelling)
     with _interrupt_ends(audio == "-"):
         for block in blocks:
             screen.show(stream.accept(block), stream.partial)
         screen.show(stream.finish(), "")
+    return truncated.is_set()
 
 
 def _standard_input(rate: int) -> tuple[int, Iterator[np.ndarray]]:

@@ -162,7 +162,7 @@ class LiveDecoder:
         scores = decoder.scores(decoder.model.front_end.frames(piece, mean), speaker.transform)
         found = decoder.hypothesis(scores, piece.start, self._nbest)
         transcript = joined([found], self._start / FRAMES_PER_SECOND, self._nbest)
-        return [decoder.model.vocabulary.respell(transcript)] if found.words else []
+        return [decoder.model.finish(transcript)] if found.words else []
 
     def _piece(self, start: int, stop: int) -> Segment:
         samples = self._samples[start * self._shift : stop * self._shift + self._overlap]
