@@ -16,6 +16,7 @@ from asr.decoding.loading import load_decoders
 from asr.errors import AsrError
 from asr.experiment.folder import default_model
 from asr.experiment.staleness import refuse_stale_model
+from asr.model.location import find_model
 from asr.options.alignment import add_alignment_arguments
 from asr.options.corpus import add_corpus_arguments
 from asr.options.encoding import add_encoding_argument
@@ -37,9 +38,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             return utterance.id, error
 
     utterances = read_corpus(args.data, CorpusOptions.of(args))
-    with writer_for(args, utterances, phones=args.phones) as writer:
-        model = args.model or default_model()
-        refuse_stale_model(model)
+    model = find_model(args.model or default_model())
+    refuse_stale_model(model)
+    with writer_for(args, utterances, model) as writer:
+        if not (utterances := writer.unfinished()):
+            return 0
         decoders = load_decoders(model, args.gpus, allow_code=args.allow_code)
         results = round_robin_map(
             align, in_language(decoders, args.language), utterances, args.jobs

@@ -57,8 +57,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             )
         return 0
     with ExitStack() as stack:
-        utterances = _utterances(args, model, stack)
-        writer = stack.enter_context(writer_for(args, utterances, phones=args.phones))
+        utterances = [replace(u, text=None) for u in _utterances(args, model, stack)]
+        writer = stack.enter_context(writer_for(args, utterances, model))
+        if not (utterances := writer.unfinished()):
+            return 0
         if args.speakers != "labelled":
             utterances = [
                 replace(u, speaker=u.id if args.speakers == "separate" else " ") for u in utterances

@@ -4,9 +4,26 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from asr import __version__
 from asr.corpus.utterance import Utterance
 from asr.output.formats import FORMATS
 from asr.output.writer import TranscriptWriter
+from asr.storage.fingerprint import file_fingerprint, fingerprint, path_fingerprint
+from asr.storage.ownership import stored_document
+
+# These say where things are or run. What they select shows in the utterances and the model.
+_NO_EFFECT = {
+    "allow_code",
+    "allow_pipes",
+    "audio",
+    "data",
+    "gpus",
+    "jobs",
+    "model",
+    "out",
+    "text_dir",
+}
+_PATHS = ("rescore_lm", "neural_lm")
 
 
 def add_output_arguments(
@@ -39,14 +56,33 @@ def add_output_arguments(
 
 
 def writer_for(
-    args: argparse.Namespace, utterances: Sequence[Utterance], *, phones: bool = False
+    args: argparse.Namespace, utterances: Sequence[Utterance], model: Path
 ) -> TranscriptWriter:
+    """For the flags of `add_output_arguments`, and the command's own `--phones`."""
     return TranscriptWriter(
         args.format,
         args.out,
         [utterance.id for utterance in utterances],
         utterances=utterances,
-        phones=phones,
+        phones=args.phones,
         per_recording=args.per_recording,
         original_spelling=args.original_spelling,
+        settings=args.out and _settings_hash(args, model),
+    )
+
+
+def _settings_hash(args: argparse.Namespace, model: Path) -> str:
+    """An option that names a file or a folder, such as an LM, counts by its content."""
+    options = {
+        name: path_fingerprint(Path(value))
+        if name in _PATHS and value and Path(value).exists()
+        else value
+        for name, value in vars(args).items()
+        if name not in _NO_EFFECT
+    }
+    files = [model / "model.json"]
+    if not stored_document(files[0]).get("files"):  # version 1 has no checksums of its other files
+        files = sorted(filter(Path.is_file, model.rglob("*")))
+    return fingerprint(
+        __version__, repr(sorted(options.items())), list(map(file_fingerprint, files))
     )

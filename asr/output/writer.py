@@ -22,6 +22,7 @@ from asr.output.formats import (
     uses_written,
 )
 from asr.output.names import file_stems, recording_names
+from asr.output.resuming import FinishedFiles
 from asr.output.timeline import Segment, Timeline
 from asr.output.transcript import Alternative, Transcript
 from asr.storage.output_folder import OutputFolder
@@ -31,6 +32,7 @@ class TranscriptWriter:
     """Writes each transcript as it comes. What cannot work is refused before any decoding.
 
     `utterances` are those of `ids`, and say where their audio is. `per_recording` needs them.
+    So does `settings`, a hash of the model and the options, with which a folder can be resumed.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class TranscriptWriter:
         phones: bool = False,
         per_recording: bool = False,
         original_spelling: bool | None = None,
+        settings: str | None = None,
     ) -> None:
         check_format(format)
         self._format, self._phones = format, phones
@@ -62,6 +65,21 @@ class TranscriptWriter:
         self._files = {name: stem + EXTENSIONS[format] for name, stem in stems.items()}
         if self._folder:
             self._check_folder(self._folder)
+        self._finished = FinishedFiles(out, settings, utterances) if out and settings else None
+        self._parts: dict[str, list[Utterance]] = defaultdict(list)
+        for utterance in utterances:
+            self._parts[self._names[utterance.id]].append(utterance)
+
+    def unfinished(self) -> list[Utterance]:
+        """The utterances whose files an earlier run has not made from the same inputs."""
+        done = {
+            name
+            for name, parts in self._parts.items()
+            if self._finished and self._finished.has(self._files[name], parts)
+        }
+        if done:
+            log.info("%d of %d files are up to date, and stay", len(done), len(self._parts))
+        return [u for u in self._utterances.values() if self._names[u.id] not in done]
 
     def __enter__(self) -> Self:
         if self._folder:
@@ -129,6 +147,9 @@ class TranscriptWriter:
         if not self._folder.may_replace(file):
             raise _not_ours(self._folder.path / file)
         self._folder.write(file, content)
+        is_whole = len(timeline.segments) == len(self._parts[name]) and not timeline.truncated
+        if self._finished and is_whole:
+            self._finished.add(file, self._parts[name])
 
     def _timeline(self, name: str, utterance: Utterance | None) -> Timeline:
         segments = sorted(self._gathered.pop(name), key=lambda segment: segment.start)

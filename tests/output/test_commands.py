@@ -1,6 +1,7 @@
 """`asr decode`, `align` and `segment`, with a stored model and one short utterance."""
 
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -61,6 +62,30 @@ def test_decode_takes_the_segments_of_a_tier_without_data(run, tmp_path, capsys)
     with pytest.raises(SystemExit):
         run(decode, tmp_path / "a.wav", "--tier", "first")
     assert "give --data" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", [decode, align], ids=["decode", "align"])
+def test_a_rerun_makes_only_what_has_changed(command, run, tmp_path):
+    folder, out = corpus(tmp_path), tmp_path / "out"
+
+    def made(*flags, status=0):
+        before = {path: path.stat().st_ino for path in out.glob("*.ctm")}
+        run(command, "--data", folder, "--format", "ctm", "--out", out, *flags, status=status)
+        return sorted(p.stem for p in out.glob("*.ctm") if p.stat().st_ino != before.get(p))
+
+    (folder / "b.txt").write_text(SAID)
+    (folder / "b.wav").write_bytes(b"RIFF")
+    assert made(status=1) == ["a"]
+    soundfile.write(folder / "b.wav", SAMPLES, RATE)
+    assert made() == ["b"]
+    folder = shutil.copytree(folder, tmp_path / "copy", copy_function=shutil.copy)
+    assert made("--jobs", 2) == []
+    soundfile.write(folder / "b.wav", SAMPLES / 2, RATE)
+    assert made() == ["b"]
+    (folder / "a.txt").write_text(SAID.lower())
+    assert made() == (["a"] if command is align else [])
+    assert made("--phones") == made() == ["a", "b"]
+    assert made("--model", RELEASED / "v1/model") == ["a", "b"]
 
 
 def test_force_aligns_text_that_does_not_fit(run, tmp_path, caplog, monkeypatch):

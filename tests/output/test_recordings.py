@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -110,6 +111,20 @@ def test_a_segment_that_failed_does_not_hold_back_the_rest(write):
     record = json.loads(write("json", [*SEGMENTS, ("bad", "Bo", 8, "")]).read_text())
     assert [segment["id"] for segment in record["segments"]] == ["early", "over", "late"]
     assert [(word["speaker"], word["start"]) for word in record["words"]][1] == ("Bo", 1.75)
+
+
+@pytest.mark.parametrize("fault", [None, "failed", "truncated", "recorded on"])
+def test_a_recording_is_finished_only_if_all_of_it_was_heard(tmp_path, speak, fault):
+    soundfile.write(audio := tmp_path / "talk.wav", np.zeros(8000), 8000)
+    utterances = [Utterance(key, Recording(str(audio)), key) for key in "ab"]
+    options = {"utterances": utterances, "per_recording": True, "settings": "the same"}
+    second = replace(speak("B"), truncated=fault == "truncated")
+    with TranscriptWriter("text", tmp_path / "out", ["a", "b"], **options) as writer:
+        if fault == "recorded on":
+            soundfile.write(audio, np.zeros(9000), 8000)
+        writer.write_all([("a", speak("A")), ("b", AsrError("") if fault == "failed" else second)])
+    again = TranscriptWriter("text", tmp_path / "out", ["a", "b"], **options)
+    assert again.unfinished() == (utterances if fault else [])
 
 
 def test_overlapping_segments_of_unknown_speakers_keep_their_times(write):
