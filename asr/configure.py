@@ -173,7 +173,13 @@ def _add_corpus_options(parser: argparse.ArgumentParser, recipe: str) -> None:
     group = parser.add_argument_group("corpus")
     add = group.add_argument
     if recipe == "custom":
-        add("--train", type=Path, metavar="X", help="a data directory, manifest or folder")
+        add(
+            "--train",
+            type=Path,
+            action="append",
+            metavar="X",
+            help="a data directory, manifest or folder; repeat it for several",
+        )
         add("--dev", type=Path, metavar="X", help="to tune on (default: held-out speakers)")
         add("--test", type=Path, metavar="X", help="to score")
         add_corpus_arguments(group)

@@ -33,7 +33,7 @@ class Inputs:
     corpus: str | None = None
     download: str | None = None
     mirror: str | None = None
-    train: str | None = None
+    train: tuple[str, ...] = ()
     dev: str | None = None
     test: str | None = None
     track: int | None = None
@@ -54,6 +54,11 @@ class Inputs:
     freeze_encoder: bool = False
     noise: str | None = None
     rooms: str | None = None
+
+    @property
+    def corpora(self) -> list[str]:
+        """The user's own, for training, dev and test."""
+        return [*self.train, *filter(None, (self.dev, self.test))]
 
     @property
     def lm_texts(self) -> list[Path]:

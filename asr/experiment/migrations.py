@@ -29,8 +29,6 @@ def _to_version_2(fields: Fields) -> Fields:
 def _to_version_3(fields: Fields) -> Fields:
     """Permission to run code leaves the file, and presets are named by size."""
     inputs = {k: v for k, v in fields["inputs"].items() if k not in ("allow_pipes", "allow_code")}
-    texts = inputs.get("lm_text") or []
-    inputs["lm_text"] = [texts] if isinstance(texts, str) else texts
     inputs["freeze_encoder"] = bool(inputs.get("encoder"))
     preset = fields["preset"] or {"name": "", "settings": fields["settings"]}
     size = _SIZE_OF_PRESET.get(preset["name"].removesuffix("-encoder"))
@@ -41,13 +39,20 @@ CONFIG = Format("experiment", 3, (_to_version_2, _to_version_3))
 
 
 def read_config(paths: Paths) -> Fields:
-    """eaecfaf dropped long recordings. An experiment that it began goes on without them."""
+    """The fields of `config.json`, with what an older file leaves to its folder to tell."""
     fields = CONFIG.read(paths.config)
+    inputs = fields.get("inputs", {})
+    for name in ("train", "lm_text"):  # each was once a single path
+        if not isinstance(value := inputs.get(name), list):
+            inputs[name] = [value] if value else []
+    # eaecfaf dropped long recordings. An experiment that it began goes on without them.
     corpus = fields.get("settings", {}).get("corpus", {})
     if "cut_long" not in corpus and paths.stamp("features/train").exists():
         cuts = stored_document(paths.stamp("corpus")).get("results", {"cuts_long": True})
-        for holder in (fields, fields["preset"]):
-            holder["settings"].setdefault("corpus", {})["cut_long"] = bool(cuts.get("cuts_long"))
+        for holder in (fields, fields.get("preset") or {}):
+            holder.setdefault("settings", {}).setdefault("corpus", {})["cut_long"] = bool(
+                cuts.get("cuts_long")
+            )
     return fields
 
 

@@ -40,7 +40,7 @@ def is_allowed(permission: Permission, root: Path, config: Config) -> bool:
 def _record(permission: Permission, root: Path, config: Config) -> Path:
     inputs = config.inputs
     named = {
-        "pipes": [inputs.train, inputs.dev, inputs.test],
+        "pipes": inputs.corpora,
         "code": [inputs.init, config.settings.train.network],
     }
     name = f"{permission}-{fingerprint(str(root.resolve()), named[permission])}"

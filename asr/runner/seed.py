@@ -36,7 +36,7 @@ def train_seed(
     _write_sets(root / "short", seconds)
     inputs = Inputs(
         "custom",
-        train=absolute(root / "short" / "train"),
+        train=(absolute(root / "short" / "train"),),
         dev=absolute(root / "short" / "dev"),
         encoding=exp.inputs.encoding,
         lexicon=exp.inputs.lexicon,

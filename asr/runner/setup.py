@@ -79,6 +79,9 @@ def configure(
         preset, base = _preset_for(old, inputs, asked)
         settings = preset.settings
     assert root is not None
+    if earlier := old or base:  # dev is held out from the first corpus, which so stays the first
+        first = earlier.inputs.train[:1]
+        inputs = replace(inputs, train=tuple(sorted(inputs.train, key=lambda p: p not in first)))
     _check(inputs)
     if not old:
         refuse_foreign_folder(root, _written_names())
@@ -112,7 +115,7 @@ def store_config(
     """`before` is the experiment as it was, or the one that it is started from."""
     with locked(root):
         exp = Experiment.create(root, config)
-        if asked.allow_pipes or (before and before.allows("pipes")):
+        if _may_run_pipes(exp.inputs, before, asked):
             exp.allow("pipes")
         if asked.allow_code or _may_run_code(exp, before, asked.names_network):
             exp.allow("code")
@@ -123,6 +126,12 @@ def store_config(
             changes = corpus_changes(before.config, config)
             mark_outdated(exp, "; ".join(changes) or before.outdated.get("corpus", ""))
     return exp
+
+
+def _may_run_pipes(inputs: Inputs, before: Experiment | None, asked: Request) -> bool:
+    """Permission carries over, but not to a corpus that is new."""
+    is_known = before is not None and set(inputs.corpora) <= set(before.inputs.corpora)
+    return asked.allow_pipes or bool(before and is_known and before.allows("pipes"))
 
 
 def _may_run_code(exp: Experiment, before: Experiment | None, names_network: bool) -> bool:
@@ -233,7 +242,8 @@ def _with_default_corpus(inputs: Inputs) -> Inputs:
 
 def _folder_name(inputs: Inputs) -> str:
     if inputs.train:
-        return f"custom-{Path(inputs.train).parent.name}-{Path(inputs.train).stem}"
+        first = Path(inputs.train[0])
+        return f"custom-{first.parent.name}-{first.stem}"
     if inputs.recipe == "an4":
         return "an4"
     return "sample" if inputs.synthetic else f"librispeech-{_librispeech_part(inputs)}"
@@ -241,8 +251,8 @@ def _folder_name(inputs: Inputs) -> str:
 
 def _size(inputs: Inputs, before: Experiment | None, asked: Request) -> str:
     if inputs.train:
-        allow_pipes = asked.allow_pipes or (before is not None and before.allows("pipes"))
-        return size_for(_estimate_hours(Path(inputs.train), corpus_options(inputs, allow_pipes)))
+        options = corpus_options(inputs, _may_run_pipes(inputs, before, asked))
+        return size_for(sum(_estimate_hours(Path(path), options) for path in inputs.train))
     if inputs.recipe == "an4":
         return "hour"
     return "sample" if inputs.synthetic else _LIBRISPEECH_SIZES[_librispeech_part(inputs)]

@@ -10,6 +10,7 @@ from typing import Any
 from asr.audio.recording import Recording
 from asr.console import log
 from asr.corpus.datadir import write_data_dir
+from asr.corpus.joining import joined, read_corpora
 from asr.corpus.options import CorpusOptions
 from asr.corpus.sources import read_corpus
 from asr.corpus.split import hold_out_speakers
@@ -35,8 +36,9 @@ _NAME_THE_CORPUS = ("corpus", "download", "train", "dev", "test")
 
 Sets = Mapping[str, Sequence[Utterance]]
 Hashes = Mapping[Recording, str]
-Cutter = Callable[[Sequence[Utterance], Hashes], Sequence[Utterance]]
-"""Gives a training set with pieces in place of its long recordings."""
+Corpora = Sequence[Sequence[Utterance]]
+Cutter = Callable[[Corpora, Hashes], Corpora]
+"""Gives the training corpora with pieces in place of their long recordings."""
 
 
 def corpus_options(inputs: Inputs, allow_pipes: bool) -> CorpusOptions:
@@ -69,11 +71,9 @@ def lexicon_path(exp: Experiment, catalog: Catalog) -> Path | None:
 
 def prepare_corpus(exp: Experiment, jobs: int, cut: Cutter | None = None) -> None:
     """The corpus is listed on every run, since it may have changed or moved."""
-    given, resources = _find(exp)
-    hashes = _audio_hashes(exp, given, jobs)
-    if cut:
-        given = {**given, TRAIN: cut(given[TRAIN], hashes)}
-    sets = _with_dev(exp, given)
+    corpora, scored, resources = _find(exp)
+    hashes = _audio_hashes(exp, [*corpora, *scored.values()], jobs)
+    sets = _with_dev(exp, cut(corpora, hashes) if cut else corpora, scored)
     paths = resources.lexicon, resources.lm, resources.rescore_lm
     catalog = Catalog(list(sets), *(str(path) if path else None for path in paths))
     lexicon = lexicon_path(exp, catalog)
@@ -123,14 +123,21 @@ def check_dropped(exp: Experiment, through: str = "corpus") -> None:
             )
 
 
-def _find(exp: Experiment) -> tuple[Sets, Resources]:
+def _find(exp: Experiment) -> tuple[Corpora, Sets, Resources]:
+    """The training corpora, the dev and test sets, and what came with them."""
     inputs = exp.inputs
+    if inputs.recipe != "custom":
+        sets, resources = _find_public(inputs)
+        return [sets[TRAIN]], {name: sets[name] for name in sets if name != TRAIN}, resources
+    options = corpus_options(inputs, exp.allows("pipes"))
+    corpora = read_corpora(list(map(Path, inputs.train)), options)
+    paths = {"dev": inputs.dev, "test": inputs.test}
+    scored = {name: read_corpus(Path(path), options) for name, path in paths.items() if path}
+    return corpora, scored, Resources(Path())
+
+
+def _find_public(inputs: Inputs) -> tuple[Sets, Resources]:
     root = Path(inputs.corpus or "")
-    if inputs.recipe == "custom":
-        paths = {TRAIN: inputs.train, "dev": inputs.dev, "test": inputs.test}
-        options = corpus_options(inputs, exp.allows("pipes"))
-        sets = {name: read_corpus(Path(path), options) for name, path in paths.items() if path}
-        return sets, Resources(root)
     if inputs.recipe == "an4":
         return an4.find_sets(root), an4.find_resources(root)
     if inputs.download:
@@ -152,11 +159,13 @@ def _write_set(exp: Experiment, name: str, utterances: Sequence[Utterance]) -> N
         write_data_dir(partial, utterances)
 
 
-def _with_dev(exp: Experiment, sets: Sets) -> Sets:
-    if any(name.startswith("dev") for name in sets):
-        return sets
-    train, dev = hold_out_speakers(sets[TRAIN], exp.settings.corpus.dev_share)
-    return {TRAIN: train, "dev": dev} | {name: sets[name] for name in sets if name != TRAIN}
+def _with_dev(exp: Experiment, corpora: Corpora, scored: Sets) -> Sets:
+    """Without a dev set, one is held out from the first corpus, so adding others keeps it."""
+    first, *others = corpora
+    if not any(name.startswith("dev") for name in scored):
+        first, dev = hold_out_speakers(first, exp.settings.corpus.dev_share)
+        scored = {"dev": dev, **scored}
+    return {TRAIN: joined([first, *others]) if others else first, **scored}
 
 
 def _listing(exp: Experiment, sets: Sets, hashes: Hashes) -> dict[str, dict[str, str]]:
@@ -184,7 +193,7 @@ def _check(exp: Experiment, sets: Sets, lexicon: Path | None, jobs: int) -> dict
     }
 
 
-def _audio_hashes(exp: Experiment, sets: Sets, jobs: int) -> dict[Recording, str]:
+def _audio_hashes(exp: Experiment, corpora: Corpora, jobs: int) -> dict[Recording, str]:
     """A hash of each recording's content. A file is read again only if its size or time changed."""
     path = exp.paths.audio_hashes
     known: dict[str, str] = {}
@@ -199,7 +208,7 @@ def _audio_hashes(exp: Experiment, sets: Sets, jobs: int) -> dict[Recording, str
         except (OSError, ValueError, AsrError):
             return "", "unreadable"
 
-    recordings = {utterance.recording for utterances in sets.values() for utterance in utterances}
+    recordings = {utterance.recording for corpus in corpora for utterance in corpus}
     files = sorted({recording.source for recording in recordings if not recording.is_command})
     found = dict(zip(files, thread_map(identify, files, jobs), strict=True))
     HASHES.write(path, {"hashes": dict(found.values())})

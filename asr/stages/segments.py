@@ -10,6 +10,7 @@ from asr.alignment.cutting import Cut, cut_recording, describe_yield, write_cuts
 from asr.audio.recording import Recording
 from asr.audio.samples import audio_info
 from asr.console import log, progress
+from asr.corpus.joining import joined
 from asr.corpus.utterance import Utterance
 from asr.corpus.validation import MAX_TRAINING_SECONDS
 from asr.decoding.decoder import Decoder
@@ -20,7 +21,7 @@ from asr.experiment.resources import Resources
 from asr.model.location import find_model
 from asr.parallel import round_robin_map, thread_map
 from asr.stages.alignments import decoders_of
-from asr.stages.corpus import Hashes, audio_fingerprint, prepare_corpus, text_fingerprint
+from asr.stages.corpus import Corpora, Hashes, audio_fingerprint, prepare_corpus, text_fingerprint
 from asr.storage.fingerprint import file_fingerprint, fingerprint, path_fingerprint
 from asr.storage.formats import Format
 from asr.storage.settings import from_mapping, to_mapping
@@ -45,19 +46,24 @@ def _cut_long_recordings(
     exp: Experiment,
     resources: Resources,
     train_seed: SeedTrainer,
-    utterances: Sequence[Utterance],
+    corpora: Corpora,
     hashes: Hashes,
-) -> Sequence[Utterance]:
-    """The training set with pieces in place of each long recording.
+) -> Corpora:
+    """The training corpora with pieces in place of each long recording.
 
     One of which nothing can be kept stays whole, to be dropped and listed as any bad utterance is.
     """
-    transcribed = [u for u in utterances if u.text and u.text.strip()]
+    transcribed = [u for corpus in corpora for u in corpus if u.text and u.text.strip()]
     seconds = _lengths(exp, transcribed, hashes, resources.jobs)
     long = [u for u in seconds if seconds[u] > MAX_TRAINING_SECONDS]
-    short = {u: seconds[u] for u in seconds if 0 < seconds[u] <= MAX_TRAINING_SECONDS}
+    short: dict[Utterance, float] = {}
+    for corpus in corpora:  # as few as will do, so that adding one cuts no other again
+        if sum(short.values()) < 60 * MIN_SEED_MINUTES:
+            short |= {
+                u: seconds[u] for u in corpus if 0 < seconds.get(u, 0) <= MAX_TRAINING_SECONDS
+            }
     if not long or not (exp.inputs.init or _can_train_seed(exp, seconds, short, long)):
-        return utterances
+        return corpora
 
     def model() -> Path:
         return Path(exp.inputs.init) if exp.inputs.init else train_seed(exp, short, resources)
@@ -74,15 +80,13 @@ def _cut_long_recordings(
     )
     results = exp.require("segments").results
     log.info("segments: of %d long recordings, %s", len(long), results["yield"])
-    # The data directory has the paths of when it was written, and the corpus may have moved.
-    sources = {utterance.id: utterance for utterance in long}
-    pieces = [
-        piece
-        for key, name in results["cuts"].items()
-        for piece in _read_cut(exp.paths.segments / name).utterances(sources[key])
-    ]
-    others = [utterance for utterance in utterances if utterance.id not in results["cuts"]]
-    return sorted(others + pieces, key=lambda utterance: utterance.id)
+
+    def pieces_of(whole: Utterance) -> Sequence[Utterance]:
+        """Not from the data directory, whose paths are wrong once the corpus has moved."""
+        name = results["cuts"].get(whole.id)
+        return _read_cut(exp.paths.segments / name).utterances(whole) if name else [whole]
+
+    return [joined(list(map(pieces_of, corpus))) for corpus in corpora]
 
 
 def _lengths(

@@ -177,7 +177,7 @@ def corpus(sample, write_folder, tmp_path, monkeypatch):
     write_folder(tmp_path / "train", sample["train"][:12])
     long.save(tmp_path / "train/guest", long.text(left_out=[20]))
     dev = write_folder(tmp_path / "dev", sample["dev-sample"][:2])
-    return long, {"train": tmp_path / "train", "dev": dev}
+    return long, {"train": [tmp_path / "train"], "dev": dev}
 
 
 def stage_1(options):
@@ -219,7 +219,7 @@ def test_an_experiment_of_the_first_release_goes_on_without_its_long_recordings(
 @pytest.mark.slow
 def test_the_recipe_trains_a_model_to_cut_with(corpus, sample, write_folder, monkeypatch, caplog):
     long, options = corpus
-    write_folder(options["train"], sample["train"][12:200:2])
+    write_folder(options["train"][0], sample["train"][12:200:2])
     quick = {
         "gmm": {"num_pdfs": 200, "num_gaussians": 600, "mono_iterations": 10, "iterations": 3},
         "train": {"layers": 1, "hidden_size": 64, "projection": 0, "bottleneck": 0}
