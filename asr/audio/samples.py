@@ -66,7 +66,7 @@ def stream_audio(
     *,
     block_seconds: float = 30,
     strict: bool = False,
-    on_truncated: Callable[[], object] = lambda: None,
+    on_truncated: Callable[[], object] | None = None,
 ) -> Iterator[np.ndarray]:
     """What `read_audio` returns, in blocks of about `block_seconds`, none of them empty.
 
@@ -91,7 +91,7 @@ def stream_audio(
     if reader.doubt:
         log.warning("%s: the file %s", recording.source, reader.doubt)
     _check_end(recording.source, elapsed, missing, strict)
-    if missing > SLACK_SECONDS or reader.is_incomplete:
+    if on_truncated and (missing > SLACK_SECONDS or reader.is_incomplete):
         on_truncated()
     starts_too_late = span.start > 0 and reader.position == first
     if starts_too_late or (span.end or 0) > elapsed + MAX_OVERSHOOT_SECONDS:

@@ -81,4 +81,4 @@ def _leads(powers: np.ndarray) -> np.ndarray:
 
 def _hold_different_speech(powers: np.ndarray) -> bool:
     shares = (powers * _leads(powers)).sum(axis=0)
-    return np.count_nonzero(shares > 0.1 * powers.sum()) > 1
+    return int(np.count_nonzero(shares > 0.1 * powers.sum())) > 1

@@ -17,7 +17,8 @@ class CorpusOptions:
     @classmethod
     def of(cls, source: object) -> "CorpusOptions":
         """From parsed arguments, or from an experiment's inputs. What it lacks has its default."""
-        return cls(**{f.name: getattr(source, f.name, f.default) for f in fields(cls)})
+        names = [field.name for field in fields(cls) if hasattr(source, field.name)]
+        return cls(**{name: getattr(source, name) for name in names})
 
 
 DEFAULT_OPTIONS = CorpusOptions()
