@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from asr.analysis.origin import origin_of
 from asr.console import log, run_command
 from asr.corpus.options import CorpusOptions
 from asr.corpus.sources import read_corpus
@@ -19,13 +20,15 @@ from asr.errors import AsrError
 from asr.experiment.config import TuningSettings
 from asr.experiment.folder import Experiment
 from asr.experiment.sets import Catalog
+from asr.experiment.staleness import refuse_stale_model
 from asr.lm.settings import LmSettings
 from asr.lm.sources import find_sources
 from asr.model.directory import Model
 from asr.model.domain import Domain
 from asr.model.editing import Changes, customized
-from asr.model.location import find_model
+from asr.model.location import GUESSED, find_model, is_exported
 from asr.model.neural_lm import chosen_neural_lm
+from asr.model.origin import Material, Origin
 from asr.options.corpus import add_corpus_arguments
 from asr.options.encoding import add_encoding_argument
 from asr.options.neural_lm import add_neural_lm_arguments
@@ -36,13 +39,12 @@ from asr.storage.ownership import written_files
 from asr.tuning.dev import DevCorpus
 from asr.tuning.weights import tune
 
-GUESSED = "guessed.txt"
-
 
 def main(argv: Sequence[str] | None = None) -> None:
     args = _parse(argv)
     source = find_model(args.model)
     _check_destination(args.out, source, [args.words, *args.text, args.lm, args.phrases])
+    refuse_stale_model(source)
     with sole_writer(args.out):
         model = Model.load(source, allow_code=args.allow_code)
         stored = None if args.phrases else model.neural_lm
@@ -67,6 +69,13 @@ def main(argv: Sequence[str] | None = None) -> None:
         with atomic_directory(args.out) as partial:
             model.save(partial)
             guessed.write(partial / GUESSED)
+            _origin(args, source).save(partial)
+    if is_exported(source) and (args.text or args.lm):
+        log.warning(
+            "%s spells out the sentences of the new text; for a model to hand on, customise the "
+            "original, and export that",
+            args.out,
+        )
     log.info("wrote %s; %d words were guessed, see %s", args.out, len(guessed), args.out / GUESSED)
 
 
@@ -132,6 +141,16 @@ def _domain(
             sets.setdefault(name, list(transcripts_of(exp, name, model.vocabulary).values()))
     settings = LmSettings(max_ngrams=args.max_ngrams)
     return Domain(find_sources(args.text), args.text_weight, settings, fit_on, sets)
+
+
+def _origin(args: argparse.Namespace, source: Path) -> Origin:
+    files = {"Language model": [args.lm], "Phrases": [args.phrases], "Text": args.text}
+    added = [
+        Material(role, path.resolve().name, is_lm=role in files)
+        for role, paths in (files | {"Word list": [args.words]}).items()
+        for path in filter(None, paths)
+    ]
+    return origin_of(source).after_customizing(added, replaces_lm=bool(args.lm or args.phrases))
 
 
 def _check_destination(out: Path, source: Path, inputs: Sequence[Path | None]) -> None:

@@ -1,58 +1,107 @@
 """Write a model that runs on ONNX Runtime: it starts and decodes faster, and needs no PyTorch.
 
 Use the new directory as any other model. docs/deployment.md says how to install only what it needs.
+So that it can be handed on, its LM keeps no sequence of three or more words that was seen only
+once. Its README.md says what it was made from, and what it still reveals.
 """
 
+import argparse
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from asr.analysis.origin import experiment_of, origin_of
 from asr.console import log, run_command
-from asr.decoding.loading import warn_if_outdated
 from asr.errors import AsrError
 from asr.experiment.folder import default_model
+from asr.experiment.sets import TRAIN
+from asr.experiment.staleness import refuse_stale_model
+from asr.lm.sources import find_sources
+from asr.lm.text import Text
 from asr.model.directory import Model
-from asr.model.location import find_model, is_exported
+from asr.model.location import GUESSED, find_model, is_exported
 from asr.model.network import require_torch
+from asr.model.readme import readme
+from asr.model.sharing import shareable
+from asr.model.texts import read_sources
+from asr.options.encoding import add_encoding_argument
 from asr.options.model import add_model_arguments
-from asr.options.parser import make_parser
-from asr.storage.atomic import sole_writer
+from asr.options.parser import add_jobs_argument, make_parser
+from asr.stages.language import transcripts_of
+from asr.storage.atomic import atomic_directory, sole_writer, write_text
+from asr.storage.ownership import written_files
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    args = _parse(argv)
+    source = find_model(args.model or default_model())
+    if is_exported(source):
+        raise AsrError(f"{source}: is an exported model already; name the one that it came from")
+    _check_destination(args.out, source)
+    refuse_stale_model(source)
+    require_torch(source)
+    from asr.model.exporting import exported
+
+    with sole_writer(args.out), tempfile.TemporaryDirectory(prefix="asr-") as scratch:
+        original = model = Model.load(source, allow_code=args.allow_code)
+        if not args.whole_lm:
+            model = shareable(model, _lm_texts(args, source, model), args.jobs)
+        model = exported(model, Path(scratch), args.int8, args.fast)
+        about = readme(model, origin_of(source), args.whole_lm, args.int8, args.fast)
+        with atomic_directory(args.out) as partial:
+            model.save(partial)
+            write_text(partial / "README.md", about)
+    size = sum(file.stat().st_size for file in args.out.rglob("*") if file.is_file())
+    if original.neural_lm is not None:
+        log.warning("left out: the neural LM, which needs PyTorch, so expect more errors")
+    log.info("left out: the PyTorch weights, so keep %s for training and for GPUs", source)
+    log.info("wrote %s, %.0f MB; read its README.md before you hand it on", args.out, size / 1e6)
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = make_parser("export", __doc__)
     add_model_arguments(parser, gpus=False)
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="DIR", help="the model to make")
     add("--int8", action="store_true", help="8-bit weights: smaller and faster, and hardly worse")
     add("--fast", action="store_true", help="search less: faster again, with a few more errors")
-    args = parser.parse_args(argv)
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--whole-lm", action="store_true", help="keep all n-grams, which spell out the LM's text")
+    add(
+        "--counts-from",
+        type=Path,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="PATH",
+        help="the text of an LM that has no counts, such as an ARPA file: what it repeats is kept",
+    )
+    add_encoding_argument(parser)
+    add_jobs_argument(parser)
+    return parser.parse_args(argv)
 
-    source = find_model(args.model or default_model())
-    if is_exported(source):
-        raise AsrError(f"{source}: is an exported model already; name the one that it came from")
-    _check_destination(args.out, source)
-    require_torch(source)
-    from asr.model.exporting import exported
 
-    warn_if_outdated(source)
-    with sole_writer(args.out), tempfile.TemporaryDirectory(prefix="asr-") as scratch:
-        model = Model.load(source, allow_code=args.allow_code)
-        exported(model, Path(scratch), args.int8, args.fast).save(args.out)
-    size = sum(file.stat().st_size for file in args.out.rglob("*") if file.is_file())
-    if model.neural_lm is not None:
-        log.warning("left out: the neural LM, which needs PyTorch, so expect more errors")
-    log.info("left out: the PyTorch weights, so keep %s for training and for GPUs", source)
-    log.info("wrote %s, %.0f MB", args.out, size / 1e6)
+def _lm_texts(args: argparse.Namespace, source: Path, model: Model) -> Iterator[Text]:
+    """Those that the user names, and the transcripts of an experiment that holds the model."""
+    if args.counts_from:
+        sources = find_sources(args.counts_from)
+        yield from read_sources(sources, model.vocabulary, model.lm.word_ids, args.encoding)[0]
+    with suppress(AsrError):
+        if exp := experiment_of(source):
+            yield Text.of_sentences(transcripts_of(exp, TRAIN, model.vocabulary).values())
 
 
 def _check_destination(out: Path, source: Path) -> None:
-    """Only an earlier export may be replaced."""
+    """Only an earlier export may be replaced, and not one that `customize` made from an export."""
     if out.resolve().is_relative_to(source.resolve()):
         raise AsrError(f"--out {out}: is the model itself, or inside it; choose another folder")
-    is_empty = not out.exists() or (out.is_dir() and not any(out.iterdir()))
-    if not is_empty and not is_exported(out):
+    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+        return
+    if not is_exported(out):
         raise AsrError(f"--out {out}: exists, and is not an exported model; choose another folder")
+    if (out / GUESSED).exists() or GUESSED in written_files(out):
+        raise AsrError(f"--out {out}: is a customised model, and would be lost; choose another")
 
 
 if __name__ == "__main__":

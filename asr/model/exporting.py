@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from asr.lm.repeated import Repeated
 from asr.model.directory import Model
 from asr.nnet.acoustic import AcousticModel
 from asr.nnet.encoder import TorchEncoder
@@ -22,7 +23,8 @@ def exported(model: Model, scratch: Path, int8: bool, fast: bool = False) -> Mod
         encoder = replace(encoder, network=runner)
     front_end = replace(model.front_end, encoder=encoder)
     search = _narrowed(model.search) if fast else model.search
-    return replace(model, network=network, front_end=front_end, search=search, neural_lm=None)
+    model = replace(model, network=network, front_end=front_end, search=search)
+    return replace(model, neural_lm=None, repeated=Repeated())
 
 
 def _narrowed(search: SearchSettings) -> SearchSettings:

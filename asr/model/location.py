@@ -7,6 +7,8 @@ from asr.storage.formats import Format
 
 MODEL = Format("model", 2, (lambda fields: {**fields, "files": None},))
 """`model.json` of a model directory, which keeps its acoustic model in `network/`."""
+GUESSED = "guessed.txt"
+"""The file that `customize` adds to every model that it makes."""
 
 
 def find_model(path: Path) -> Path:

@@ -20,8 +20,6 @@ from asr.model import texts as prose
 from asr.model.texts import Estimate
 from asr.model.vocabulary import Vocabulary
 
-__all__ = ["Estimate", "Request", "estimate_lm"]
-
 _OLD_LM_WEIGHT = 0.5
 _MOST_WORDS_FOR_PIECES = 2_000_000  # counts are scaled down to about this for sentencepiece
 

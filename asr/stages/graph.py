@@ -15,6 +15,7 @@ from asr.graph.decoding import DecodingGraph
 from asr.hmm.alignment import NO_WORD, Alignment
 from asr.hmm.phones import PhoneSet
 from asr.lang.lexicon import Lexicon, Pronunciation
+from asr.lm.repeated import Repeated
 from asr.model.building import graph_for
 from asr.model.directory import Model
 from asr.model.network import Network
@@ -41,6 +42,7 @@ def assemble_model(exp: Experiment, network: Network, device: str = "cpu") -> Mo
         silence_probability=exp.require("graph").results["silence_probability"],
         synthetic=exp.inputs.synthetic,
         rescore_lm=whole_lm_of(exp),
+        repeated=Repeated.load(exp.paths.lm),
     )
 
 

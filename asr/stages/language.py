@@ -20,12 +20,13 @@ from asr.lang.subwords import Subwords
 from asr.lm.arpa import load_lm
 from asr.lm.heldout import measure
 from asr.lm.ngram import NgramModel
+from asr.lm.repeated import Repeated
 from asr.lm.sources import find_sources, sources_fingerprint
 from asr.model.location import find_model
-from asr.model.texts import describe, log_measure, with_guesses
+from asr.model.texts import Estimate, describe, log_measure, with_guesses
 from asr.model.vocabulary import NOT_WORDS, Vocabulary
 from asr.stages.corpus import lexicon_path
-from asr.stages.estimation import Estimate, Request, estimate_lm
+from asr.stages.estimation import Request, estimate_lm
 from asr.storage.atomic import atomic_directory
 from asr.storage.fingerprint import file_fingerprint, path_fingerprint
 from asr.storage.textfile import open_text
@@ -158,11 +159,13 @@ def make_lm(exp: Experiment, resources: Resources) -> dict[str, Any]:
             may_choose_subwords=not (inputs.whole_words or inputs.rescore_lm or over_words),
             settings=exp.settings.lm,
             encoding=inputs.encoding,
+            old_repeated=Repeated.load(init) if init and over_words else Repeated(),
         )
         made = estimate_lm(request, vocabulary, resources.jobs)
     with atomic_directory(exp.paths.lm) as directory:
         made.vocabulary.save(directory)
         made.lm.save(directory / "ngrams")
+        made.repeated.save(directory)
         if made.whole:
             made.whole.save(directory / "whole")
         if made.guessed:

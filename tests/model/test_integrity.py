@@ -142,19 +142,3 @@ def test_a_large_file_is_hashed_again_only_when_it_has_changed(models, tmp_path,
     with pytest.raises(asr.AsrError, match=r"graph/arcs\.npy"):
         Model.load(copy)
     assert hashed == ["arcs.npy"]
-
-
-def test_a_model_older_than_its_experiments_network_says_so(tmp_path, caplog):
-    exp = shutil.copytree(RELEASED / "v1", tmp_path / "exp")
-    final = shutil.copytree(exp / "model/network", exp / "nnet/final", dirs_exist_ok=True)
-    asr.Recognizer.load(exp)
-    assert "old weights" not in caplog.text
-    description = json.loads((final / "network.json").read_text())
-    (final / "network.json").write_text(json.dumps(description | {"fingerprint": "newer"}))
-    asr.Recognizer.load(exp)
-    assert "old weights" in caplog.text
-    assert f"asr.make_model --exp {exp}" in caplog.text
-    caplog.clear()
-    shutil.rmtree(final)
-    asr.Recognizer.load(exp / "model")
-    assert "finish that" in caplog.text

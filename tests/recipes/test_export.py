@@ -49,7 +49,7 @@ def run_export(model, out, *flags):
 
 @pytest.fixture(scope="module")
 def exported(model, tmp_path_factory):
-    return run_export(model, tmp_path_factory.mktemp("exported") / "model")
+    return run_export(model, tmp_path_factory.mktemp("exported") / "model", "--whole-lm")
 
 
 @pytest.fixture

@@ -1,0 +1,77 @@
+"""A model's origin, read from the experiment that holds it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from asr.errors import AsrError
+from asr.experiment.config import NO_LEXICON
+from asr.experiment.folder import Experiment, is_experiment
+from asr.experiment.results import RESULTS
+from asr.experiment.sets import TRAIN, Catalog, features_of
+from asr.model.origin import ErrorRates, Material, Origin
+from asr.storage.settings import to_mapping
+
+_FRAMES_AN_HOUR = 360_000
+_CORPORA = {
+    "librispeech": ("LibriSpeech", "CC BY 4.0; credit Panayotov, Chen, Povey and Khudanpur"),
+    "an4": ("AN4", "Carnegie Mellon University's, in the corpus's LICENSE"),
+}
+_ROLES = {
+    "train": "Transcribed speech",
+    "untranscribed": "Untranscribed speech",
+    "init": "The model that training started from",
+    "noise": "Noises",
+    "rooms": "Room responses",
+    "lexicon": "Lexicon",
+}
+_LM_ROLES = {"lm": "Language model", "lm_text": "Text", "rescore_lm": "Rescoring language model"}
+
+
+def experiment_of(model: Path) -> Experiment | None:
+    """The experiment whose own model this is. One that only lies in its folder has none."""
+    model = model if model.name == "model" else model.resolve()
+    if model.name == "model" and is_experiment(model.parent):
+        return Experiment(model.parent)
+    return None
+
+
+def origin_of(model: Path) -> Origin:
+    try:
+        if (exp := experiment_of(model)) is None:
+            return Origin.load(model)
+        if not exp.is_current("model"):  # its options may then be those of a later run
+            return Origin()
+        frames = features_of(exp, TRAIN).fbank.lengths
+        hours = float(frames.sum()) / _FRAMES_AN_HOUR
+        return Origin(tuple(_materials(exp)), len(frames), hours, _error_rates(exp))
+    except AsrError:  # a fault in the experiment must not stop its model from being used
+        return Origin()
+
+
+def _materials(exp: Experiment) -> Iterator[Material]:
+    inputs, catalog = to_mapping(exp.inputs), Catalog.load(exp)
+    if exp.inputs.synthetic:
+        yield Material(_ROLES["train"], "asr's synthetic sample", "Apache-2.0")
+    elif exp.inputs.recipe in _CORPORA:
+        yield Material(_ROLES["train"], *_CORPORA[exp.inputs.recipe])
+    inputs["lexicon"] = inputs["lexicon"] or catalog.lexicon
+    if not (exp.inputs.lm or exp.inputs.lm_text or exp.inputs.subwords):
+        inputs["lm"], inputs["rescore_lm"] = catalog.lm, inputs["rescore_lm"] or catalog.rescore_lm
+    for option, role in (_ROLES | _LM_ROLES).items():
+        paths = inputs.get(option) or ()
+        for path in [paths] if isinstance(paths, str) else paths:
+            if path != NO_LEXICON:
+                yield Material(role, Path(path).name, is_lm=option in _LM_ROLES)
+    if not inputs["lm"]:
+        yield Material("Text", "the training transcripts", "That of the speech", is_lm=True)
+
+
+def _error_rates(exp: Experiment) -> dict[str, ErrorRates]:
+    if not exp.paths.results.is_file():
+        return {}
+    results, tuning = RESULTS.read(exp.paths.results), Catalog.load(exp).tuning
+    return {
+        name: ErrorRates(score["words"], score["wer"], score.get("cer"), name == tuning)
+        for name, score in results.get("scores", {}).items()
+        if exp.is_current(f"decode/{name}")
+    }
