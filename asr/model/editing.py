@@ -17,7 +17,7 @@ from asr.lm.ngram import NgramModel
 from asr.lm.phrases import phrase_model
 from asr.lm.repeated import Repeated
 from asr.lm.text import Text
-from asr.lm.words import add_words, slip_in_words
+from asr.lm.words import add_words, append_words
 from asr.model.building import graph_for
 from asr.model.directory import Model
 from asr.model.domain import Domain, mix_in
@@ -109,10 +109,10 @@ def _extended(model: Model, words: Collection[str], old: Vocabulary) -> Model | 
     if changed := [word for word in known if before.get(word) != lexicon[word]]:
         log.info("graph: building it again, as %s is now said in another way", min(changed))
         return None
-    if (slipped := slip_in_words(model.lm, words)) is None:
+    if (appended := append_words(model.lm, words)) is None:
         log.info("graph: building it again, as the list is long")
         return None
-    (lm, raised), graph = slipped, model.graph
+    (lm, raised), graph = appended, model.graph
     if raised:
         silence = model.silence_probability
         wider = extend_graph(graph, lexicon, lm, raised, model.tree, silence_probability=silence)
@@ -162,8 +162,8 @@ def _with_words(
     if vocabulary.subwords:
         spellings = estimate((vocabulary.tokens([word]) for word in words), max(lm.order, 2))
         return interpolate(lm, spellings, _SUBWORD_LIST_WEIGHT, jobs)
-    slipped = slip_in_words(lm, words) if sum(lm.counts) >= LARGE_LM else None
-    return slipped[0] if slipped else add_words(lm, words, jobs=jobs)
+    appended = append_words(lm, words) if sum(lm.counts) >= LARGE_LM else None
+    return appended[0] if appended else add_words(lm, words, jobs=jobs)
 
 
 def _over_subwords() -> AsrError:

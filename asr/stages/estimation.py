@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from asr.console import log
-from asr.lang.subwords import WORD_START, Subwords
+from asr.lang.subwords import Subwords
 from asr.lm import units
 from asr.lm.heldout import fit_weights, measure
 from asr.lm.kneser_ney import estimate
@@ -113,7 +113,7 @@ def _cut_into_pieces(
     """Cut `texts` in place. Returns pieces that can spell any word, and the order for them."""
     assert vocabulary.subwords is not None
     letters = vocabulary.lexicon.phones
-    tokens = {*vocabulary.subwords.pieces, *letters, *(WORD_START + letter for letter in letters)}
+    tokens = vocabulary.subwords.inventory(letters, vocabulary.rule.alphabet)
     for place, text in enumerate(texts):
         texts[place] = prose.in_pieces(text, vocabulary)
         tokens.update(texts[place].words)

@@ -16,7 +16,7 @@ from asr.lm.kneser_ney import estimate
 from asr.lm.ngram import find_child
 from asr.lm.phrases import phrase_model
 from asr.lm.prune import prune
-from asr.lm.words import slip_in_words
+from asr.lm.words import append_words
 
 PAUSE, MOST_PHONES = 0.3, 4
 PHONES = PhoneSet(["a", "b", "c"])
@@ -155,7 +155,7 @@ def test_words_that_are_added_have_the_paths_of_a_rebuild(order, tmp_path):
     graph = build_graph(lexicon_of(old), lm, tree, silence_probability=PAUSE)
     for words in (["C", "AB"], ["ABC", "EH"]):
         graph.save(tmp_path / "graph", tree.hash)
-        lm, raised = slip_in_words(lm, words)
+        lm, raised = append_words(lm, words)
         graph = DecodingGraph.load(tmp_path / "graph", tree.hash)
         graph = extend_graph(graph, lexicon, lm, raised, tree, silence_probability=PAUSE)
     assert paths_of(graph, lm) == pytest.approx(allowed_paths(lexicon, lm, tree), abs=2e-3)

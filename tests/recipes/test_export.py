@@ -72,7 +72,7 @@ def small_install(shell):
 
 
 def test_the_words_are_the_originals(model, exported, sample, tmp_path):
-    int8 = run_export(model, tmp_path / "int8", "--int8")
+    int8 = run_export(model, tmp_path / "int8", "--int8", "--whole-lm")
     files = [utterance.recording.source for utterance in sample["test-sample"][:8]]
     original, exact, rounded = (
         [word for file in files for word in recognizer.transcribe(file).words]

@@ -52,7 +52,7 @@ def model_of(system: str, args: argparse.Namespace, scratch: Path) -> Path:
         return args.model
     if not (out := scratch / system).exists():
         flags = {"onnx": [], "int8": ["--int8"], "fast": ["--int8", "--fast"]}[system]
-        export.main(["--model", str(args.model), "--out", str(out), *flags])
+        export.main(["--model", str(args.model), "--out", str(out), "--whole-lm", *flags])
     return out
 
 
