@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     refuse_stale_model(model)
     if args.live:
         with threadpool_limits(1, user_api="blas"):
-            print_live(
+            truncated = print_live(
                 _load(model, args)[0],
                 args.audio[0],
                 rate=args.rate,
@@ -55,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 format=args.format,
                 original_spelling=bool(args.original_spelling),
             )
-        return 0
+        return int(truncated)
     with ExitStack() as stack:
         utterances = [replace(u, text=None) for u in _utterances(args, model, stack)]
         writer = stack.enter_context(writer_for(args, utterances, model))
