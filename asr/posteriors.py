@@ -22,7 +22,6 @@ from asr.options.encoding import add_encoding_argument
 from asr.options.parser import add_jobs_argument, make_parser
 from asr.parallel import round_robin_map
 from asr.storage.atomic import atomic_file, sole_writer
-from asr.storage.textfile import use_encoding
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -38,11 +37,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     add_jobs_argument(parser)
     add_encoding_argument(parser)
     args = parser.parse_args(argv)
-    use_encoding(args.encoding)
     if not 0 <= args.prior_scale <= 10:
         parser.error("--prior-scale is from 0 to 10")
 
-    tables = [Table(specifier, "matrix", args.allow_pipes) for specifier in args.feats]
+    tables = [
+        Table(specifier, "matrix", args.allow_pipes, args.encoding) for specifier in args.feats
+    ]
     network = network_directory(args.model)
     num_pdfs = NETWORK.read(network / "network.json").get("architecture", {}).get("num_pdfs")
     scores = _scores(tables, network, args)

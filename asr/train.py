@@ -22,7 +22,6 @@ from asr.options.encoding import add_encoding_argument
 from asr.options.parser import add_jobs_argument, make_parser, positive_int
 from asr.storage.atomic import exclusive
 from asr.storage.settings import override, read_toml
-from asr.storage.textfile import use_encoding
 from asr.training.history import read_history
 from asr.training.job import Job
 from asr.training.settings import TrainSettings
@@ -49,7 +48,6 @@ ARCHIVE_EXP = Path("exp/archives")
 
 def main(argv: Sequence[str] | None = None) -> None:
     args = _parse(argv)
-    use_encoding(args.encoding)
     overrides = _overrides(args)
 
     from asr.nnet.devices import training_devices
@@ -111,8 +109,8 @@ def _train_on_archives(
 
     def archives(features: Sequence[str], labels: Sequence[str], name: str) -> Archives:
         return Archives(
-            [Table(specifier, "matrix", args.allow_pipes) for specifier in features],
-            [Table(specifier, "labels", args.allow_pipes) for specifier in labels],
+            [Table(specifier, "matrix", args.allow_pipes, args.encoding) for specifier in features],
+            [Table(specifier, "labels", args.allow_pipes, args.encoding) for specifier in labels],
             exp / "archives" / name,
         )
 

@@ -43,6 +43,7 @@ class Table:
     specifier: str
     kind: Kind
     allow_pipes: bool = False
+    encoding: str | None = None
 
     @property
     def target(self) -> str:
@@ -53,7 +54,7 @@ class Table:
         with _as_file(self.target, self.allow_pipes) as path:
             if _is_binary(path):
                 yield from self._binary_entries(path)
-            elif _is_script(path):
+            elif _is_script(path, self.encoding):
                 yield from self._script_entries(path)
             else:
                 yield from self._text_entries(path)
@@ -63,7 +64,7 @@ class Table:
         path = Path(self.target)
         if not path.is_file():
             return None
-        if _is_binary(path) or not _is_script(path):
+        if _is_binary(path) or not _is_script(path, self.encoding):
             return [path]
         names = {_split_location(location)[0] for _, _, location in self._script_lines(path)}
         paths = [path, *map(Path, sorted(names))]
@@ -82,7 +83,7 @@ class Table:
                 raise self._unreadable(self.target, key, error) from None
 
     def _text_entries(self, path: Path) -> Iterator[Entry]:
-        lines = read_lines(path)
+        lines = read_lines(path, self.encoding)
         for number, line in lines:
             key, *rest = line.split(maxsplit=1)
             try:
@@ -92,7 +93,7 @@ class Table:
                 raise self._unreadable(f"{self.target}:{number}", key, error) from None
 
     def _script_lines(self, path: Path) -> Iterator[tuple[int, str, str]]:
-        for number, line in read_lines(path):
+        for number, line in read_lines(path, self.encoding):
             fields = line.strip().split(maxsplit=1)
             if len(fields) != 2:
                 raise AsrError(f"{self.target}:{number}: expected `id file:offset`; correct it")
@@ -178,9 +179,9 @@ def _is_binary(path: Path) -> bool:
         raise AsrError(f"{path}: the gzip data is damaged or cut short; copy it again") from None
 
 
-def _is_script(path: Path) -> bool:
+def _is_script(path: Path, encoding: str | None) -> bool:
     """By content: after its id, an archive has a bracket, a number or nothing."""
-    for _, line in read_lines(path):
+    for _, line in read_lines(path, encoding):
         return not re.match(r"\s*\S+\s*$|\s*\S+\s+(\[|[-+]?[\d.]+(\s|$))", line)
     return False
 

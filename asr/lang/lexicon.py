@@ -10,7 +10,7 @@ from asr.lang.lexicon_lines import Entry, read_entries
 from asr.lang.spellings import report_normalisation
 from asr.storage.atomic import write_text
 from asr.text.normalize import UNKNOWN_WORD
-from asr.text.rule import FIRST_RULE, TextRule
+from asr.text.rule import TextRule
 
 MAX_PHONES = 2000  # in a user's lexicon
 
@@ -78,7 +78,7 @@ class Lexicon(Mapping[str, tuple[Pronunciation, ...]]):
         return len(self._entries)
 
 
-def read_lexicon(path: Path, rule: TextRule = FIRST_RULE, encoding: str | None = None) -> Lexicon:
+def read_lexicon(path: Path, rule: TextRule, encoding: str | None = None) -> Lexicon:
     """A lexicon as Kaldi, CMUdict, Sphinx, HTK or MFA write it. Only its words are normalised."""
     entries = read_entries(path, encoding, bare_words=False)
     for entry in entries:
@@ -98,7 +98,7 @@ def read_lexicon(path: Path, rule: TextRule = FIRST_RULE, encoding: str | None =
 
 def read_word_list(
     path: Path,
-    rule: TextRule = FIRST_RULE,
+    rule: TextRule,
     encoding: str | None = None,
     *,
     phones: Collection[str] | None = None,

@@ -26,8 +26,8 @@ from asr.lm.arpa_scanner import (
 from asr.lm.ngram import BOS, EOS, MAX_NGRAMS, MAX_ORDER, NGRAM_MODEL, NgramModel
 from asr.storage.atomic import atomic_file, exclusive
 from asr.storage.fingerprint import cache_directory, fingerprint
-from asr.storage.textfile import code_page, not_decodable, open_text
-from asr.text.rule import FIRST_RULE, TextRule
+from asr.storage.textfile import not_decodable, open_text
+from asr.text.rule import TextRule
 
 MAX_WORDS = 20_000_000
 MIN_CACHED_BYTES = 1 << 20
@@ -35,13 +35,13 @@ MIN_CACHED_BYTES = 1 << 20
 _COUNT = re.compile(rb"ngram\s*(\d{1,30})\s*=\s*(\d{1,30})", re.IGNORECASE)
 
 
-def load_lm(path: Path, rule: TextRule = FIRST_RULE, encoding: str | None = None) -> NgramModel:
+def load_lm(path: Path, rule: TextRule, encoding: str | None = None) -> NgramModel:
     """An ARPA file, which is parsed only once if it is large, or a saved model's directory."""
     if path.is_dir():
         return NgramModel.load(path)
     if not path.is_file() or path.stat().st_size < MIN_CACHED_BYTES:
         return read_arpa(path, rule, encoding)
-    entry = _cache_entry(path, rule, encoding or code_page())
+    entry = _cache_entry(path, rule, encoding)
     with suppress(AsrError, OSError):
         return NgramModel.load(entry)
     model = read_arpa(path, rule, encoding)
@@ -56,12 +56,12 @@ def load_lm(path: Path, rule: TextRule = FIRST_RULE, encoding: str | None = None
         return model
 
 
-def read_arpa(path: Path, rule: TextRule = FIRST_RULE, encoding: str | None = None) -> NgramModel:
+def read_arpa(path: Path, rule: TextRule, encoding: str | None = None) -> NgramModel:
     """Parse an ARPA file, gzipped or not, and normalise its words."""
     with open_text(path, encoding) as stream:
         scanner = Scanner(path, stream)
         counts = _read_header(scanner)
-        spellings, unigrams = _read_unigrams(scanner, counts[0], encoding or code_page())
+        spellings, unigrams = _read_unigrams(scanner, counts[0], encoding)
         words, word_ids = _normalise(path, rule, spellings.text.tobytes().decode().split(" ")[:-1])
         try:
             loader = TrieLoader(words, word_ids, unigrams, counts)

@@ -5,8 +5,6 @@ Unicode is recognised. An old code page never is: the user names it, and it is p
 command that reads files of both kinds.
 """
 
-import argparse
-import codecs
 import gzip
 import io
 import json
@@ -31,28 +29,6 @@ _WORD_AROUND = regex.compile(rf"(?V1)(?<=({_LETTER}*)){_LETTER}*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Outside Latin script, a short word in a code page is often valid UTF-8 too: `Ні` in cp1251.
 _NOT_BY_CHANCE = re.compile(r"[^\0-\u07ff]|[^\0-\x7f]{6}")
-
-_code_page: str | None = None
-
-
-def add_encoding_argument(parser: argparse._ActionsContainer) -> None:
-    """The command passes its value to `use_encoding`."""
-    parser.add_argument(
-        "--encoding",
-        type=_codec_name,
-        metavar="NAME",
-        help="of text files that are not UTF-8 or UTF-16, such as cp1252, latin-1 or gbk",
-    )
-
-
-def use_encoding(name: str | None) -> None:
-    global _code_page
-    _code_page = None if name is None or name.startswith("utf") else name
-
-
-def code_page() -> str | None:
-    """What `use_encoding` was given. It belongs in the key of anything cached from text."""
-    return _code_page
 
 
 def not_decodable(encoding: str | None) -> str:
@@ -79,7 +55,6 @@ def open_bytes(path: Path) -> IO[bytes]:
 @contextmanager
 def open_text(path: Path, encoding: str | None = None) -> Iterator[io.TextIOWrapper]:
     """Bytes that cannot be decoded come as surrogates, so that the caller can name their line."""
-    encoding = encoding or _code_page
     try:
         with open_bytes(path) as raw:
             source, form = raw, json.detect_encoding(raw.peek(4)[:4])  # type: ignore[attr-defined]
@@ -102,7 +77,7 @@ def read_lines(
         for number, line in _numbered(stream):
             # Files joined with `cat` have marks inside; DOS editors end a file with Ctrl-Z.
             line = line.removesuffix("\n").lstrip("\ufeff").rstrip("\x1a")
-            _check_line(line, path, number, encoding or _code_page)
+            _check_line(line, path, number, encoding)
             if keep_blank or line.strip():
                 yield number, line
 
@@ -149,16 +124,6 @@ def _is_utf8(path: Path, source: IO[bytes], code_page: str) -> bool:
         )
     stream.detach().seek(0)
     return bool(valid and not invalid)
-
-
-def _codec_name(text: str) -> str:
-    try:
-        name = codecs.lookup(text).name
-        if name.startswith("utf") or b"a-b \\u\n".decode(name) == "a-b \\u\n":
-            return name
-    except (LookupError, UnicodeError):
-        pass
-    raise argparse.ArgumentTypeError(f"expected a code page such as cp1252 or gbk, got {text!r}")
 
 
 def _check_line(line: str, path: Path, number: int, encoding: str | None) -> None:

@@ -249,3 +249,9 @@ def test_wrong_settings_are_refused(tmp_path, config, flags, complaint):
     (tmp_path / "c.toml").write_text(config)
     with pytest.raises(AsrError, match=complaint):
         train.main(["--config", str(tmp_path / "c.toml"), *flags])
+
+
+def test_ids_in_a_code_page(tmp_path):
+    (tmp_path / "labels").write_text("zoë 3 4\n", "cp1252")
+    ((key, labels),) = Table(str(tmp_path / "labels"), "labels", encoding="cp1252")
+    assert (key, labels.tolist()) == ("zoë", [3, 4])

@@ -73,7 +73,7 @@ def test_words_cannot_be_added_to_a_closed_list():
 
 
 @pytest.mark.parametrize("order", [1, 2, 4])
-def test_words_that_slip_in_change_no_other_score(table, zipf_text, order):
+def test_appended_words_change_no_other_score(table, zipf_text, order):
     model = estimate(zipf_text(0), order, [f"W{n}" for n in range(500)])
     wider, raised = append_words(model, ["NEW", "W1"])
     assert [wider.words[word] for word in raised] == ["NEW"]
