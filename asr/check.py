@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from asr.console import log, run_command
+from asr.corpus.joining import joined, read_corpora
 from asr.corpus.options import CorpusOptions
-from asr.corpus.sources import read_corpus
 from asr.corpus.validation import check_sets
 from asr.errors import AsrError
 from asr.lang.lexicon import read_lexicon
@@ -22,7 +22,10 @@ from asr.options.text import add_text_arguments, text_rule_of
 
 def main(argv: Sequence[str] | None = None) -> int | None:
     parser = make_parser("check", __doc__)
-    parser.add_argument("train", type=Path, metavar="X", help="the training set")
+    parser.add_argument("corpora", type=Path, nargs="*", metavar="X", help="the training set")
+    parser.add_argument(
+        "--train", type=Path, action="append", default=[], metavar="X", help="the same; repeat it"
+    )
     parser.add_argument("--dev", type=Path, metavar="X", help="the tuning set")
     parser.add_argument("--test", type=Path, metavar="X", help="the test set")
     parser.add_argument("--lexicon", type=Path, metavar="F", help="list the words that it lacks")
@@ -30,15 +33,19 @@ def main(argv: Sequence[str] | None = None) -> int | None:
     add_encoding_argument(parser)
     add_jobs_argument(parser)
     add_text_arguments(parser)
-    args = parser.parse_args(argv)
+    args = parser.parse_intermixed_args(argv)
+    if not (train := [*args.corpora, *args.train]):
+        parser.error("name a corpus to check")
 
     rule = text_rule_of(args)
     lexicon = read_lexicon(args.lexicon, rule, args.encoding) if args.lexicon else None
-    paths = {name: path for name in ("train", "dev", "test") if (path := getattr(args, name))}
+    paths = {"train": train} | {
+        name: [path] for name in ("dev", "test") if (path := vars(args)[name])
+    }
     sets = {}
-    for name, path in paths.items():
+    for name, corpora in paths.items():
         try:
-            sets[name] = read_corpus(path, CorpusOptions.of(args))
+            sets[name] = joined(read_corpora(corpora, CorpusOptions.of(args)))
         except AsrError as error:  # the other sets are still worth checking
             log.error("%s", error)
     findings = check_sets(sets, vocabulary=lexicon, rule=rule, keep_long=True, jobs=args.jobs)

@@ -114,3 +114,11 @@ def test_command(messy, capsys, logged):
     assert main([str(messy / "absent"), "--dev", str(messy / "good.csv")]) == 1
     assert "absent" in logged[0]
     assert "dev: 1 utterances, 1 usable" in capsys.readouterr().out
+
+
+def test_several_training_corpora(tmp_path, write_audio, capsys):
+    write_audio(tmp_path / "one/a.wav").with_suffix(".txt").write_text("yes")
+    write_audio(tmp_path / "b.wav")
+    (tmp_path / "two.csv").write_text("id,path,text\na,b.wav,no\n")
+    assert main(["--train", str(tmp_path / "one"), "--train", str(tmp_path / "two.csv")]) == 0
+    assert "train: 2 utterances, 2 usable" in capsys.readouterr().out
