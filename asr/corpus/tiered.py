@@ -9,6 +9,7 @@ from pathlib import Path
 from asr.audio.recording import Recording
 from asr.audio.samples import count_channels
 from asr.console import log
+from asr.corpus.drafts import with_guesses_marked
 from asr.corpus.elan import Medium, linked_media, read_elan
 from asr.corpus.microphones import Microphone, assign_microphones
 from asr.corpus.options import CorpusOptions
@@ -25,7 +26,7 @@ def read_tiered(path: Path, audio: Path, options: CorpusOptions) -> list[Interva
     is_elan = path.suffix.lower() == ".eaf"
     media = linked_media(path) if is_elan else []
     tiers = read_elan(path) if is_elan else read_textgrid(path, options.encoding)
-    chosen = choose_tiers(path, tiers, options.tiers)
+    chosen = [with_guesses_marked(t, tiers) for t in choose_tiers(path, tiers, options.tiers)]
     nearest = min(media, key=lambda m: (m.path.name != audio.name, is_video(m.path)), default=None)
     main = Microphone(Recording(str(audio), track=options.track), nearest.origin if nearest else 0)
     speakers = defaultdict(list)

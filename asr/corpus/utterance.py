@@ -35,6 +35,7 @@ class Interval(NamedTuple):
     audio: Path | None = None  # where an ELAN file links several
     recording_id: str | None = None  # as an STM writes it
     channel_name: str | None = None
+    is_guess: bool = False  # an untouched sentence of a draft
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,12 @@ import soundfile
 from asr.corpus.options import CorpusOptions
 from asr.corpus.sources import read_corpus, read_references
 from asr.errors import AsrError
+from asr.output.elan import elan
+from asr.output.textgrid import textgrid
+from asr.output.tiers import make_tiers
+from asr.output.timeline import Segment, Timeline
+from asr.output.transcript import Transcript, Word
+from asr.text.rule import TextRule
 
 RATE = 8000
 
@@ -199,3 +205,23 @@ def test_the_channel_of_an_stm_line(tmp_path, names, channels, expected):
 def test_references_need_no_audio(tmp_path, name, content):
     (tmp_path / name).write_text(content)
     assert read_references(tmp_path / name) == {"a-00001500": "{ hi / ho } there"}
+
+
+@pytest.mark.parametrize(("suffix", "write"), [("eaf", elan), ("TextGrid", textgrid)])
+def test_only_the_touched_sentences_of_a_draft_are_transcripts(tmp_path, logged, suffix, write):
+    said = ["red kite", "blue jay", "grey owl"]
+    words = [
+        Word(text, 5 * n + at, 5 * n + at + 1, 0.9)
+        for n, sentence in enumerate(said)
+        for at, text in enumerate(sentence.split())
+    ]
+    segment = Segment.of("a", Transcript(tuple(words), 15), speaker="uma")
+    timeline, path = Timeline("a", 15, [segment]), tmp_path / f"a.{suffix}"
+    draft = write(timeline, make_tiers(timeline, phones=False))
+    path.write_text(draft)
+    with pytest.raises(AsrError, match="3 of the 3 sentences"):
+        read(path)
+    assert len(read_corpus(path, need_text=False)) == 3
+    path.write_text(draft.replace("red kite", "red kites").replace("grey owl", "grey owl*"))
+    assert [TextRule().words(u.text) for u in read(path)] == [["RED", "KITES"], ["GREY", "OWL"]]
+    assert "1 of the 3" in logged[0]
