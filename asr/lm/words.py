@@ -91,6 +91,3 @@ def _raise(
     probability = min(probability, MAX_NEW_WORDS_MASS / max(len(chosen), 1))
     raised = np.array([word in chosen for word in vocabulary]) & (unigrams < probability)
     return vocabulary, np.where(raised, probability, unigrams), raised
-
-
-slip_in_words = append_words

@@ -57,7 +57,8 @@ def open_text(path: Path, encoding: str | None = None) -> Iterator[io.TextIOWrap
     """Bytes that cannot be decoded come as surrogates, so that the caller can name their line."""
     try:
         with open_bytes(path) as raw:
-            source, form = raw, json.detect_encoding(raw.peek(4)[:4])  # type: ignore[attr-defined]
+            source = raw
+            form: str = json.detect_encoding(raw.peek(4)[:4])  # type: ignore[attr-defined]
             if form == "utf-8" and encoding and not encoding.startswith("utf"):
                 source = raw if path.is_file() else io.BytesIO(raw.read())  # a pipe cannot rewind
                 form = form if _is_utf8(path, source, encoding) else encoding

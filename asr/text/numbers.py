@@ -54,7 +54,7 @@ _SPACED_GROUPS = regex.compile(
     r"(?<![\d\p{Latin}]|\d[.,:/]|(?:\b0|\+)[\d ]{0,20})[1-9]\d{0,2}(?: \d{3}){1,4}(?!\d)"
 )
 # A hyphen is a minus sign where it cannot join two words or the ends of a range.
-_MINUS = r"(?:(?<=^[\p{Ps}\p{Pi}\"'*_]*|[=(（，]|(?<!\d.{0,2})[\p{Han}\p{Hiragana}])[-−–]|(?<!\d)−)"
+_MINUS = r"(?:(?<=^[\p{Ps}\p{Pi}\"'*_]{0,5}|[=(（，]|(?<!\d.{0,2})[\p{Han}\p{Hiragana}])[-−–]|(?<!\d)−)"
 # Where unicode-rbnf reads every digit of a fraction as zero, or the point as punctuation.
 _POINT = {"pl": "przecinek", "ru": "запятая", "kk": "бүтін", "ky": "бүтүн", "ja": "点"}
 _BEFORE_YEAR_SIGN = regex.compile(r"(?:[-–—~至到、]\d{4})?\s?年")
@@ -113,9 +113,8 @@ class NumberReader:
 
     def _bind_groups(self, groups: "regex.Match[str]") -> str:
         """English seldom groups by spaces, so `12 300` is two numbers, but `12 000` is one."""
-        return (
-            groups[0] if self._english and " 0" not in groups[0] else groups[0].replace(" ", "\xa0")
-        )
+        are_separate = self._english and " 0" not in groups[0]
+        return groups[0] if are_separate else groups[0].replace(" ", "\xa0")
 
     def spoken_forms(self, text: str, alphabet: Alphabet) -> list[str]:
         """Folded `text` with its numbers in words, the likeliest way first; none if it has none.
@@ -164,14 +163,11 @@ class NumberReader:
                 return ordinals
             if number[0] == digits + ending:  # a name, such as 3D
                 return []
-        if scale:
-            scale = scale.lower() if len(scale) > 2 else _SHORT_SCALES[scale[0].lower()]
-        if scale and not self._english and len(number["scale"]) <= 2:
-            whole, fraction, scale = (
-                int(Decimal(f"{whole}.{fraction}0").scaleb(_POWERS[scale])),
-                "",
-                None,
-            )
+        if scale and len(scale) <= 2:  # `$5m`
+            scale = _SHORT_SCALES[scale[0].lower()]
+            if not self._english:
+                whole = int(Decimal(f"{whole}.{fraction}0").scaleb(_POWERS[scale]))
+                fraction = scale = ""
         if number["country"]:
             sign = _DOLLARS[number["country"]]
         forms = list(self._quantity(number, digits, whole, fraction, sign, scale))
@@ -196,7 +192,7 @@ class NumberReader:
         if sign and sign not in "%٪":
             return self._money(sign, forms, abs(whole), fraction, scale)
         if sign:
-            return [self._percent(abs(value)).format(form) for form in forms]
+            return [self._percent(value if fraction else abs(whole)).format(form) for form in forms]
         if scale:
             return [f"{form} {scale}" for form in forms]
         if number[0] != digits:
