@@ -68,11 +68,14 @@ def read_entries(path: Path, encoding: str | None, *, bare_words: bool) -> list[
 
 
 def _delimiter(lines: list[str], bare_words: bool) -> str:
-    """A spreadsheet's, if it follows the word on most lines; otherwise a tab.
+    """A spreadsheet's, if the header has it, or it follows the word on most lines; else a tab.
 
     `csv.Sniffer` cannot serve: it picks the space between the phones, or one of the phones.
     """
     for delimiter in ",;|":
+        names = [name.strip(' "') for name in "".join(lines[:1]).split(delimiter)]
+        if all(any(map(kind.fullmatch, names)) for kind in _COLUMN_NAMES[::2]):
+            return delimiter
         after_word = re.compile(rf"\s*[^\s,;|]+ ?[{delimiter}]")
         found = sum(bool(after_word.match(line)) for line in lines)
         if (found * 2 > len(lines) and found > 1) or (found and bare_words):

@@ -54,7 +54,10 @@ _SPACED_GROUPS = regex.compile(
     r"(?<![\d\p{Latin}]|\d[.,:/]|(?:\b0|\+)[\d ]{0,20})[1-9]\d{0,2}(?: \d{3}){1,4}(?!\d)"
 )
 # A hyphen is a minus sign where it cannot join two words or the ends of a range.
-_MINUS = r"(?:(?<=^[\p{Ps}\p{Pi}\"'*_]{0,5}|[=(（，]|(?<!\d.{0,2})[\p{Han}\p{Hiragana}])[-−–]|(?<!\d)−)"
+_MINUS = (
+    r"(?:(?<=^[\p{Ps}\p{Pi}\"'*_]{0,5}|[=(（，]|(?<!\d.{0,2})[\p{Han}\p{Hiragana}])[-−–]"
+    r"|(?<!\d)−)"
+)
 # Where unicode-rbnf reads every digit of a fraction as zero, or the point as punctuation.
 _POINT = {"pl": "przecinek", "ru": "запятая", "kk": "бүтін", "ky": "бүтүн", "ja": "点"}
 _BEFORE_YEAR_SIGN = regex.compile(r"(?:[-–—~至到、]\d{4})?\s?年")

@@ -51,6 +51,7 @@ FORMS = {
     "mfa, some lines plain": lines("{}\t1.0\t0.1\t1.0\t0.9\t{}") + "A\tAH0\n",
     "htk": lines("{0} [{0}] {1}") + "SENT-END [] sil\n",
     "commas": "word,phones\n" + lines("{},{}"),
+    "columns in another order": "phones,word\n" + lines("{1},{0}"),
     "quoted": lines('"{}","{}"'),
     "semicolons": "My words;\nWord;Pronunciation\n" + lines("{};{}") + ";\n",
     "a title above a header": "Our dictionary, second edition\nword phones\n" + CLEAN,
