@@ -1,7 +1,6 @@
 """Speech recognition from Python."""
 
 import os
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from asr.alignment.aligner import align_audio
 from asr.audio.recording import Recording
-from asr.audio.samples import from_array, stream_audio
+from asr.audio.samples import from_array
 from asr.decoding.decoder import Decoder
 from asr.decoding.loading import load_decoders
 from asr.decoding.transcription import Source, transcribe_all
@@ -28,8 +27,8 @@ class Recognizer:
     'YES'
 
     Audio is a file of any length, or an array of samples at `sample_rate` (by default the
-    model's). Channels are mixed down unless `channel`, from 0, picks one. Bad input raises
-    `AsrError`.
+    model's). Channels are mixed down unless `channel`, from 0, picks one. `track`, from 1,
+    picks one of a file's audio tracks. Bad input raises `AsrError`.
     """
 
     def __init__(self, decoder: Decoder) -> None:
@@ -72,11 +71,12 @@ class Recognizer:
         sample_rate: int | None = None,
         *,
         channel: int | None = None,
+        track: int | None = None,
         nbest: int = 0,
     ) -> Transcript:
         """The words, with times and confidences, and up to `nbest` distinct alternatives."""
-        name, samples = self._read(audio, sample_rate, channel)
-        ((_, result),) = transcribe_all([self._decoder], [Source(name, None, samples)], nbest=nbest)
+        source = self._source(audio, sample_rate, channel, track)
+        ((_, result),) = transcribe_all([self._decoder], [source], nbest=nbest)
         if isinstance(result, AsrError):
             raise result
         return result
@@ -95,22 +95,37 @@ class Recognizer:
         sample_rate: int | None = None,
         *,
         channel: int | None = None,
+        track: int | None = None,
         partial: bool = False,
+        force: bool = False,
     ) -> Transcript:
         """The times of the words of `text`, and of their phones.
 
         Text that is not in the audio raises `AsrError`. With `partial` its words have None for
         times instead. `Transcript.untranscribed` lists the speech that is not in the text.
+        With `force`, the words get their likeliest times however badly they fit.
         """
-        name, samples = self._read(audio, sample_rate, channel)
-        return align_audio(self._decoder, name, samples, text, partial=partial)
+        source = self._source(audio, sample_rate, channel, track)
+        return source.marked(
+            align_audio(
+                self._decoder, source.id, source.samples, text, partial=partial, force=force
+            )
+        )
 
-    def _read(
-        self, audio: PathLike | ArrayLike, sample_rate: int | None, channel: int | None
-    ) -> tuple[str, Iterable[np.ndarray]]:
+    def _source(
+        self,
+        audio: PathLike | ArrayLike,
+        sample_rate: int | None,
+        channel: int | None,
+        track: int | None,
+    ) -> Source:
         if isinstance(audio, str | os.PathLike):
             name = os.fspath(audio)
-            return name, stream_audio(Recording(name, channel=channel), self.sample_rate)
+            recording = Recording(name, channel=channel, track=track)
+            return Source.of(name, None, recording, self.sample_rate)
+        if track is not None:
+            raise AsrError("an array has no tracks; leave out `track`, or pick a `channel`")
         rate = self.sample_rate if sample_rate is None else sample_rate
         samples = from_array(audio, rate, self.sample_rate, channel)
-        return "the array", np.array_split(samples, 1 + len(samples) // (30 * self.sample_rate))
+        blocks = np.array_split(samples, 1 + len(samples) // (30 * self.sample_rate))
+        return Source("the array", None, blocks)

@@ -1,10 +1,13 @@
 """Transcribes any number of recordings of any length, in parallel and in bounded memory."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from threading import Event
 from typing import NamedTuple
 
 import numpy as np
 
+from asr.audio.recording import WHOLE, Recording, Span
 from asr.audio.samples import stream_audio
 from asr.corpus.utterance import Utterance
 from asr.decoding.decoder import Decoder, Hypothesis
@@ -22,15 +25,24 @@ class Source(NamedTuple):
     id: str
     speaker: str | None  # None adapts to each piece of the audio on its own
     samples: Iterable[np.ndarray]  # blocks at the model's rate
+    truncated: Event | None = None  # set, while `samples` is read, if some of the audio is lost
+
+    @classmethod
+    def of(
+        cls, key: str, speaker: str | None, recording: Recording, rate: int, span: Span = WHOLE
+    ) -> "Source":
+        truncated = Event()
+        samples = stream_audio(recording, rate, span, on_truncated=truncated.set)
+        return cls(key, speaker, samples, truncated)
+
+    def marked(self, transcript: Transcript) -> Transcript:
+        """`transcript`, of all of `samples`, saying whether audio was lost."""
+        return replace(transcript, truncated=bool(self.truncated and self.truncated.is_set()))
 
 
 def sources_of(utterances: Iterable[Utterance], sample_rate: int) -> list[Source]:
     return [
-        Source(
-            u.id,
-            None if u.speaker == u.id else u.speaker,
-            stream_audio(u.recording, sample_rate, u.span),
-        )
+        Source.of(u.id, None if u.speaker == u.id else u.speaker, u.recording, sample_rate, u.span)
         for u in utterances
     ]
 
@@ -68,7 +80,9 @@ def transcribe_all(
         else:
             results[key] = vocabulary.respell(joined(parts, seconds.pop(key), nbest))
         while given < len(sources) and sources[given].id in results:
-            yield sources[given].id, results.pop(sources[given].id)
+            source = sources[given]
+            result = results.pop(source.id)
+            yield source.id, result if isinstance(result, AsrError) else source.marked(result)
             given += 1
 
 
