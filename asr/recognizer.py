@@ -13,6 +13,7 @@ from asr.decoding.decoder import Decoder
 from asr.decoding.loading import load_decoders
 from asr.decoding.transcription import Source, transcribe_all
 from asr.errors import AsrError
+from asr.experiment.staleness import refuse_stale_model
 from asr.live.stream import Stream
 from asr.output.transcript import Transcript
 
@@ -26,8 +27,8 @@ class Recognizer:
     >>> recognizer.transcribe("yes.wav").text
     'YES'
 
-    Audio is a file of any length, or an array of samples at `sample_rate` (by default the
-    model's). Channels are mixed down unless `channel`, from 0, picks one. `track`, from 1,
+    Audio is a file of any length, or an array of samples with its `sample_rate`, which must be
+    given. Channels are mixed down unless `channel`, from 0, picks one. `track`, from 1,
     picks one of a file's audio tracks. Bad input raises `AsrError`.
     """
 
@@ -49,7 +50,8 @@ class Recognizer:
         word_penalty: float | None = None,
         allow_code: bool = False,
     ) -> "Recognizer":
-        """Open a model directory. The keywords are the flags of `python -m asr.decode`."""
+        """Open a model directory. The keywords are the flags of `asr decode`."""
+        refuse_stale_model(Path(model))
         search = {"beam": beam, "lm_weight": lm_weight, "word_penalty": word_penalty}
         gpus = None if gpu is None else str(gpu)
         lm = Path(rescore_lm) if rescore_lm else None
@@ -85,8 +87,7 @@ class Recognizer:
         self, sample_rate: int | None = None, *, channel: int | None = None, nbest: int = 0
     ) -> Stream:
         """Begin to recognise live audio. A recogniser can have many streams at once."""
-        rate = self.sample_rate if sample_rate is None else sample_rate
-        return Stream(self._decoder, rate, channel, nbest)
+        return Stream(self._decoder, self._stated(sample_rate), channel, nbest)
 
     def align(
         self,
@@ -112,6 +113,14 @@ class Recognizer:
             )
         )
 
+    def _stated(self, sample_rate: int | None) -> int:
+        if sample_rate is None:
+            raise AsrError(
+                "samples do not say what their rate is; give it, as in `sample_rate=44100` "
+                f"(they are resampled to the model's {self.sample_rate} Hz)"
+            )
+        return sample_rate
+
     def _source(
         self,
         audio: PathLike | ArrayLike,
@@ -125,7 +134,6 @@ class Recognizer:
             return Source.of(name, None, recording, self.sample_rate)
         if track is not None:
             raise AsrError("an array has no tracks; leave out `track`, or pick a `channel`")
-        rate = self.sample_rate if sample_rate is None else sample_rate
-        samples = from_array(audio, rate, self.sample_rate, channel)
+        samples = from_array(audio, self._stated(sample_rate), self.sample_rate, channel)
         blocks = np.array_split(samples, 1 + len(samples) // (30 * self.sample_rate))
         return Source("the array", None, blocks)

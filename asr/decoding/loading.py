@@ -1,6 +1,5 @@
 """Opens a model for use, with the changes that a user asked for."""
 
-import argparse
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,14 +14,6 @@ from asr.model.network import load_network, require_torch
 from asr.model.neural_lm import chosen_neural_lm
 from asr.nnet.description import NETWORK
 from asr.storage.settings import override
-
-
-def add_model_arguments(parser: argparse.ArgumentParser, *, gpus: bool = True) -> None:
-    add = parser.add_argument
-    add("--model", type=Path, metavar="DIR", help="the model (default: the last experiment's)")
-    add("--allow-code", action="store_true", help="run the source of a network that is not ours")
-    if gpus:
-        add("--gpus", metavar="0,1,2", help="GPUs to use (default: none, but for a neural LM)")
 
 
 def load_decoders(
@@ -52,7 +43,6 @@ def load_decoders(
     model = replace(model, neural_lm=neural and replace(neural, device=device))
     if model.neural_lm and neural_lm:  # a stored one waits until it is needed; aligning never does
         model.neural_lm.load()
-    warn_if_outdated(directory)
     if model.synthetic:
         log.warning(
             "this model was trained on the synthetic sample and will not recognise real speech; "

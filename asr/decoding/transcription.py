@@ -73,12 +73,12 @@ def transcribe_all(
 
     speeches = [Speech(source.id, source.speaker, pieces_of(source)) for source in sources]
     results: dict[str, Transcript | AsrError] = {}
-    given, vocabulary = 0, decoders[0].model.vocabulary
+    given, model = 0, decoders[0].model
     for key, parts in map_pieces(decode, decoders, speeches, jobs, on_progress):
         if isinstance(parts, AsrError):
             results[key] = parts
         else:
-            results[key] = vocabulary.respell(joined(parts, seconds.pop(key), nbest))
+            results[key] = model.finish(joined(parts, seconds.pop(key), nbest))
         while given < len(sources) and sources[given].id in results:
             source = sources[given]
             result = results.pop(source.id)

@@ -19,6 +19,7 @@ from asr.lang.subwords import WORD_START
 from asr.search.lattice import Lattice
 from asr.search.settings import SearchSettings
 from asr.storage.settings import NonNegative
+from asr.text.alphabet import join_syllables
 
 HISTORY = 3  # words
 _ARCS_PER_NODE = 4  # of the budget
@@ -103,7 +104,7 @@ class _Texts:
         if word is not None and self._pieces:
             if text and not word.startswith(WORD_START):
                 text, word = self.parents[text], f"{self.words[text]}{word}"
-            word = word.removeprefix(WORD_START)
+            word = join_syllables(word.removeprefix(WORD_START))
         child = self._children.setdefault((text, word), len(self.words))
         if child == len(self.words):
             self.parents.append(text)

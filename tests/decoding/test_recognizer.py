@@ -41,3 +41,14 @@ def test_track_picks_one_of_a_files_tracks(recognizer, tmp_path):
     assert recognizer.align(path, SAID, track=2).text == SAID
     with pytest.raises(asr.AsrError, match="no tracks"):
         recognizer.transcribe(SPEECH, RATE, track=2)
+
+
+def test_samples_without_a_rate_are_refused(recognizer):
+    assert recognizer.transcribe(SPEECH, RATE).text == SAID
+    for call in (
+        lambda: recognizer.transcribe(SPEECH),
+        lambda: recognizer.align(SPEECH, SAID),
+        recognizer.stream,
+    ):
+        with pytest.raises(asr.AsrError, match="sample_rate="):
+            call()
