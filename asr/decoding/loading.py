@@ -1,6 +1,5 @@
 """Opens a model for use, with the changes that a user asked for."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,6 @@ from asr.model.directory import Model
 from asr.model.location import find_model, is_exported
 from asr.model.network import load_network, require_torch
 from asr.model.neural_lm import chosen_neural_lm
-from asr.nnet.description import NETWORK
 from asr.storage.settings import override
 
 
@@ -25,6 +23,7 @@ def load_decoders(
     neural_lm: str | Path | None = None,
     neural_lm_weight: float | None = None,
     allow_code: bool = False,
+    encoding: str | None = None,
 ) -> list[Decoder]:
     """A decoder for each device. They share everything but the network."""
     directory = find_model(directory)
@@ -37,7 +36,7 @@ def load_decoders(
             raise AsrError(f"{directory}: its LM is over subwords, so leave out --rescore-lm")
         from asr.lm.arpa import load_lm
 
-        model = replace(model, rescore_lm=load_lm(rescore_lm, model.vocabulary.rule))
+        model = replace(model, rescore_lm=load_lm(rescore_lm, model.vocabulary.rule, encoding))
     device = None if gpus is None else first
     neural = chosen_neural_lm(model.neural_lm, neural_lm, neural_lm_weight)
     model = replace(model, neural_lm=neural and replace(neural, device=device))
@@ -76,29 +75,3 @@ def _devices(directory: Path, gpus: str | None) -> list[str]:
     from asr.nnet.devices import inference_devices
 
     return inference_devices(gpus)
-
-
-def warn_if_outdated(directory: Path) -> None:
-    """An experiment's model is a copy of its network, which training may since have changed."""
-    directory = directory if directory.name == "model" else directory.resolve()
-    exp, final = directory.parent, directory.parent / "nnet/final/network.json"
-    if directory.name != "model" or not (exp / "nnet/history.json").is_file():
-        return
-    if not final.is_file():
-        first, state = "finish that, then ", "training has been taken up again"
-    elif _weights_of(final) != _weights_of(directory / "network/network.json"):
-        first, state = "", "the network has been trained further"
-    else:
-        return
-    log.warning(
-        "%s: has the old weights, as %s since it was made; to use the new ones, %srun "
-        "`python -m asr.make_model --exp %s`",
-        *(directory, state, first, shlex.quote(str(exp))),
-    )
-
-
-def _weights_of(description: Path) -> str | None:
-    try:
-        return NETWORK.read(description).get("fingerprint")
-    except AsrError:  # a fault in the experiment must not stop its model from working
-        return None
