@@ -76,6 +76,7 @@ def _load(model: Path, args: argparse.Namespace) -> list[Decoder]:
             neural_lm=args.neural_lm,
             neural_lm_weight=args.neural_lm_weight,
             allow_code=args.allow_code,
+            encoding=args.encoding,
         )
 
 

@@ -50,6 +50,18 @@ def test_align_and_segment_do_not_pass_truncated_audio_for_whole(run, tmp_path):
     assert SAID in (tmp_path / "cut/text").read_text()
 
 
+def test_decode_shows_that_its_audio_was_truncated(run, tmp_path):
+    record = json.loads(run(decode, corpus(tmp_path, lost_seconds=3), "--format", "json", status=1))
+    assert (record["text"], record["truncated"]) == (SAID, True)
+
+
+def test_a_model_that_knows_only_capitals_writes_sentence_case_for_people(run):
+    audio = RELEASED / "speech.flac"
+    assert run(decode, audio, "--format", "srt").splitlines()[2] == SAID.capitalize()
+    assert run(decode, audio, "--format", "srt", "--no-original-spelling").splitlines()[2] == SAID
+    assert run(decode, audio) == f"speech {SAID}\n"
+
+
 def test_decode_takes_the_segments_of_a_tier_without_data(run, tmp_path, capsys):
     soundfile.write(tmp_path / "a.wav", np.tile(SAMPLES, 2), RATE)
     document, length = Eaf(), 1000 * len(SAMPLES) // RATE
