@@ -16,6 +16,7 @@ from starlette.websockets import WebSocketClose
 
 from asr.console import log
 from asr.server.openai_api import models, transcriptions
+from asr.server.page import PageTranscription
 from asr.server.refusal import Refusal
 from asr.server.service import Service
 from asr.server.vosk import recognize
@@ -32,6 +33,7 @@ def application(service: Service) -> ASGIApp:
         Route("/v1/models", models),
         Route("/v1/models/{name:path}", models),
         Route("/v1/audio/transcriptions", transcriptions, methods=["POST"]),
+        Route("/page/transcription", PageTranscription(), methods=["POST"]),
         Mount("/static", StaticFiles(directory=_STATIC)),
     ]
     routed = Starlette(
@@ -43,7 +45,7 @@ def application(service: Service) -> ASGIApp:
         allow_origins=service.access.origins,
         allow_methods=["GET", "POST"],
         allow_headers=["*"],
-        expose_headers=["Retry-After"],
+        expose_headers=["Retry-After", "X-Audio-Truncated"],
     )
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:

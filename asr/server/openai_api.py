@@ -4,7 +4,6 @@ import json
 import math
 import zlib
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 from starlette.datastructures import FormData
@@ -12,15 +11,13 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from asr.output.formats import render
-from asr.output.subtitles import PAUSE_SECONDS
-from asr.output.transcript import Transcript, Word, times_of
+from asr.output.sentences import Passage, sentences
+from asr.output.transcript import Transcript, times_of, written_tokens
 from asr.server.refusal import Refusal
 from asr.server.service import Service
 from asr.server.uploads import receive_upload
 
 _FORMATS = ("json", "verbose_json", "text", "srt", "vtt")
-_LONGEST_SEGMENT_SECONDS = 30
-_Timed = tuple[float, float, Word]
 
 
 @dataclass(frozen=True)
@@ -31,6 +28,7 @@ class Options:
     granularities: frozenset[str]
     language: str
     stream: bool
+    written: bool  # people's spelling, and not the words as they are scored
 
     @classmethod
     def of(cls, form: FormData) -> "Options":
@@ -42,7 +40,9 @@ class Options:
         if not granularities <= {"word", "segment"}:
             raise Refusal(400, "timestamp_granularities may hold only word and segment")
         language = str(form.get("language") or "unknown")
-        return cls(format, granularities, language, str(form.get("stream")).lower() == "true")
+        stream = str(form.get("stream")).lower() == "true"
+        written = str(form.get("original_spelling")).lower() != "false"
+        return cls(format, granularities, language, stream, written)
 
 
 async def models(request: Request) -> Response:
@@ -62,63 +62,65 @@ async def models(request: Request) -> Response:
 async def transcriptions(request: Request) -> Response:
     async with receive_upload(request) as upload:
         options = Options.of(upload.form)
-        return _response(await upload.transcribe(), options)
+        transcript = await upload.transcribe()
+    response = _response(transcript, options)
+    if transcript.truncated:
+        response.headers["X-Audio-Truncated"] = "true"
+    return response
 
 
 def _response(transcript: Transcript, options: Options) -> Response:
-    text = transcript.text
+    text = transcript.written if options.written else transcript.text
+    mark = {"truncated": True} if transcript.truncated else {}
     if options.stream:
         events = [
             {"type": "transcript.text.delta", "delta": text},
-            {"type": "transcript.text.done", "text": text},
+            {"type": "transcript.text.done", "text": text, **mark},
         ]
         lines = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
         return Response(lines, media_type="text/event-stream")
     if options.format == "json":
-        return JSONResponse({"text": text})
+        return JSONResponse({"text": text, **mark})
     if options.format == "verbose_json":
-        return JSONResponse(_verbose(transcript, options))
+        return JSONResponse(_verbose(transcript, text, options) | mark)
     if options.format == "text":
         return PlainTextResponse(text + "\n")
-    return PlainTextResponse(render(options.format, "upload", transcript))
+    subtitles = render(options.format, "upload", transcript, original_spelling=options.written)
+    return PlainTextResponse(subtitles)
 
 
-def _verbose(transcript: Transcript, options: Options) -> dict[str, Any]:
+def _verbose(transcript: Transcript, text: str, options: Options) -> dict[str, Any]:
     record: dict[str, Any] = {
         "task": "transcribe",
         "language": options.language,
         "duration": round(transcript.duration, 3),
-        "text": transcript.text,
+        "text": text,
     }
-    timed = list(times_of(transcript.words))
     if "word" in options.granularities:
+        words = written_tokens(transcript.words) if options.written else transcript.words
         record["words"] = [
-            {"word": word.text, **_times(start, end), "probability": round(word.confidence or 0, 4)}
-            for start, end, word in timed
+            {
+                "word": (options.written and word.written) or word.text,
+                **_times(start, end),
+                "probability": round(word.confidence or 0, 4),
+            }
+            for start, end, word in times_of(words)
         ]
     if "segment" in options.granularities:
-        record["segments"] = [_segment(*pair) for pair in enumerate(_phrases(timed))]
+        numbered = enumerate(sentences(transcript))
+        record["segments"] = [_segment(n, sentence, options.written) for n, sentence in numbered]
     return record
 
 
-def _phrases(timed: list[_Timed]) -> list[list[_Timed]]:
-    phrases = [timed[:1]] if timed else []
-    for (_, last_end, _), (start, end, word) in pairwise(timed):
-        if start - last_end >= PAUSE_SECONDS or end - phrases[-1][0][0] > _LONGEST_SEGMENT_SECONDS:
-            phrases.append([])
-        phrases[-1].append((start, end, word))
-    return phrases
-
-
-def _segment(number: int, timed: list[_Timed]) -> dict[str, Any]:
+def _segment(number: int, sentence: Passage, written: bool) -> dict[str, Any]:
     """Typed clients need every field, also those that mean something only for Whisper."""
-    starts, ends, words = zip(*timed, strict=True)
-    text = Transcript(words, 0).text
+    words = sentence.words
+    text = sentence.text if written else Transcript(words, 0).text
     log_confidence = sum(math.log(max(word.confidence or 0, 1e-4)) for word in words) / len(words)
     return {
         "id": number,
         "seek": 0,
-        **_times(starts[0], ends[-1]),
+        **_times(sentence.start, sentence.end),
         "text": text,
         "tokens": [],
         "temperature": 0.0,

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
 from time import monotonic
 
 import numpy as np
@@ -68,14 +69,14 @@ class Upload:
         self.progress: float | None = None  # the share that is decoded; None while in the queue
         self._service, self._file, self._hang_up = service, file.file, hang_up
         self._recording = Recording(f"/dev/fd/{self._file.fileno()}")
-        self._abandoned = threading.Event()
+        self._abandoned, self._truncated = threading.Event(), threading.Event()
         hang_up.add_done_callback(lambda _: self._abandoned.set())
 
     def samples(self) -> Iterator[np.ndarray]:
         """The audio at the model's rate, in blocks. It stops with an error if the client leaves."""
         count, rate = 0, self._service.sample_rate
         self._file.seek(0)  # outside Linux, opening /dev/fd/N shares the descriptor's position
-        for block in stream_audio(self._recording, rate):
+        for block in stream_audio(self._recording, rate, on_truncated=self._truncated.set):
             if self._abandoned.is_set():
                 raise ClientDisconnect
             count += len(block)
@@ -110,7 +111,7 @@ class Upload:
         ((_, result),) = transcribe_all([decoder], [Source("an upload", None, counted())])
         if isinstance(result, AsrError):
             raise result
-        return result
+        return replace(result, truncated=self._truncated.is_set())
 
     def _check_length(self, seconds: float) -> None:
         if seconds > 60 * self._service.limits.minutes:

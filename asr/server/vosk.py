@@ -2,6 +2,9 @@
 
 The client may send `{"config": {…}}`, which gets no answer. Then each message of audio gets exactly
 one answer, partial or final, and so do `{"reset": 1}` and the closing `{"eof": 1}`.
+
+The server's own page adds `page_recording`, a name, to its config. Its final answers then also hold
+`paragraphs`, and the last one the `document` of the whole recording.
 """
 
 import asyncio
@@ -17,6 +20,7 @@ from asr.console import log
 from asr.errors import AsrError
 from asr.live.stream import Stream
 from asr.output.transcript import Transcript, Word, times_of
+from asr.server.document import document, paragraph_records
 from asr.server.refusal import Refusal
 from asr.server.service import Service
 from asr.text.normalize import join_words
@@ -33,6 +37,7 @@ class _Config(msgspec.Struct):
     words: bool | None = None
     max_alternatives: Annotated[int, msgspec.Meta(ge=0, le=100)] | None = None
     phrase_list: list[str] | None = None
+    page_recording: str | None = None
 
 
 class _Command(msgspec.Struct):
@@ -66,9 +71,8 @@ async def _converse(socket: WebSocket, service: Service) -> int:
             session.configure(command.config)
             continue
         audio = message if isinstance(message, bytes) else None
-        await _send(
-            socket, await loop.run_in_executor(service.streams.threads, session.hear, audio)
-        )
+        threads = service.streams.threads
+        await _send(socket, await loop.run_in_executor(threads, session.hear, audio, command.eof))
         if command.eof:
             return _GOING_AWAY if message is None else _NORMAL
 
@@ -123,6 +127,8 @@ class _Session:
         self._decoder = next(service.decoders)
         self._rate, self._words, self._nbest = service.stream_rate, True, 0
         self._warning: dict[str, str] = {}
+        self._page_recording: str | None = None
+        self._page_words: list[Word] = []
         self._stream: Stream | None = None
 
     def configure(self, config: _Config) -> None:
@@ -132,16 +138,14 @@ class _Session:
         self._nbest = self._nbest if config.max_alternatives is None else config.max_alternatives
         if self._stream is not None and before != (self._rate, self._nbest):
             raise Refusal(400, "sample_rate and max_alternatives must be set before any audio")
+        self._page_recording = config.page_recording or self._page_recording
         if config.phrase_list:
             warning = "phrase_list is ignored; serve a model made by `asr customize --phrases`"
             log.warning("a client's %s", warning)
             self._warning = {"warning": warning}
 
-    def hear(self, audio: bytes | None) -> dict[str, Any]:
+    def hear(self, audio: bytes | None, is_last: bool) -> dict[str, Any]:
         """The answer to a message of audio. With None, the final words so far."""
-        return self._answer(audio) | self._warning
-
-    def _answer(self, audio: bytes | None) -> dict[str, Any]:
         try:
             if self._stream is None:
                 if audio and audio[:4] + audio[8:12] == b"RIFFWAVE":
@@ -151,9 +155,22 @@ class _Session:
         except AsrError as error:
             raise Refusal(400, str(error)) from None
         if audio is not None and not finals:
-            return {"partial": self._stream.partial}
+            return {"partial": self._stream.partial, **self._warning}
         # A long message can end several utterances, and still has one answer.
         whole = Transcript(tuple(word for final in finals for word in final.words), 0)
+        return self._final(whole, finals) | self._for_page(whole, is_last) | self._warning
+
+    def _for_page(self, latest: Transcript, is_last: bool) -> dict[str, Any]:
+        if self._page_recording is None:
+            return {}
+        self._page_words += latest.words
+        if not is_last:
+            return {"paragraphs": paragraph_records(latest)}
+        end = max((word.end or 0 for word in self._page_words), default=0)
+        whole = self._decoder.model.finish(Transcript(tuple(self._page_words), end))
+        return {"document": document(whole, self._page_recording)}
+
+    def _final(self, whole: Transcript, finals: list[Transcript]) -> dict[str, Any]:
         words = [_word(*timed) for timed in times_of(whole.words)]
         result = {"result": words} if self._words and finals else {}
         if not self._nbest:

@@ -63,7 +63,7 @@ def clips(exported, sample):
             recognizer.stream(RATE),
         )
         live = " ".join(final.text for final in stream.accept(samples) + stream.finish())
-        clips.append((samples, recognizer.transcribe(samples, RATE).text, live))
+        clips.append((samples, recognizer.transcribe(samples, RATE).written, live))
     assert all(text and live for _, text, live in clips)
     return clips
 
@@ -139,6 +139,9 @@ def test_the_openai_package_gets_every_format(server, clips):
     vtt = transcribe(server, wav, response_format="vtt")
     assert vtt.startswith("WEBVTT") and text.split()[-1] in vtt
     assert transcribe(server, wav, stream=True)[-1].text == text
+    scored = transcribe(server, wav, extra_body={"original_spelling": False}).text
+    assert scored.isupper()
+    assert scored == text.upper().rstrip(".")
 
     twice = encoded(np.concatenate([samples, np.zeros(RATE, np.int16), samples]))
     both = {"response_format": "verbose_json", "timestamp_granularities": ["word", "segment"]}
@@ -148,6 +151,12 @@ def test_the_openai_package_gets_every_format(server, clips):
     assert len(verbose.segments) == 2
     assert 0 < verbose.words[0].start < verbose.words[-1].end == verbose.segments[1].end
     assert transcribe(server, encoded(0 * samples), **both).words == []
+
+
+def test_the_answer_says_that_a_file_was_truncated(server, clips):
+    wav = encoded(clips[0][0])
+    assert transcribe(server, wav[: len(wav) // 2]).to_dict()["truncated"] is True
+    assert "truncated" not in transcribe(server, wav).to_dict()
 
 
 def test_a_vosk_client_gets_partial_and_final_words(server, clips):
@@ -440,7 +449,7 @@ def test_32_clients_get_the_right_words_or_a_refusal_in_flat_memory(server, clip
 
 
 def test_sigterm_finishes_what_is_in_hand(exported, clips, tmp_path):
-    samples, text, _ = clips[0]
+    samples, text, live = clips[0]
     body = form(encoded(samples))
     with Server(exported, tmp_path) as server, open_stream(server) as websocket:
         upload = begin_upload(server, body, 999)
@@ -453,7 +462,7 @@ def test_sigterm_finishes_what_is_in_hand(exported, clips, tmp_path):
         upload.send(body[999:])
         assert json.load(upload.getresponse()) == {"text": text}
         upload.close()
-        assert json.loads(websocket.recv())["text"].split()[:2] == text.split()[:2]
+        assert json.loads(websocket.recv())["text"].split()[:2] == live.split()[:2]
         assert server.process.wait(60) == 0
 
 
