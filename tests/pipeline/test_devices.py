@@ -73,7 +73,6 @@ def flags(gpus):
 @each_choice
 def test_tuning(with_encoder, given, monkeypatch, gpus, wanted):
     monkeypatch.setattr("asr.decoding.loading.Decoder", lambda model: model)
-    monkeypatch.setattr("asr.model.directory.Model.__post_init__", lambda _: None, raising=False)
     monkeypatch.setattr(model, "tune", stop)
     with pytest.raises(Reached):
         model.make_model(with_encoder, Resources(1, gpus))
@@ -82,7 +81,6 @@ def test_tuning(with_encoder, given, monkeypatch, gpus, wanted):
 
 @each_choice
 def test_the_dev_wer(with_encoder, given, monkeypatch, gpus, wanted):
-    monkeypatch.setattr("asr.model.directory.Model.__post_init__", lambda _: None, raising=False)
     monkeypatch.setattr(network, "Decoder", stop)
     trained = AcousticModel.load(with_encoder.paths.final_network)
     with pytest.raises(Reached):

@@ -1,6 +1,7 @@
 """The table of steps, and what follows from it."""
 
 import re
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
@@ -10,9 +11,13 @@ from asr.__main__ import COMMANDS
 from asr.errors import AsrError
 from asr.experiment.folder import Experiment
 from asr.experiment.presets import MAX_HOURS, for_encoder, read_preset, size_for
+from asr.nnet.blstm import Architecture
 from asr.runner import setup
 from asr.runner.branching import shared_folders
 from asr.runner.table import STAGES, STEPS
+from asr.stages import network
+from asr.storage.settings import to_mapping
+from asr.training.settings import TrainSettings
 
 MANUAL = Path(__file__).parents[2] / "docs/recipes.md"
 
@@ -77,3 +82,8 @@ def test_an_encoder_brings_its_settings_and_stays_frozen_once_it_is(tmp_path, mo
     with pytest.raises(AsrError, match="there is no encoder"):
         made("plain", freeze_encoder=True)
     assert not Experiment(tmp_path / "plain").inputs.freeze_encoder
+
+
+def test_the_settings_that_another_network_ignores_are_those_of_the_blstm():
+    shape = {field.name for field in fields(Architecture)} & set(to_mapping(TrainSettings()))
+    assert shape | {"dropout"} == network._SHAPE
