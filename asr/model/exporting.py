@@ -20,7 +20,9 @@ def exported(model: Model, scratch: Path, int8: bool, fast: bool = False) -> Mod
     if encoder := model.front_end.encoder:
         assert isinstance(encoder.network, TorchEncoder)
         runner = export_encoder(encoder.network, scratch / "encoder.onnx", int8)
-        encoder = replace(encoder, network=runner)
+        folder = Path(encoder.name)  # its whole path would name the user and the machine
+        name = folder.name if folder.is_absolute() else encoder.name
+        encoder = replace(encoder, network=runner, name=name)
     front_end = replace(model.front_end, encoder=encoder)
     search = _narrowed(model.search) if fast else model.search
     model = replace(model, network=network, front_end=front_end, search=search)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from asr.lm.repeated import SHORTEST, is_closed
 from asr.model.directory import Model
@@ -48,8 +47,7 @@ def _materials(model: Model, origin: Origin) -> Iterator[str]:
     materials = list(origin.materials)
     if encoder := model.front_end.encoder:
         known = (v for start, v in _ENCODER_LICENCES.items() if encoder.name.startswith(start))
-        name = Path(encoder.name).name if Path(encoder.name).is_absolute() else encoder.name
-        materials.append(Material("Pretrained encoder, included", name, next(known, None)))
+        materials.append(Material("Pretrained encoder, included", encoder.name, next(known, None)))
     materials.append(Material("The program that runs it, not included", "asr", "Apache-2.0"))
     rows = [
         f"| {m.role} | {_literal(m.name)} | {m.licence or _UNKNOWN_LICENCE} |" for m in materials

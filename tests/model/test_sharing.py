@@ -11,12 +11,18 @@ import asr
 from asr import arpa, customize, export
 from asr.analysis.origin import origin_of
 from asr.experiment.folder import Experiment
-from asr.lm.repeated import Repeated
+from asr.lang.lexicon import Lexicon
+from asr.lm.repeated import Repeated, without_singletons
+from asr.lm.settings import LmSettings
+from asr.lm.sources import find_sources
 from asr.model.building import graph_for
 from asr.model.directory import Model
 from asr.model.origin import ErrorRates, Material, Origin
 from asr.model.readme import readme
 from asr.model.sharing import shareable
+from asr.model.texts import with_guesses
+from asr.model.vocabulary import Vocabulary
+from asr.stages.estimation import Request, estimate_lm
 from asr.stages.language import transcripts_of
 from tests.lm.test_repeated import counted, listed
 
@@ -58,6 +64,28 @@ def test_an_export_keeps_no_trigram_seen_once_in_either_lm_or_its_graph(folder):
     assert not (folder / "export/repeated").exists()
     heard = asr.Recognizer.load(folder / "export").transcribe(RELEASED / "speech.flac")
     assert heard.text.startswith("HOW MANY SHOES ARE NEAR")
+
+
+@pytest.mark.parametrize("kind", ["transcripts", "text", "subwords"])
+def test_a_recipes_lm_comes_with_what_its_texts_repeat(folder, kind):
+    sentences = [line.split() for line in (COMMON, SECRET, COMMON)]
+    request = Request(
+        train=[["HOW", "MANY", "SHOES"]] if kind == "text" else sentences,
+        scored={"dev": [["MANY", "RUBIES"]]},
+        sources=find_sources([folder / "minutes.txt"] * (kind == "text")),
+        old=None,
+        subwords=40 if kind == "subwords" else None,
+        may_choose_subwords=False,
+        settings=LmSettings(prune=0.0),
+    )
+    letters = Vocabulary(Lexicon({}), graphemic=True)
+    words = [word for words in request.train for word in words]
+    made = estimate_lm(request, with_guesses(letters, letters.guess(words)), 1)
+    lm = made.whole or made.lm
+    counts = counted(map(made.vocabulary.tokens, sentences), lm.order)
+    kept = {words for words in listed(without_singletons(lm, made.repeated)) if len(words) > 2}
+    assert kept == {words for words, count in counts.items() if len(words) > 2 and count > 1}
+    assert kept
 
 
 def test_a_model_without_counts_keeps_what_its_named_text_repeats(folder, tmp_path):

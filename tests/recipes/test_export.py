@@ -84,6 +84,19 @@ def test_the_words_are_the_originals(model, exported, sample, tmp_path):
     assert sizes[1] < 0.35 * sizes[0]
 
 
+def test_a_recipes_model_knows_its_counts_wherever_it_is(model, tmp_path):
+    copy = shutil.copytree(model, tmp_path / "copy")
+    inside, outside = (
+        Model.load(run_export(source, tmp_path / name)).lm
+        for name, source in (("inside", model), ("outside", copy))
+    )
+    assert outside.counts == inside.counts
+    assert 0 < outside.counts[2] < Model.load(model).lm.counts[2]
+    about = (tmp_path / "inside/README.md").read_text()
+    assert "synthetic sample" in about
+    assert "| `test-sample` |" in about
+
+
 def test_a_fast_model_adapts_without_a_search(model, sample, tmp_path, monkeypatch):
     fast = asr.Recognizer.load(run_export(model, tmp_path / "fast", "--fast"))
     monkeypatch.delattr(Decoder, "first_pass")
@@ -208,13 +221,15 @@ def test_a_model_with_an_encoder_needs_no_torch(
     model, tiny_encoder, sample, small_install, tmp_path
 ):
     plain = Model.load(model)
-    encoder = Encoder(saved_encoder(tiny_encoder("whisper"), tmp_path / "e"), "tiny", 32, 500)
+    layers = saved_encoder(tiny_encoder("whisper"), tmp_path / "e")
+    encoder = Encoder(layers, "/home/ida/tiny", 32, 500)
     front_end = replace(plain.front_end, encoder=encoder)
     blstm = BLSTM(Architecture(front_end.dim, plain.tree.num_pdfs, 1, 16))
     network = AcousticModel(blstm, plain.network.log_priors)
     replace(plain, front_end=front_end, network=network).save(tmp_path / "original")
     out = run_export(tmp_path / "original", tmp_path / "out", "--int8")
     assert not list(out.rglob("*.safetensors"))
+    assert not [file for file in out.rglob("*.*") if b"/home/ida" in file.read_bytes()]
     file = sample["test-sample"][0].recording.source
     assert small_install("decode", "--model", out, file).stdout.startswith(Path(file).stem)
     small_install("decode", "--model", out, "--live", file)
