@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from asr.analysis.origin import origin_of
 from asr.console import log, run_command
 from asr.corpus.options import CorpusOptions
 from asr.corpus.sources import read_corpus
@@ -19,6 +18,7 @@ from asr.decoding.decoder import Decoder
 from asr.errors import AsrError
 from asr.experiment.config import TuningSettings
 from asr.experiment.folder import Experiment
+from asr.experiment.origin import origin_of
 from asr.experiment.sets import Catalog
 from asr.experiment.staleness import refuse_stale_model
 from asr.lm.settings import LmSettings
@@ -47,6 +47,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     refuse_stale_model(source)
     with sole_writer(args.out):
         model = Model.load(source, allow_code=args.allow_code)
+        model = replace(model, origin=_changed(origin_of(source, model), args))
         stored = None if args.phrases else model.neural_lm
         neural_lm = chosen_neural_lm(stored, args.neural_lm, args.neural_lm_weight)
         if neural_lm and args.neural_lm:
@@ -69,7 +70,6 @@ def main(argv: Sequence[str] | None = None) -> None:
         with atomic_directory(args.out) as partial:
             model.save(partial)
             guessed.write(partial / GUESSED)
-            _origin(args, source).save(partial)
     if is_exported(source) and (args.text or args.lm):
         log.warning(
             "%s spells out the sentences of the new text; for a model to hand on, customise the "
@@ -143,14 +143,14 @@ def _domain(
     return Domain(find_sources(args.text), args.text_weight, settings, fit_on, sets)
 
 
-def _origin(args: argparse.Namespace, source: Path) -> Origin:
+def _changed(origin: Origin, args: argparse.Namespace) -> Origin:
     files = {"Language model": [args.lm], "Phrases": [args.phrases], "Text": args.text}
     added = [
         Material(role, path.resolve().name, is_lm=role in files)
         for role, paths in (files | {"Word list": [args.words]}).items()
         for path in filter(None, paths)
     ]
-    return origin_of(source).after_customizing(added, replaces_lm=bool(args.lm or args.phrases))
+    return origin.after_customizing(added, replaces_lm=bool(args.lm or args.phrases))
 
 
 def _check_destination(out: Path, source: Path, inputs: Sequence[Path | None]) -> None:

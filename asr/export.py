@@ -9,12 +9,13 @@ import argparse
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from asr.analysis.origin import experiment_of, origin_of
 from asr.console import log, run_command
 from asr.errors import AsrError
 from asr.experiment.folder import default_model
+from asr.experiment.origin import experiment_of, origin_of
 from asr.experiment.sets import TRAIN
 from asr.experiment.staleness import refuse_stale_model
 from asr.lm.sources import find_sources
@@ -44,11 +45,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     from asr.model.exporting import exported
 
     with sole_writer(args.out), tempfile.TemporaryDirectory(prefix="asr-") as scratch:
-        original = model = Model.load(source, allow_code=args.allow_code)
+        original = Model.load(source, allow_code=args.allow_code)
+        model = replace(original, origin=origin_of(source, original))
         if not args.whole_lm:
             model = shareable(model, _lm_texts(args, source, model), args.jobs)
         model = exported(model, Path(scratch), args.int8, args.fast)
-        about = readme(model, origin_of(source), args.whole_lm, args.int8, args.fast)
+        about = readme(model, args.whole_lm, args.int8, args.fast)
         with atomic_directory(args.out) as partial:
             model.save(partial)
             write_text(partial / "README.md", about)

@@ -15,6 +15,7 @@ from asr.model.front_end import FrontEnd
 from asr.model.location import MODEL, find_model
 from asr.model.network import Network, load_network
 from asr.model.neural_lm import NeuralLm
+from asr.model.origin import ORIGIN_FILE, Origin
 from asr.model.vocabulary import Vocabulary
 from asr.output.casing import SentenceCase
 from asr.output.transcript import Step, Transcript
@@ -45,6 +46,7 @@ class Model:
     confidence: ConfidenceWeights = field(default_factory=ConfidenceWeights)
     misfit: float | None = None  # of the right text on dev; see asr.alignment.misfit
     repeated: Repeated = field(default_factory=Repeated)  # in the LMs' texts; an export keeps these
+    origin: Origin = field(default_factory=Origin)
 
     @cached_property
     def rescorers(self) -> list[Rescorer]:
@@ -75,6 +77,7 @@ class Model:
             self.vocabulary.save(partial)
             self.lm.save(partial / "lm")
             self.repeated.save(partial)
+            self.origin.save(partial)
             self.graph.save(partial / "graph", self.tree.hash)
             if self.rescore_lm is not None:
                 self.rescore_lm.save(partial / "rescore_lm")
@@ -124,8 +127,8 @@ class Model:
         network = load_network(directory / "network", device, allow_code)
         if network.num_pdfs != tree.num_pdfs:
             raise AsrError(f"{directory}: network/ and tree/ are from different models; {REMEDY}")
-        weights = stored.neural_lm
-        is_counted = any(name.startswith("repeated/") for name in stored.files or ())
+        weights, files = stored.neural_lm, stored.files or {}
+        is_counted = any(name.startswith("repeated/") for name in files)
         return cls(
             front_end=FrontEnd.load(directory / stored.front_end).on(device),
             network=network,
@@ -141,6 +144,7 @@ class Model:
             confidence=stored.confidence,
             misfit=stored.misfit,
             repeated=Repeated.load(directory) if is_counted else Repeated(),
+            origin=Origin.load(directory) if ORIGIN_FILE in files else Origin(),
         )
 
 

@@ -7,12 +7,13 @@ from asr.storage.formats import Format
 from asr.storage.settings import from_mapping, to_mapping
 
 ORIGIN = Format("model-origin", 1)
-_FILE = "origin.json"
+ORIGIN_FILE = "origin.json"
+SPEECH = "Transcribed speech"
 
 
 @dataclass(frozen=True)
 class Material:
-    role: str  # such as "Speech" or "Lexicon"
+    role: str  # such as `SPEECH` or "Lexicon"
     name: str  # never a whole path, which would name the user and the machine
     licence: str | None = None
     is_lm: bool = False  # whether it went into the LM alone
@@ -29,7 +30,7 @@ class ErrorRates:
 @dataclass(frozen=True)
 class Origin:
     materials: tuple[Material, ...] = ()
-    utterances: int | None = None  # of training speech; None if the experiment is not known
+    utterances: int | None = None  # of training speech
     hours: float | None = None
     error_rates: dict[str, ErrorRates] = field(default_factory=dict)  # by set
     customized: bool = False  # since those were measured
@@ -39,10 +40,9 @@ class Origin:
         return replace(self, materials=(*kept, *added), customized=True)
 
     def save(self, model: Path) -> None:
-        ORIGIN.write(model / _FILE, to_mapping(self))
+        ORIGIN.write(model / ORIGIN_FILE, to_mapping(self))
 
     @classmethod
     def load(cls, model: Path) -> "Origin":
-        """What `customize` recorded in a model directory; otherwise nothing is known."""
-        path = model / _FILE
-        return from_mapping(cls, ORIGIN.read(path), path) if path.is_file() else cls()
+        path = model / ORIGIN_FILE
+        return from_mapping(cls, ORIGIN.read(path), path)

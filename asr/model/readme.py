@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from asr.lm.repeated import SHORTEST, is_closed
 from asr.model.directory import Model
-from asr.model.origin import Material, Origin
+from asr.model.origin import SPEECH, Material, Origin
 from asr.model.vocabulary import NOT_WORDS
 
 _UNKNOWN_LICENCE = "Not known to asr; ask its owner"
@@ -15,12 +15,12 @@ _ENCODER_LICENCES = {
 }
 
 
-def readme(model: Model, origin: Origin, whole_lm: bool, int8: bool, fast: bool) -> str:
+def readme(model: Model, whole_lm: bool, int8: bool, fast: bool) -> str:
     """`model` is the exported one, and the flags are those that `export` was given."""
     sections = {
         "Use": _use(model),
-        "What it was trained on, and the licences of its parts": _materials(model, origin),
-        "Error rates": _error_rates(origin, whole_lm, int8, fast),
+        "What it was trained on, and the licences of its parts": _materials(model, model.origin),
+        "Error rates": _error_rates(model.origin, whole_lm, int8, fast),
         "What it still reveals": _revealed(model, whole_lm),
     }
     blocks = ["# A speech recognition model"]
@@ -37,13 +37,10 @@ def _use(model: Model) -> Iterator[str]:
 
 
 def _materials(model: Model, origin: Origin) -> Iterator[str]:
-    if origin.utterances is None:
-        yield (
-            "Its training data is not recorded, as it was not exported from a finished experiment. "
-            "Whoever hands it on should name that data and its licence here."
-        )
-    else:
+    if origin.utterances is not None:
         yield f"It was trained on {origin.hours:.2f} hours, in {origin.utterances:,} utterances."
+    elif all(material.role != SPEECH for material in origin.materials):
+        yield "Its training speech is not recorded. Whoever hands it on should name that here."
     materials = list(origin.materials)
     if encoder := model.front_end.encoder:
         known = (v for start, v in _ENCODER_LICENCES.items() if encoder.name.startswith(start))

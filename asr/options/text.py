@@ -28,7 +28,8 @@ def text_rule_of(args: argparse.Namespace) -> TextRule:
 
         rule = stored_rule(find_model(args.model))
     if args.config:
-        sections = {name.lower(): value for name, value in read_toml(args.config).items()}
+        stored = read_toml(args.config, args.encoding)
+        sections = {name.lower(): value for name, value in stored.items()}
         if not isinstance(section := sections.get("text"), dict):
             raise AsrError(f"{args.config}: has no [text] section; add one, or leave out --config")
         rule = override(rule, section, args.config)

@@ -9,8 +9,8 @@ import pytest
 
 import asr
 from asr import arpa, customize, export
-from asr.analysis.origin import origin_of
 from asr.experiment.folder import Experiment
+from asr.experiment.origin import origin_of
 from asr.lang.lexicon import Lexicon
 from asr.lm.repeated import Repeated, without_singletons
 from asr.lm.settings import LmSettings
@@ -79,7 +79,7 @@ def test_a_recipes_lm_comes_with_what_its_texts_repeat(folder, kind):
         settings=LmSettings(prune=0.0),
     )
     letters = Vocabulary(Lexicon({}), graphemic=True)
-    words = [word for words in request.train for word in words]
+    words = [word for words in (*request.train, *sentences) for word in words]
     made = estimate_lm(request, with_guesses(letters, letters.guess(words)), 1)
     lm = made.whole or made.lm
     counts = counted(map(made.vocabulary.tokens, sentences), lm.order)
@@ -116,7 +116,9 @@ def test_the_whole_lm_is_kept_on_request_and_the_readme_says_so(folder, tmp_path
 def test_the_readme_names_the_data_and_the_error_rates_but_no_path(folder):
     assert "| Text | `minutes.txt` |" in (folder / "export/README.md").read_text()
     assert str(folder) not in (folder / "export/README.md").read_text()
-    text = readme(Model.load(RELEASED / "v2"), origin_of(RELEASED / "v2/model"), False, True, False)
+    model = Model.load(RELEASED / "v2")
+    model = replace(model, origin=origin_of(RELEASED / "v2/model", model))
+    text = readme(model, whole_lm=False, int8=True, fast=False)
     wer = json.loads((RELEASED / "v2/results.json").read_text())["wer"]["dev"]
     assert f"| {wer:.2f}% |" in text
     assert all(part in text for part in ("hours, in", "Apache-2.0", "8 bits", "still reveals"))

@@ -1,14 +1,18 @@
 """A model's origin, read from the experiment that holds it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from asr.errors import AsrError
 from asr.experiment.config import NO_LEXICON
 from asr.experiment.folder import Experiment, is_experiment
 from asr.experiment.results import RESULTS
 from asr.experiment.sets import TRAIN, Catalog, features_of
-from asr.model.origin import ErrorRates, Material, Origin
+from asr.model.directory import Model
+from asr.model.origin import SPEECH, ErrorRates, Material, Origin
 from asr.storage.settings import to_mapping
 
 _FRAMES_AN_HOUR = 360_000
@@ -17,7 +21,7 @@ _CORPORA = {
     "an4": ("AN4", "Carnegie Mellon University's, in the corpus's LICENSE"),
 }
 _ROLES = {
-    "train": "Transcribed speech",
+    "train": SPEECH,
     "untranscribed": "Untranscribed speech",
     "init": "The model that training started from",
     "noise": "Noises",
@@ -35,25 +39,35 @@ def experiment_of(model: Path) -> Experiment | None:
     return None
 
 
-def origin_of(model: Path) -> Origin:
-    try:
-        if (exp := experiment_of(model)) is None:
-            return Origin.load(model)
-        if not exp.is_current("model"):  # its options may then be those of a later run
-            return Origin()
+def origin_of(directory: Path, model: Model) -> Origin:
+    """The model's own record, with the scores of any experiment that still holds it."""
+    with suppress(AsrError):  # a fault in the experiment must not stop its model from being used
+        exp = experiment_of(directory)
+        if exp and exp.is_current("model"):  # or else its options may be those of a later run
+            origin = origin_in(exp, exp.require("model").results)
+            return replace(origin, error_rates=_error_rates(exp) or origin.error_rates)
+    return model.origin
+
+
+def origin_in(exp: Experiment, tuning: Mapping[str, Any]) -> Origin:
+    """What is known once a model is tuned. `tuning` is the results of that."""
+    rates = {}
+    if {"words", "wer"} <= tuning.keys():
+        name = Catalog.load(exp).tuning
+        rates[name] = ErrorRates(tuning["words"], tuning["wer"], cer=None, tuned_on=True)
+    origin = Origin(tuple(_materials(exp)), error_rates=rates)
+    with suppress(AsrError):  # the features may have been deleted, to save space
         frames = features_of(exp, TRAIN).fbank.lengths
-        hours = float(frames.sum()) / _FRAMES_AN_HOUR
-        return Origin(tuple(_materials(exp)), len(frames), hours, _error_rates(exp))
-    except AsrError:  # a fault in the experiment must not stop its model from being used
-        return Origin()
+        return replace(origin, utterances=len(frames), hours=float(frames.sum()) / _FRAMES_AN_HOUR)
+    return origin
 
 
 def _materials(exp: Experiment) -> Iterator[Material]:
     inputs, catalog = to_mapping(exp.inputs), Catalog.load(exp)
     if exp.inputs.synthetic:
-        yield Material(_ROLES["train"], "asr's synthetic sample", "Apache-2.0")
+        yield Material(SPEECH, "asr's synthetic sample", "Apache-2.0")
     elif exp.inputs.recipe in _CORPORA:
-        yield Material(_ROLES["train"], *_CORPORA[exp.inputs.recipe])
+        yield Material(SPEECH, *_CORPORA[exp.inputs.recipe])
     inputs["lexicon"] = inputs["lexicon"] or catalog.lexicon
     if not (exp.inputs.lm or exp.inputs.lm_text or exp.inputs.subwords):
         inputs["lm"], inputs["rescore_lm"] = catalog.lm, inputs["rescore_lm"] or catalog.rescore_lm
