@@ -24,6 +24,7 @@ from asr.storage.shards import ArrayStore
 
 pytestmark = pytest.mark.slow
 SETTINGS = "[augment]\ncopies = 1\n[train]\nlayers = 1\nepochs = 4\nlr = 0.01\nbatch_size = 8\n"
+SETTINGS += "chunk_frames = 90\n"  # more updates than whole utterances give
 
 
 def branch(shell, name, *options, settings=SETTINGS):
@@ -40,11 +41,17 @@ def wer(recognizer, utterances, change=lambda samples: (samples, 16000)):
     return score({u.id: u.text.split() for u in utterances}, heard).wer
 
 
-def test_a_model_with_an_encoder_stands_alone(finished, tiny_encoder, sample, write_folder):
+def test_a_model_with_a_trained_encoder_stands_alone(finished, tiny_encoder, sample, write_folder):
     folder = tiny_encoder("whisper")
     log = branch(finished, "encoded", "--encoder", folder).stderr
     assert "alignments: already done" in log
-    assert "GB is free" in log
+    assert "training will take about" in log
+    exp, weights = finished.folder / "encoded", "encoder/network/pretrained/model.safetensors"
+    start, final, stored = (
+        (exp / place / weights).read_bytes() for place in ("", "nnet/final", "model/front_end")
+    )
+    assert start != final == stored
+    assert not any((exp / name).exists() for name in ("copies", "encoded", "model/network/encoder"))
     model = shutil.copytree(finished.folder / "encoded/model", finished.folder / "elsewhere")
     shutil.rmtree(folder)
     shutil.rmtree(finished.folder / "encoded")
@@ -65,9 +72,11 @@ def test_a_model_with_an_encoder_stands_alone(finished, tiny_encoder, sample, wr
     options = "--train", data, "--init", model, "--config", "tune.toml", "--exp", "tuned"
     finished.recipe("custom", *options)
     assert finished.results("tuned")["wer"]["dev"] < 40
+    assert (finished.folder / "tuned" / weights).read_bytes() == stored
+    assert (finished.folder / "tuned/model/front_end" / weights).read_bytes() != stored
 
 
-def test_whisper_tiny_by_name_on_8_khz_audio(shell, sample):
+def test_frozen_whisper_tiny_by_name_on_8_khz_audio(shell, sample):
     for name in ("train", "dev-sample"):
         for u in sample[name][::2]:
             path = shell.folder / name / u.speaker / f"{u.id}.wav"
@@ -78,7 +87,8 @@ def test_whisper_tiny_by_name_on_8_khz_audio(shell, sample):
     quick = (shell.folder / "quick.toml").read_text().replace("epochs = 3", "epochs = 5")
     (shell.folder / "quick.toml").write_text(quick)
     options = "--train", "train", "--dev", "dev-sample", "--config", "quick.toml"
-    shell.recipe("custom", *options, "--encoder", "openai/whisper-tiny", "--exp", "tiny")
+    options += "--encoder", "openai/whisper-tiny", "--freeze-encoder"
+    assert "GB is free" in shell.recipe("custom", *options, "--exp", "tiny").stderr
     assert shell.results("tiny")["wer"]["dev"] < 25
     shell.env |= {"HF_HUB_OFFLINE": "1", "HF_HOME": str(shell.folder / "no cache")}
     heard = shell.asr("decode", "--model", "tiny/model", path).stdout.split()[1:]
@@ -91,9 +101,8 @@ def test_encoding_resumes_and_training_sees_what_decoding_will(
     finished, tiny_encoder, sample, monkeypatch
 ):
     settings = "[augment]\ncopies = 0\n[encoder]\nlayers = [1]\n"
-    branch(
-        finished, "e", "--encoder", tiny_encoder("wav2vec2"), "--stop-stage", 4, settings=settings
-    )
+    options = "--encoder", tiny_encoder("wav2vec2"), "--freeze-encoder", "--stop-stage", 4
+    branch(finished, "e", *options, settings=settings)
     exp, written = Experiment(finished.folder / "e"), []
     assert exp.require("encoder").results["weights"] == {"1": 1.0}
     shutil.rmtree(exp.root / "encoded/train")
