@@ -48,6 +48,10 @@ def read_rows(
             best, start, delimiter, header = rate_header(cells), number, separator, cells
     if not header and "|" not in first:
         return
+    for number, line in enumerate(lines[: max(0, start - 1)], 1):
+        filled = [cell.strip('" \n') for cell in line.split(delimiter) if cell.strip()]
+        if filled[1:] and any(is_audio(Path(cell)) for cell in filled):
+            raise AsrError(f"{path}:{number}: a row above the header on line {start}; move it down")
     width = max((place for place, name in enumerate(header, 1) if name.strip()), default=None)
     for number, cells in _records(path, lines, start, delimiter):
         if not "".join(cells).strip() or cells == header:  # files joined with `cat` repeat it

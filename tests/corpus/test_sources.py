@@ -168,6 +168,7 @@ def test_segments_of_one_file(tmp_path):
         ('path,text,start_ms\na.wav,x,"1,500"\n', "list:2: .* may be in thousands"),
         ("a|ann|Good day\nb|bob|Good night\n", r"not LJSpeech's.*path\|speaker\|text"),
         ("a.wav,x\n", "no header"),
+        ("a.wav,x\npath,text\nb.wav,y\n", "list:1: a row above the header"),
         ("id,path,text,debut,fin\n1,a.wav,x,0,1\n2,a.wav,y,1,2\n", "list:3: .* columns debut, fin"),
         pytest.param("[" * 100_000, "list:1: .* nested over", id="nested lists"),
         pytest.param('{"a":' * 100_000, "list:1: .* nested over", id="nested objects"),
