@@ -59,6 +59,16 @@ def test_no_modules_import_each_other_in_a_circle():
     graphlib.TopologicalSorter(graph).prepare()  # its CycleError names the circle
 
 
+def test_only_commands_and_their_shared_options_import_argparse():
+    users = {
+        module_name(path)
+        for path in ROOT.glob("asr/**/*.py")
+        if any(name.partition(".")[0] == "argparse" for name in imports(path))
+    }
+    assert "asr.__main__" in users
+    assert sorted(module for module in users if height(module) < HEIGHTS["options"]) == []
+
+
 def test_every_package_at_any_depth_is_a_layer():
     packages = {module_name(path.parent) for path in ROOT.glob("asr/*/**/*.py")}
     assert packages <= {f"asr.{layer}" for layer in HEIGHTS}
