@@ -77,7 +77,7 @@ def write_run_report(
         diagnosis=replace(diagnosis, cautions=cautions_for(sets, counts)),
         older_dev_wers=measured - sum(epoch["dev_wer"] is not None for epoch in epochs),
     )
-    write_report(exp.root / "report.html", run)
+    write_report(exp.paths.report, run)
     return run.diagnosis
 
 

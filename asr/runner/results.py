@@ -11,6 +11,7 @@ from asr.experiment.results import RESULTS
 from asr.experiment.sets import Catalog
 from asr.report.diagnosis import Diagnosis
 from asr.scoring.wer import Score, score
+from asr.stages.corpus import dropped_utterances
 
 
 def write_results(exp: Experiment, seconds: Mapping[str, float]) -> None:
@@ -25,6 +26,8 @@ def write_results(exp: Experiment, seconds: Mapping[str, float]) -> None:
         "tuned_on": catalog.tuning,
         "synthetic": exp.inputs.synthetic,
         "pretrained_encoder": pretrained_encoder(exp),
+        "dropped": {name: len(dropped_utterances(exp, name)) for name in catalog.sets},
+        "leaked": {item.name: item.leak.count for item in sets},
     }
     RESULTS.write(exp.paths.results, results)
     diagnosis = write_run_report(exp, sets, seconds, scores[catalog.tuning].wer)
@@ -38,6 +41,8 @@ def _summary(
     for name, s in scores.items():
         interval = "{:.1f} to {:.1f}".format(*s.interval)
         lines.append(f"{name:<14}{s.wer:>7.2f}{interval:>16}{s.cer:>8.2f}{s.ser:>8.2f}{s.words:>9}")
+    for name, cautions in diagnosis.cautions.items():
+        lines += [_wrapped(f"! {name}: ", caution) for caution in cautions]
     lines += ["", f"{'stage':<14}{'seconds':>7}"]
     times = {**seconds, "total": sum(seconds.values())}
     lines += [f"{stage:<14}{time:>7.0f}" for stage, time in times.items()]

@@ -276,8 +276,6 @@ def _estimate_hours(corpus: Path, options: CorpusOptions) -> float:
 def _check(inputs: Inputs) -> None:
     """Refuse at once what would otherwise fail after an hour."""
     has_lexicon = inputs.lexicon not in (None, NO_LEXICON)
-    if inputs.lm and inputs.lm_text:
-        raise AsrError("--lm and --lm-text both give the language model; keep one")
     if inputs.subwords and inputs.whole_words:
         raise AsrError("--subwords and --whole-words ask for opposite things; keep one")
     if inputs.subwords and (has_lexicon or inputs.lm or inputs.rescore_lm):

@@ -116,6 +116,6 @@ STEPS = (
     Step("decode", 7, evaluation.decode_set, _no_inputs, parts=lambda exp: Catalog.load(exp).scored,
          needs=["model", "audio/{}"], outputs=["decode/{}.txt"]),
     Step("results", 7, _write_results,
-         needs=["decode"], outputs=["results.json", "report.html"]),
+         needs=["decode"], outputs=["results.json", "report.html"], extras=["report-clips"]),
 )
 # fmt: on

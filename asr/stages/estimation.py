@@ -29,9 +29,9 @@ Sentences = list[list[str]]
 @dataclass(frozen=True)
 class Request:
     train: Sentences
-    scored: Mapping[str, Sentences]  # by set; the first is dev
+    scored: Mapping[str, Mapping[str, list[str]]]  # by set and id; the first set is dev
     sources: Sequence[Source]
-    old: NgramModel | None  # that of the model which is being fine-tuned
+    old: NgramModel | None  # to mix in: `--lm`, or that of the model which is being fine-tuned
     subwords: int | None
     may_choose_subwords: bool
     settings: LmSettings
@@ -40,7 +40,7 @@ class Request:
 
     @property
     def dev(self) -> Sentences:
-        return next(iter(self.scored.values()))
+        return list(next(iter(self.scored.values())).values())
 
 
 def estimate_lm(request: Request, vocabulary: Vocabulary, jobs: int) -> Estimate:
@@ -49,7 +49,8 @@ def estimate_lm(request: Request, vocabulary: Vocabulary, jobs: int) -> Estimate
     spoken = {word for words in request.train for word in words}
     texts, vocabulary = prose.read_sources(request.sources, vocabulary, spoken, request.encoding)
     names = [source.name for source in request.sources]
-    leaked = prose.find_leaks(names, texts, request.scored)
+    scored = {name: list(words.values()) for name, words in request.scored.items()}
+    leaked = prose.find_leaks(names, texts, scored)
     in_dev = next(iter(leaked.values()))
     unseen_dev = [words for place, words in enumerate(request.dev) if place not in in_dev]
     texts.append(Text.of_sentences(request.train))
@@ -74,7 +75,7 @@ def estimate_lm(request: Request, vocabulary: Vocabulary, jobs: int) -> Estimate
     highest = max(order, settings.rescore_order * rescores)
     models = [estimator.model_of(texts.pop(0), tokens, highest) for _ in names]
     if request.old and not pieces:
-        models, names, sizes = [*models, request.old], [*names, "the --init model"], [*sizes, 0]
+        models, names, sizes = [*models, request.old], [*names, "the given LM"], [*sizes, 0]
     weights = fit_weights(models, list(map(vocabulary.tokens, unseen_dev)))
     before = {"lm": "transcripts", **measure(plain, request.dev)}
     results: dict[str, Any] = {"pieces": pieces, "dev": [before]}
@@ -83,6 +84,10 @@ def estimate_lm(request: Request, vocabulary: Vocabulary, jobs: int) -> Estimate
         log.info("lm: weights fitted on dev: %s", ", ".join(f"{w:.2f} {n}" for n, _, w in rows))
         results["sources"] = [{"name": n, "words": size, "weight": w} for n, size, w in rows]
         results["leaked"] = {name: len(places) for name, places in leaked.items()}
+        results["leaked_ids"] = {
+            name: [key for place, key in enumerate(request.scored[name]) if place in places]
+            for name, places in leaked.items()
+        }
     whole = mix(models, weights, jobs)
     return replace(estimator.finish(whole, order, whole if rescores else None), results=results)
 

@@ -26,6 +26,7 @@ from asr.model.location import find_model
 from asr.model.texts import Estimate, describe, log_measure, with_guesses
 from asr.model.vocabulary import NOT_WORDS, Vocabulary
 from asr.stages.corpus import lexicon_path
+from asr.stages.coverage import unknown_words
 from asr.stages.estimation import Request, estimate_lm
 from asr.storage.atomic import atomic_directory
 from asr.storage.fingerprint import file_fingerprint, path_fingerprint
@@ -43,14 +44,14 @@ def lexicon_inputs(exp: Experiment) -> dict[str, Any]:
 
 
 def lm_inputs(exp: Experiment) -> dict[str, Any]:
-    arpa, sources, init = _arpa(exp), find_sources(exp.inputs.lm_texts), _init_model(exp)
+    arpa, sources, init = arpa_of(exp), find_sources(exp.inputs.lm_texts), _init_model(exp)
     return {
         "lm": arpa and path_fingerprint(Path(arpa)),
         "lm_text": sources_fingerprint(sources) if sources else None,
         "init": path_fingerprint(init / "lm") if init and not arpa else None,
         "subwords": exp.inputs.subwords,
         "whole_words": exp.inputs.whole_words,
-        "settings": None if arpa else exp.settings.lm,
+        "settings": None if arpa and not sources else exp.settings.lm,
         "encoding": _code_page(exp) if arpa or sources else None,
     }
 
@@ -88,7 +89,7 @@ def _init_model(exp: Experiment) -> Path | None:
     return find_model(Path(exp.inputs.init)) if exp.inputs.init else None
 
 
-def _arpa(exp: Experiment) -> str | None:
+def arpa_of(exp: Experiment) -> str | None:
     inputs = exp.inputs
     return inputs.lm or (None if inputs.lm_text or inputs.subwords else Catalog.load(exp).lm)
 
@@ -140,26 +141,29 @@ def make_lexicon(exp: Experiment, resources: Resources) -> None:
 
 
 def make_lm(exp: Experiment, resources: Resources) -> dict[str, Any]:
-    inputs, catalog, arpa, init = exp.inputs, Catalog.load(exp), _arpa(exp), _init_model(exp)
+    inputs, catalog, arpa, init = exp.inputs, Catalog.load(exp), arpa_of(exp), _init_model(exp)
     vocabulary = Vocabulary.load(exp.paths.lang)
     vocabulary = vocabulary.with_written(count_written(_written(exp, TRAIN).values()))
-    sets = {name: list(transcripts_of(exp, name, vocabulary).values()) for name in catalog.sets}
+    sets = {name: transcripts_of(exp, name, vocabulary) for name in catalog.sets}
     if inputs.subwords and not vocabulary.graphemic:
         raise AsrError(f"{init}: its units are phones, so leave out --subwords")
-    if arpa:
-        made = Estimate(vocabulary, load_lm(Path(arpa), vocabulary.rule, inputs.encoding))
+    given = load_lm(Path(arpa), vocabulary.rule, inputs.encoding) if arpa else None
+    if given and not inputs.lm_text:
+        made = Estimate(vocabulary, given)
     else:
-        over_words = init is not None and not (init / "subwords.model").exists()
+        repeated = Repeated()
+        if not given and init and not (init / "subwords.model").exists():
+            given, repeated = NgramModel.load(init / "lm"), Repeated.load(init)
         request = Request(
-            train=sets[TRAIN],
+            train=list(sets[TRAIN].values()),
             scored={name: sets[name] for name in catalog.scored},
             sources=find_sources(inputs.lm_texts),
-            old=NgramModel.load(init / "lm") if init and over_words else None,
+            old=given,
             subwords=inputs.subwords,
-            may_choose_subwords=not (inputs.whole_words or inputs.rescore_lm or over_words),
+            may_choose_subwords=not (inputs.whole_words or inputs.rescore_lm or given),
             settings=exp.settings.lm,
             encoding=inputs.encoding,
-            old_repeated=Repeated.load(init) if init and over_words else Repeated(),
+            old_repeated=repeated,
         )
         made = estimate_lm(request, vocabulary, resources.jobs)
     with atomic_directory(exp.paths.lm) as directory:
@@ -172,7 +176,7 @@ def make_lm(exp: Experiment, resources: Resources) -> dict[str, Any]:
             made.guessed.write(directory / "guessed.txt")
     if made.guessed:
         log.info("lm: %d words are guessed; see %s/guessed.txt", len(made.guessed), exp.paths.lm)
-    return _report(made, catalog.tuning, sets[catalog.tuning])
+    return _report(made, catalog.tuning, list(sets[catalog.tuning].values()))
 
 
 def _report(made: Estimate, name: str, dev: list[list[str]]) -> dict[str, Any]:
@@ -181,7 +185,8 @@ def _report(made: Estimate, name: str, dev: list[list[str]]) -> dict[str, Any]:
     for role, model in (("graph", made.lm), ("rescoring", made.whole)):
         if model:
             log.info("lm: %s for %s", describe(model), "the graph" if role == "graph" else role)
-            rows.append({"lm": role, **measure(model, dev, made.vocabulary.tokens)})
+            unknown, _ = unknown_words(made.vocabulary, model, dev)
+            rows.append({"lm": role, **measure(model, dev, made.vocabulary.tokens), "oov": unknown})
     for row in rows:
         log_measure(_NAMES.get(row["lm"], "the rescoring LM"), name, row)
     return {

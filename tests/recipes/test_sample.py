@@ -122,7 +122,7 @@ def test_a_step_that_fails_is_not_finished(tmp_path):
     [
         ("librispeech", ["--corpus", "nowhere"], "no LibriSpeech here"),
         ("librispeech", ["--lm", "missing.arpa"], "missing.arpa: no such file"),
-        ("librispeech", ["--lm", "quick.toml", "--lm-text", "quick.toml"], "keep one"),
+        ("librispeech", ["--subwords", "100", "--whole-words"], "keep one"),
         ("librispeech", ["--subwords", "50", "--lexicon", "quick.toml"], "leave out"),
         ("librispeech", ["--init", "."], "no model here"),
         ("librispeech", ["--gpus", "first"], "--gpus"),
