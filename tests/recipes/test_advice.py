@@ -23,6 +23,7 @@ from asr.lm.kneser_ney import estimate
 from asr.lm.ngram import NgramModel
 from asr.model.vocabulary import Vocabulary
 from asr.report.diagnosis import Fit, Remedy
+from asr.runner import setup
 from asr.training.history import read_history
 from tests.fixtures.causal_lms import save_tiny_lm
 
@@ -118,7 +119,8 @@ def test_the_two_experiments_have_every_remedy_but_the_download():
         ("own", "encoder", "own-encoder", "encoder"),
     ],
 )
-def test_a_change_of_options_gives_a_scored_experiment(source, remedy, made, changed):
+def test_a_change_of_options_gives_a_scored_experiment(source, remedy, made, changed, monkeypatch):
+    monkeypatch.setattr(setup, "for_encoder", lambda settings, *_: settings)  # it stays tiny
     run(remedies(source)[remedy])
     assert getattr(Experiment(Path(made)).inputs, changed)
     assert results(made)["wer"].keys() == results(source)["wer"].keys()
