@@ -21,7 +21,7 @@ def released(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(TESTS / "released" / "v1", "exp")
     shutil.copy(TESTS.parent / "data/sample/librispeech-lexicon.txt", ".")
-    Path("more.txt").write_text("A zebra is near the house.\n")
+    Path("more.txt").write_text("The houses are near.\n")
     write_arpa(estimate([IN_THE_ARPA, ["THE", "HOUSE"]], 3), Path("lm.arpa"))
 
 
@@ -35,7 +35,7 @@ def test_text_is_mixed_with_an_arpa_file():
     alone = lm_of(stage_3("--lm-text", "more.txt"))
     without_arpa = measure(alone, [IN_THE_ARPA])["perplexity"]
     mixed = lm_of(stage_3("--lm", "lm.arpa", "--lm-text", "more.txt"))
-    assert "ZEBRA" in mixed.words
+    assert "HOUSES" in mixed.words
     assert measure(mixed, [IN_THE_ARPA])["perplexity"] < without_arpa / 2
 
 

@@ -97,7 +97,7 @@ def folder(tmp_path_factory, tiny_encoder, sample, write_folder):
         shutil.copytree(tiny_encoder("whisper"), ENCODER)
         shutil.copytree(save_tiny_lm(tmp_path_factory.mktemp("lm")), ENGLISH_LM)
         Path("tiny.toml").write_text(TINY)
-        Path("TEXT").write_text("A zebra is near the house.\n")
+        Path("TEXT").write_text("The houses are near.\n")
         write_arpa(estimate([ONLY_IN_THE_ARPA.split(), ["THE", "HOUSE"]], 3), Path("lm.arpa"))
         options = "--config tiny.toml --jobs 1 --gpus cpu"
         run(f"asr recipe librispeech --corpus corpus --exp english {options}")
@@ -171,14 +171,14 @@ def test_more_text_is_mixed_with_the_arpa_file():
     run(remedies("arpa")["more text"])
     run("asr recipe librispeech --from english --exp text-alone --lm-text TEXT --stop-stage 3")
     mixed, words = shoes_after_shoes("arpa-text/model/lm")
-    assert "ZEBRA" in words
+    assert "HOUSES" in words
     assert mixed < shoes_after_shoes("text-alone/lm/ngrams")[0] / 1.2
 
 
 def test_more_text_is_mixed_with_the_rescoring_lm():
     run("asr recipe librispeech --from english --exp rescored --rescore-lm lm.arpa")
     run(remedies("rescored")["more text"])
-    assert "ZEBRA" in shoes_after_shoes("rescored-text-model/rescore_lm")[1]
+    assert "HOUSES" in shoes_after_shoes("rescored-text-model/rescore_lm")[1]
 
 
 def test_stage_3_and_the_diagnosis_count_the_same_unknown_words():
