@@ -76,7 +76,7 @@ def _materials(exp: Experiment) -> Iterator[Material]:
         for path in [paths] if isinstance(paths, str) else paths:
             if path != NO_LEXICON:
                 yield Material(role, Path(path).name, is_lm=option in _LM_ROLES)
-    if not inputs["lm"]:
+    if not inputs["lm"] or inputs["lm_text"]:
         yield Material("Text", "the training transcripts", "That of the speech", is_lm=True)
 
 

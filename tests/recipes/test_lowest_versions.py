@@ -16,6 +16,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 CHECKOUT = Path(__file__).parents[2]
+EXTRAS = ("pretrained", "serve")  # not one whose libraries would pull in PyTorch
 CUT_AND_RELOAD = """
 import pathlib, sys, numpy as np, transformers
 from asr.nnet.encoder import MixedLayers
@@ -31,7 +32,7 @@ print(transformers.__version__, MixedLayers.load(folder).layers.depth)
 def lowest_versions():
     config = configparser.ConfigParser()
     config.read(CHECKOUT / "setup.cfg")
-    extras = [names for extra, names in config["options.extras_require"].items() if extra != "test"]
+    extras = [config["options.extras_require"][extra] for extra in EXTRAS]
     requirements = " ".join([config["options"]["install_requires"], *extras]).split()
     return dict(requirement.split(">=") for requirement in requirements)
 
@@ -66,7 +67,7 @@ def lowest(shell):
     return root / "bin" / "python"
 
 
-def test_every_library_that_users_get_has_a_lowest_version():
+def test_each_of_those_libraries_has_a_lowest_version():
     assert all(Version(version) > Version("0") for version in lowest_versions().values())
 
 
