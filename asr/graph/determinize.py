@@ -35,7 +35,7 @@ TO_JUNCTION, TO_SUBSET = -1, -2  # in place of `pdfs`, on edges that take no fra
 
 SUBSET = np.dtype(
     [
-        ("junction", "i4"),  # that it is, or -1
+        ("junction", "i4"),  # the junction that this subset stands for, or -1
         ("cost", "i4"),  # of its cheapest branch, which is paid on the way in
         ("final", "i4"),
         ("first_item", "i4"),
@@ -89,7 +89,7 @@ def determinize(parts: Parts, first: int, stop: int) -> Block | None:
     )
     tree = WordTree(np.empty(phones, BRANCH), *np.empty((2, len(said)), np.int64))
     room = 16 * (phones + int(parts.first_junction[stop] - parts.first_junction[first])) + 2**16
-    while True:  # room that is not used takes no memory
+    while True:  # generous buffers cost nothing, as untouched pages take no memory
         work = _Work(
             subsets=np.empty(room, SUBSET),
             edges=np.empty(room, EDGE),
@@ -108,7 +108,7 @@ def determinize(parts: Parts, first: int, stop: int) -> Block | None:
 
 @lean_kernel
 def _determinize(parts: Parts, first: int, stop: int, tree: WordTree, work: _Work) -> bool:
-    """False asks for more room."""
+    """Determinise histories `first:stop`. Return False if the work buffers are too small."""
     counts = work.counts[0]
     for history in range(first, stop):
         junctions = range(parts.first_junction[history], parts.first_junction[history + 1])
@@ -117,7 +117,7 @@ def _determinize(parts: Parts, first: int, stop: int, tree: WordTree, work: _Wor
         grow_tree(tree, parts.grammar, parts.spellings, history)
         tree.branches[PAUSE].cost = quantised(parts.pause_cost)
         tree.branches[END].cost = quantised(parts.grammar.final[history])
-        most = tree.branches[ROOT].end + len(tree.arcs)  # that one subset can add
+        most = tree.branches[ROOT].end + len(tree.arcs)  # entries that one subset can add
         done, counts.items = counts.subsets, 0
         if done + len(junctions) > len(work.subsets):
             return False
@@ -213,7 +213,7 @@ def _add_exit(parts: Parts, work: _Work, key: int, word: int, cost: int) -> None
 
 @lean_kernel
 def _subset_of(history: int, branches: np.ndarray, work: _Work, first: int, stop: int) -> int:
-    """The subset of `work.children[first:stop]`. One that is forgotten is merely made twice."""
+    """Find or make the subset of `work.children[first:stop]`. A cache miss makes a duplicate."""
     only = branches[work.children[first] >> 16]
     is_plain = stop - first == 1 and only.parent != ROOT  # the unit before it is always the same
     if is_plain and only.subset >= 0:
@@ -266,7 +266,7 @@ def scramble(value: int) -> int:
 
 @lean_kernel
 def _add_subset(work: _Work, junction: int, cost: int, num_items: int) -> None:
-    """Of the items that have just been written after the last subset's."""
+    """Append a subset of the `num_items` items that follow those of the last subset."""
     counts = work.counts[0]
     subset = work.subsets[counts.subsets]
     subset.junction, subset.cost, subset.final = junction, cost, NOT_FINAL

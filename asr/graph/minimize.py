@@ -25,7 +25,7 @@ _COUNTS = np.dtype([("nodes", "i8"), ("arcs", "i8"), ("states", "i8")])
 
 
 class _Graph(NamedTuple):
-    """A state goes by the number of its first node."""
+    """The graph so far. A state's id is the number of its first node."""
 
     nodes: np.ndarray
     final: np.ndarray
@@ -36,7 +36,7 @@ class _Graph(NamedTuple):
 
 
 class _Arcs(NamedTuple):
-    """Those of a state that is being made."""
+    """The arcs of the state that is being built."""
 
     keys: np.ndarray
     targets: np.ndarray
@@ -85,7 +85,7 @@ class GraphBuilder:
         return result
 
     def _make_room(self, room: int) -> None:
-        """Room that is not used takes no memory."""
+        """Grow the graph's arrays. Untouched pages take no memory."""
         nodes, arcs, _ = self._graph.counts[0].item()
         for name, size in {"nodes": nodes, "final": nodes, "sibling": nodes, "arcs": arcs}.items():
             old = getattr(self._graph, name)[:size]

@@ -32,7 +32,7 @@ BRANCH = np.dtype(
 
 
 class WordTree(NamedTuple):
-    """Room that is used again for each history."""
+    """Scratch arrays for one LM history's pronunciation prefix tree."""
 
     branches: np.ndarray
     spellings: np.ndarray  # int64, sorted
