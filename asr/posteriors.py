@@ -15,6 +15,7 @@ import numpy as np
 
 from asr.console import log, progress, run_command
 from asr.errors import AsrError
+from asr.experiment.staleness import refuse_stale_model
 from asr.kaldi.archives import Entry, Table, write_matrix
 from asr.model.location import network_directory
 from asr.nnet.description import NETWORK
@@ -43,6 +44,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     tables = [
         Table(specifier, "matrix", args.allow_pipes, args.encoding) for specifier in args.feats
     ]
+    refuse_stale_model(args.model)
     network = network_directory(args.model)
     num_pdfs = NETWORK.read(network / "network.json").get("architecture", {}).get("num_pdfs")
     scores = _scores(tables, network, args)
