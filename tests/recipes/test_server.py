@@ -140,7 +140,7 @@ def test_the_openai_package_gets_every_format(server, clips):
     assert vtt.startswith("WEBVTT") and text.split()[-1] in vtt
     assert transcribe(server, wav, stream=True)[-1].text == text
     scored = transcribe(server, wav, extra_body={"original_spelling": False}).text
-    assert scored.isupper()
+    assert scored.isupper() and not text.isupper()
     assert scored == text.upper().rstrip(".")
 
     twice = encoded(np.concatenate([samples, np.zeros(RATE, np.int16), samples]))

@@ -169,7 +169,7 @@ def test_words_are_in_peoples_spelling_and_shaded_and_stay_text(page, heard):
     page.drop({MARKUP + ".wav": page.speech.read_bytes()})
     assert page.settled() == [""]
     assert page.texts("h2") == [MARKUP + ".wav"]
-    assert page.texts(".transcript p") == [heard.written]
+    assert page.texts(".transcript p") == [heard.written] != [heard.text]
     assert not page.all("img")
     colours = [word.value_of_css_property("background-color") for word in page.all(".word")]
     shades = [float(colour[:-1].split()[-1]) for colour in colours]
