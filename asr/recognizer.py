@@ -49,6 +49,7 @@ class Recognizer:
         lm_weight: float | None = None,
         word_penalty: float | None = None,
         allow_code: bool = False,
+        vad: bool = True,
     ) -> "Recognizer":
         """Open a model directory. The keywords are the flags of `asr decode`."""
         refuse_stale_model(Path(model))
@@ -60,6 +61,7 @@ class Recognizer:
             neural_lm=None if neural_lm is None else os.fspath(neural_lm),
             neural_lm_weight=neural_lm_weight,
             allow_code=allow_code,
+            vad=vad,
         )
         return cls(decoders[0])
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from asr.decoding.letters import Letters
+from asr.decoding.vad import speech_spans
 from asr.features.fbank import FRAMES_PER_SECOND
 from asr.hmm.alignment import Alignment
 from asr.hmm.phones import PhoneSet
@@ -37,10 +38,18 @@ class _Choice(NamedTuple):
 
 
 class Decoder:
-    """Threads may share one. Its frames are those of `FrontEnd.frames`."""
+    """Threads may share one. Its frames are those of `FrontEnd.frames`.
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    With `vad`, audio in which the speech detector hears nobody is left out.
+    """
+
+    def __init__(self, model: Model, *, vad: bool = True) -> None:
+        self.model, self.vad = model, vad
+
+    def has_speech(self, samples: np.ndarray) -> bool:
+        """Whether any of one utterance's samples, at the model's rate, should be decoded."""
+        rate = self.model.front_end.features.sample_rate
+        return not self.vad or bool(speech_spans(samples, rate))
 
     @property
     def first_pass(self) -> SearchSettings:

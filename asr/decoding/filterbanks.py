@@ -6,6 +6,7 @@ import numpy as np
 
 from asr.audio.samples import bandwidth
 from asr.console import log
+from asr.decoding.vad import speech_pieces
 from asr.features.fbank import FRAME_LENGTH_MS, FRAME_SHIFT_MS, stream_fbank
 from asr.features.segmentation import IN_VIEW, Segment, segment
 from asr.model.front_end import FrontEnd
@@ -25,9 +26,14 @@ class FilterbankStream:
         return stream_fbank(self._measured(), self._front_end.features)
 
     def segments(self) -> Iterator[Segment]:
-        """The pieces of speech, each with its samples."""
+        """The pieces between silences, each with its samples."""
         for start, frames, _ in segment(self):
             yield Segment(start, frames, self.samples(start, start + len(frames)))
+
+    def speech(self) -> Iterator[Segment]:
+        """`segments`, less their music and noise."""
+        for piece in self.segments():
+            yield from speech_pieces(piece, self._front_end.features.sample_rate)
 
     def samples(self, start: int, stop: int) -> np.ndarray:
         """The samples of frames `start:stop`, at most `IN_VIEW` frames before the latest block."""

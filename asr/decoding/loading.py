@@ -23,7 +23,7 @@ def load_decoders(
     neural_lm: str | Path | None = None,
     neural_lm_weight: float | None = None,
     allow_code: bool = False,
-    encoding: str | None = None,
+    vad: bool = True,
 ) -> list[Decoder]:
     """A decoder for each device. They share everything but the network."""
     directory = find_model(directory)
@@ -47,10 +47,12 @@ def load_decoders(
             "this model was trained on the synthetic sample and will not recognise real speech; "
             "train one with `bash recipes/librispeech/run.sh --download mini`"
         )
-    return decoders_on(model, directory / "network", others)
+    return decoders_on(model, directory / "network", others, vad=vad)
 
 
-def decoders_on(model: Model, network: Path, other_devices: Sequence[str]) -> list[Decoder]:
+def decoders_on(
+    model: Model, network: Path, other_devices: Sequence[str], *, vad: bool = True
+) -> list[Decoder]:
     """A decoder of `model`, and one more with a copy of its `network` on each other device."""
     # Any code of the network's own has been allowed, since `model` is open.
     copies = [
@@ -61,7 +63,7 @@ def decoders_on(model: Model, network: Path, other_devices: Sequence[str]) -> li
         )
         for device in other_devices
     ]
-    return [Decoder(copy) for copy in (model, *copies)]
+    return [Decoder(copy, vad=vad) for copy in (model, *copies)]
 
 
 def _devices(directory: Path, gpus: str | None) -> list[str]:

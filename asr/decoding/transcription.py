@@ -65,7 +65,7 @@ def transcribe_all(
 
     def pieces_of(source: Source) -> Iterator[Segment]:
         filterbanks = FilterbankStream(source.id, source.samples, decoders[0].model.front_end)
-        yield from filterbanks.segments()
+        yield from filterbanks.speech() if decoders[0].vad else filterbanks.segments()
         seconds[source.id] = filterbanks.seconds
 
     def decode(decoder: Decoder, piece: Scored) -> Hypothesis:

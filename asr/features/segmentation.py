@@ -82,22 +82,22 @@ def _short_pause(frames: np.ndarray, moving: np.ndarray) -> int:
     lengths = pauses[:, 1] - pauses[:, 0]
     if len(pauses) and lengths.max() >= _SHORT_PAUSE:
         return int(pauses[lengths.argmax()].mean())
-    return _MIN_FRAMES + int(_smooth(level[:, None], 15)[_MIN_FRAMES:last].argmin())
+    return _MIN_FRAMES + int(moving_average(level[:, None], 15)[_MIN_FRAMES:last].argmin())
 
 
 def _shapes(frames: np.ndarray) -> np.ndarray:
     """`[frames, groups]`: a coarse spectrum, less its level."""
     groups = np.array_split(frames.astype(np.float64), _GROUPS, axis=1)
-    bands = _smooth(np.stack([group.mean(axis=1) for group in groups], axis=1), 5)
+    bands = moving_average(np.stack([group.mean(axis=1) for group in groups], axis=1), 5)
     return bands - bands.mean(axis=1, keepdims=True)
 
 
 def _is_moving(shapes: np.ndarray) -> np.ndarray:
-    quick = shapes - _smooth(shapes, _WINDOW)
-    return _smooth(quick**2, _WINDOW).max(axis=1) > _MOVEMENT**2
+    quick = shapes - moving_average(shapes, _WINDOW)
+    return moving_average(quick**2, _WINDOW).max(axis=1) > _MOVEMENT**2
 
 
-def _smooth(values: np.ndarray, width: int) -> np.ndarray:
+def moving_average(values: np.ndarray, width: int) -> np.ndarray:
     """A moving average down the rows; `width` is odd."""
     padded = np.pad(values, ((width // 2 + 1, width // 2), (0, 0)), mode="symmetric")
     total = np.cumsum(padded, axis=0, dtype=np.float64)
