@@ -23,6 +23,7 @@ def load_decoders(
     neural_lm: str | Path | None = None,
     neural_lm_weight: float | None = None,
     allow_code: bool = False,
+    encoding: str | None = None,
     vad: bool = True,
 ) -> list[Decoder]:
     """A decoder for each device. They share everything but the network."""
