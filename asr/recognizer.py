@@ -1,6 +1,7 @@
 """Speech recognition from Python."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from asr.alignment.aligner import align_audio
 from asr.audio.recording import Recording
 from asr.audio.samples import from_array
 from asr.decoding.decoder import Decoder
+from asr.decoding.diarized import diarize_all
 from asr.decoding.loading import load_decoders
 from asr.decoding.transcription import Source, transcribe_all
 from asr.errors import AsrError
@@ -77,10 +79,20 @@ class Recognizer:
         channel: int | None = None,
         track: int | None = None,
         nbest: int = 0,
+        diarize: bool | int = False,
     ) -> Transcript:
-        """The words, with times and confidences, and up to `nbest` distinct alternatives."""
+        """The words, with times and confidences, and up to `nbest` distinct alternatives.
+
+        With `diarize`, each word has a `speaker`. Give the number of speakers, or True to find it.
+        """
+        if diarize and nbest:
+            raise AsrError("alternatives have no speakers; give `nbest` or `diarize`, not both")
         source = self._source(audio, sample_rate, channel, track)
-        ((_, result),) = transcribe_all([self._decoder], [source], nbest=nbest)
+        ((_, result),) = (
+            diarize_all([self._decoder], [source], None if diarize is True else diarize)
+            if diarize
+            else transcribe_all([self._decoder], [source], nbest=nbest)
+        )
         if isinstance(result, AsrError):
             raise result
         return result
@@ -136,6 +148,14 @@ class Recognizer:
             return Source.of(name, None, recording, self.sample_rate)
         if track is not None:
             raise AsrError("an array has no tracks; leave out `track`, or pick a `channel`")
-        samples = from_array(audio, self._stated(sample_rate), self.sample_rate, channel)
-        blocks = np.array_split(samples, 1 + len(samples) // (30 * self.sample_rate))
-        return Source("the array", None, blocks)
+        rate = self._stated(sample_rate)
+
+        def read(channel: int | None) -> Iterable[np.ndarray]:
+            samples = from_array(audio, rate, self.sample_rate, channel)
+            return np.array_split(samples, 1 + len(samples) // (30 * self.sample_rate))
+
+        def channels() -> list[Iterable[np.ndarray]]:
+            is_mixed = channel is None and len(shape := np.shape(audio)) == 2
+            return [read(each) for each in range(min(shape) if is_mixed else 0)]
+
+        return Source("the array", None, read(channel), channels=channels)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from asr.audio.recording import WHOLE, Recording, Span
-from asr.audio.samples import stream_audio
+from asr.audio.samples import count_channels, stream_audio
 from asr.corpus.utterance import Utterance
 from asr.decoding.decoder import Decoder, Hypothesis
 from asr.decoding.filterbanks import FilterbankStream
@@ -26,14 +26,24 @@ class Source(NamedTuple):
     speaker: str | None  # None adapts to each piece of the audio on its own
     samples: Iterable[np.ndarray]  # blocks at the model's rate
     truncated: Event | None = None  # set, while `samples` is read, if some of the audio is lost
+    channels: Callable[[], list[Iterable[np.ndarray]]] = list
+    """Opens each of the channels that `samples` mixes, to be read like it."""
 
     @classmethod
     def of(
         cls, key: str, speaker: str | None, recording: Recording, rate: int, span: Span = WHOLE
     ) -> "Source":
         truncated = Event()
-        samples = stream_audio(recording, rate, span, on_truncated=truncated.set)
-        return cls(key, speaker, samples, truncated)
+
+        def read(channel: int | None) -> Iterable[np.ndarray]:
+            chosen = replace(recording, channel=channel)
+            return stream_audio(chosen, rate, span, on_truncated=truncated.set)
+
+        def channels() -> list[Iterable[np.ndarray]]:
+            count = count_channels(recording) if recording.channel is None else 0
+            return [read(channel) for channel in range(count)]
+
+        return cls(key, speaker, read(recording.channel), truncated, channels)
 
     def marked(self, transcript: Transcript) -> Transcript:
         """`transcript`, of all of `samples`, saying whether audio was lost."""
@@ -59,6 +69,20 @@ def transcribe_all(
 
     Results come a speaker at a time, so a progress bar should count the calls of `on_progress`.
     """
+    results = recognize_all(decoders, sources, jobs=jobs, nbest=nbest, on_progress=on_progress)
+    for key, result in results:
+        yield key, result if isinstance(result, AsrError) else decoders[0].model.finish(result)
+
+
+def recognize_all(
+    decoders: Sequence[Decoder],
+    sources: Sequence[Source],
+    *,
+    jobs: int = 1,
+    nbest: int = 0,
+    on_progress: Callable[[], object] = lambda: None,
+) -> Iterator[tuple[str, Transcript | AsrError]]:
+    """`transcribe_all` without the model's transcript steps, which spell and punctuate."""
     if not 0 <= nbest <= MAX_NBEST:
         raise AsrError(f"cannot list the {nbest} best transcripts; ask for at most {MAX_NBEST}")
     seconds: dict[str, float] = {}
@@ -73,12 +97,12 @@ def transcribe_all(
 
     speeches = [Speech(source.id, source.speaker, pieces_of(source)) for source in sources]
     results: dict[str, Transcript | AsrError] = {}
-    given, model = 0, decoders[0].model
+    given = 0
     for key, parts in map_pieces(decode, decoders, speeches, jobs, on_progress):
         if isinstance(parts, AsrError):
             results[key] = parts
         else:
-            results[key] = model.finish(joined(parts, seconds.pop(key), nbest))
+            results[key] = joined(parts, seconds.pop(key), nbest)
         while given < len(sources) and sources[given].id in results:
             source = sources[given]
             result = results.pop(source.id)

@@ -1,0 +1,59 @@
+"""Finds the voices among speaker embeddings, by spectral clustering (von Luxburg, 2007)."""
+
+import numpy as np
+
+MAX_SPEAKERS = 20
+_MAX_FOUND = 10  # where the number is not given
+_MAX_POINTS = 1500  # an even sample of more is clustered, which bounds time and memory
+_NEIGHBOURS, _MIN_NEIGHBOURS = 0.08, 6  # a share of the points, and a number
+_SAME_VOICE = 0.9  # the cosine between two clusters' means above which they are merged
+_ROUNDS = 20
+
+
+def find_voices(vectors: np.ndarray, count: int | None) -> np.ndarray:
+    """The unit mean of each voice, `[voices, dim]`, of unit `[windows, dim]`."""
+    vectors = vectors[:: -(-len(vectors) // _MAX_POINTS)]
+    if len(vectors) <= (count or 1):
+        return vectors
+    values, axes = np.linalg.eigh(_laplacian(vectors))
+    wanted = count or 1 + int(np.diff(values[: _MAX_FOUND + 1]).argmax())
+    labels = _k_means(_unit(axes[:, :wanted]), wanted)
+    sums = np.array([vectors[labels == label].sum(axis=0) for label in np.unique(labels)])
+    return _unit(sums if count else _merged(sums))
+
+
+def _laplacian(vectors: np.ndarray) -> np.ndarray:
+    """The normalised Laplacian of the graph that joins each vector to its nearest neighbours."""
+    count = max(_MIN_NEIGHBOURS, round(_NEIGHBOURS * len(vectors)))
+    nearest = np.argsort(-vectors @ vectors.T, axis=1)[:, :count]
+    edges = np.zeros((len(vectors), len(vectors)))
+    np.put_along_axis(edges, nearest, 1, axis=1)
+    edges = edges + edges.T
+    scales = edges.sum(axis=1) ** -0.5
+    return np.eye(len(edges)) - scales[:, None] * edges * scales
+
+
+def _k_means(points: np.ndarray, count: int) -> np.ndarray:
+    """Labels of unit `points`, starting from those that are farthest apart."""
+    centres = points[:1]
+    while len(centres) < count:
+        centres = np.vstack([centres, points[(points @ centres.T).max(axis=1).argmin()]])
+    for _ in range(_ROUNDS):
+        labels = (points @ centres.T).argmax(axis=1)
+        centres = _unit(np.eye(count)[labels].T @ points)
+    return labels
+
+
+def _merged(sums: np.ndarray) -> np.ndarray:
+    """Join the two most similar clusters for as long as they are one voice."""
+    while True:
+        similarities = np.triu(_unit(sums) @ _unit(sums).T, 1)
+        if similarities.max() < _SAME_VOICE:
+            return sums
+        first, second = np.unravel_index(similarities.argmax(), similarities.shape)
+        sums[first] += sums[second]
+        sums = np.delete(sums, second, axis=0)
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
