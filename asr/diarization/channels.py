@@ -1,4 +1,4 @@
-"""Recordings in which each person has a channel, as in telephone calls or with lapel microphones."""
+"""Recordings with a channel for each person, as from a telephone call or lapel microphones."""
 
 from collections.abc import Iterable, Sequence
 

@@ -5,13 +5,13 @@ import numpy as np
 MAX_SPEAKERS = 20
 _MAX_FOUND = 10  # where the number is not given
 _MAX_POINTS = 1500  # an even sample of more is clustered, which bounds time and memory
-_NEIGHBOURS, _MIN_NEIGHBOURS = 0.08, 6  # a share of the points, and a number
-_SAME_VOICE = 0.9  # the cosine between two clusters' means above which they are merged
+_NEIGHBOURS, _MIN_NEIGHBOURS = 0.06, 6  # a share of the points, and a number
+_SAME_VOICE = 0.88  # the cosine between two clusters' means above which they are merged
 _ROUNDS = 20
 
 
 def find_voices(vectors: np.ndarray, count: int | None) -> np.ndarray:
-    """The unit mean of each voice, `[voices, dim]`, of unit `[windows, dim]`."""
+    """The unit mean of each voice, `[voices, dim]`, of unit `[windows, dim]` in time order."""
     vectors = vectors[:: -(-len(vectors) // _MAX_POINTS)]
     if len(vectors) <= (count or 1):
         return vectors
@@ -23,9 +23,14 @@ def find_voices(vectors: np.ndarray, count: int | None) -> np.ndarray:
 
 
 def _laplacian(vectors: np.ndarray) -> np.ndarray:
-    """The normalised Laplacian of the graph that joins each vector to its nearest neighbours."""
+    """The normalised Laplacian of the graph that joins each vector to its nearest neighbours.
+
+    Consecutive windows share audio, which makes them alike whoever speaks, so they are not joined.
+    """
     count = max(_MIN_NEIGHBOURS, round(_NEIGHBOURS * len(vectors)))
-    nearest = np.argsort(-vectors @ vectors.T, axis=1)[:, :count]
+    places = np.arange(len(vectors))
+    similarities = np.where(abs(places[:, None] - places) > 1, vectors @ vectors.T, -1)
+    nearest = np.argsort(-similarities, axis=1)[:, :count]
     edges = np.zeros((len(vectors), len(vectors)))
     np.put_along_axis(edges, nearest, 1, axis=1)
     edges = edges + edges.T
