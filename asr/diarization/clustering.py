@@ -16,10 +16,10 @@ def find_voices(vectors: np.ndarray, count: int | None) -> np.ndarray:
     if len(vectors) <= (count or 1):
         return vectors
     values, axes = np.linalg.eigh(_laplacian(vectors))
-    wanted = count or 1 + int(np.diff(values[: _MAX_FOUND + 1]).argmax())
+    wanted = max(count or 1, 1 + int(np.diff(values[: _MAX_FOUND + 1]).argmax()))
     labels = _k_means(_unit(axes[:, :wanted]), wanted)
     sums = np.array([vectors[labels == label].sum(axis=0) for label in np.unique(labels)])
-    return _unit(sums if count else _merged(sums))
+    return _unit(_merged(sums, count))
 
 
 def _laplacian(vectors: np.ndarray) -> np.ndarray:
@@ -49,15 +49,17 @@ def _k_means(points: np.ndarray, count: int) -> np.ndarray:
     return labels
 
 
-def _merged(sums: np.ndarray) -> np.ndarray:
-    """Join the two most similar clusters for as long as they are one voice."""
-    while True:
-        similarities = np.triu(_unit(sums) @ _unit(sums).T, 1)
-        if similarities.max() < _SAME_VOICE:
-            return sums
+def _merged(sums: np.ndarray, count: int | None) -> np.ndarray:
+    """Join the two most similar clusters until `count` are left, or else until they differ."""
+    while len(sums) > (count or 1):
+        similarities = _unit(sums) @ _unit(sums).T
+        similarities[np.tril_indices(len(sums))] = -np.inf
+        if count is None and similarities.max() < _SAME_VOICE:
+            break
         first, second = np.unravel_index(similarities.argmax(), similarities.shape)
         sums[first] += sums[second]
         sums = np.delete(sums, second, axis=0)
+    return sums
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
