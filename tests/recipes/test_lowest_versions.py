@@ -34,7 +34,7 @@ def lowest_versions():
     config.read(CHECKOUT / "setup.cfg")
     extras = [config["options.extras_require"][extra] for extra in EXTRAS]
     requirements = " ".join([config["options"]["install_requires"], *extras]).split()
-    return dict(requirement.split(">=") for requirement in requirements)
+    return dict(requirement.split(",")[0].split(">=") for requirement in requirements)
 
 
 def link_installed(name, site):
