@@ -51,7 +51,7 @@ def test_a_word_joins_a_large_graph_without_a_rebuild(make, tmp_path, monkeypatc
     heard = asr.Recognizer.load(RELEASED / "v1/model").transcribe(speech)
     word = max(heard.words, key=lambda word: len(word.phones))
     entry = f"xyzzy {' '.join(phone.symbol for phone in word.phones)}\n"
-    make(RELEASED / "v1/model", "deaf", words=f"{word.text} {word.phones[0].symbol}\n")
+    make(RELEASED / "v1/model", "deaf", words=f"{word.text}\t{word.phones[0].symbol}\n")
     assert "is now said in another way" in caplog.text
     monkeypatch.delattr(editing, "graph_for")
     make(tmp_path / "deaf", "new", words=entry)
