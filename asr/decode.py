@@ -5,6 +5,7 @@ of that experiment's dev utterances.
 """
 
 import argparse
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -13,6 +14,7 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from asr.audio.recording import WHOLE
 from asr.audio.samples import spooled_stdin
 from asr.console import log, progress, run_command
 from asr.corpus.options import CorpusOptions
@@ -20,6 +22,7 @@ from asr.corpus.paths import is_audio
 from asr.corpus.sources import read_corpus, utterances_from_paths
 from asr.corpus.utterance import Utterance
 from asr.decoding.decoder import Decoder
+from asr.decoding.diarized import diarize_all
 from asr.decoding.loading import load_decoders
 from asr.decoding.startup import quick_start
 from asr.decoding.transcription import sources_of, transcribe_all
@@ -37,6 +40,7 @@ from asr.options.parser import add_jobs_argument, make_parser, positive_int
 from asr.output.transcript import Transcript
 
 _EXAMPLES = 3
+_ANY_NUMBER = "auto"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -58,6 +62,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(truncated)
     with ExitStack() as stack:
         utterances = [replace(u, text=None) for u in _utterances(args, model, stack)]
+        if args.diarize and args.per_recording and any(u.span != WHOLE for u in utterances):
+            raise AsrError(
+                f"{args.data}: --diarize would number the speakers of each segment on their own; "
+                "name the whole recordings instead, or leave it out to keep the corpus's speakers"
+            )
         writer = stack.enter_context(writer_for(args, utterances, model))
         if not (utterances := writer.unfinished()):
             return 0
@@ -77,6 +86,7 @@ def _load(model: Path, args: argparse.Namespace) -> list[Decoder]:
             neural_lm_weight=args.neural_lm_weight,
             allow_code=args.allow_code,
             encoding=args.encoding,
+            vad=not args.no_vad,
         )
 
 
@@ -95,9 +105,13 @@ def _transcribe(
 
     sources = [s._replace(samples=counted(s.samples)) for s in sources_of(utterances, rate)]
     with progress(None, "decoding", total=len(sources), unit=" files") as bar:
-        yield from transcribe_all(
-            decoders, sources, jobs=args.jobs, nbest=args.nbest, on_progress=bar.update
-        )
+        if args.diarize:
+            count = None if args.diarize == _ANY_NUMBER else args.diarize
+            yield from diarize_all(decoders, sources, count, jobs=args.jobs, on_progress=bar.update)
+        else:
+            yield from transcribe_all(
+                decoders, sources, jobs=args.jobs, nbest=args.nbest, on_progress=bar.update
+            )
 
 
 def _utterances(args: argparse.Namespace, model: Path, stack: ExitStack) -> list[Utterance]:
@@ -118,6 +132,15 @@ def _utterances(args: argparse.Namespace, model: Path, stack: ExitStack) -> list
     return utterances
 
 
+def _with_number(argv: Sequence[str]) -> list[str]:
+    """argparse would take the file in `--diarize talk.wav` for the number of speakers."""
+    counts = (word.lstrip("-").isdecimal() or word == _ANY_NUMBER for word in [*argv, ""][1:])
+    return [
+        f"{word}={_ANY_NUMBER}" if word == "--diarize" and not has_count else word
+        for word, has_count in zip(argv, counts, strict=True)
+    ]
+
+
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = make_parser("decode", __doc__)
     add = parser.add_argument
@@ -133,6 +156,15 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         default="labelled",
         help="adapt by --data's labels (default), to each file alone, or to all as one speaker",
     )
+    add(
+        "--diarize",
+        nargs="?",
+        const=_ANY_NUMBER,
+        type=lambda text: text if text == _ANY_NUMBER else positive_int(text),
+        metavar="N",
+        help="give each word its speaker, of N in each recording or as many as are found",
+    )
+    add("--no-vad", action="store_true", help="decode all sound, also where no speech is detected")
     add_output_arguments(parser, "text")
     add("--phones", action="store_true", help="a tier of phones, or in a CTM phones for words")
     add("--nbest", type=positive_int, default=0, metavar="N", help="give N distinct transcripts")
@@ -149,7 +181,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--beam", type=float, metavar="X", help="wider is slower, and makes fewer search errors")
     add("--lm-weight", type=float, metavar="X", help="of the LM against the acoustics")
     add("--word-penalty", type=float, metavar="X", help="higher gives fewer words")
-    args = parser.parse_intermixed_args(argv)
+    args = parser.parse_intermixed_args(_with_number(sys.argv[1:] if argv is None else argv))
     if args.audio and args.data:
         parser.error("give files or --data, not both")
     if args.audio and (args.tiers or args.text_suffix or args.text_dir):
@@ -161,6 +193,12 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         args.data = Path(args.audio.pop())
     if args.phones and (args.live or args.format not in ("ctm", "eaf", "json", "textgrid")):
         parser.error("--phones needs --format ctm, eaf, json or textgrid, and not --live")
+    if args.diarize and (args.live or args.nbest):
+        parser.error("--diarize takes whole recordings and their best words; not --live or --nbest")
+    if args.diarize and args.format in ("text", "ctm"):
+        log.warning("%s has no place for speakers; --format paragraphs or json has", args.format)
+    if args.format == "rttm" and not (args.data and args.per_recording):
+        args.diarize = args.diarize or _ANY_NUMBER
     if args.nbest and args.format not in ("text", "json"):
         parser.error("--nbest needs --format text or json")
     if args.nbest and args.per_recording:

@@ -62,6 +62,20 @@ def test_a_model_that_knows_only_capitals_writes_sentence_case_for_people(run):
     assert run(decode, audio) == f"speech {SAID}\n"
 
 
+@pytest.mark.parametrize("flags", [["--diarize"], ["--diarize", 2], []])
+def test_a_channel_for_each_person_gives_two_speakers(run, tmp_path, flags):
+    left = np.append(SAMPLES, np.zeros(len(SAMPLES), np.float32))
+    soundfile.write(tmp_path / "a.wav", np.stack([left, np.roll(left, len(SAMPLES))], 1), RATE)
+    lines = run(decode, "--format", "rttm", *flags, tmp_path / "a.wav").splitlines()
+    assert [line.split()[7] for line in lines] == ["Speaker_1", "Speaker_2"]
+
+
+def test_segments_are_not_diarized_one_by_one(run, tmp_path):
+    (folder := corpus(tmp_path)).joinpath("a.stm").write_text("a 1 Ann 0.5 2 HOW\n")
+    with pytest.raises(AsrError, match="whole recordings"):
+        run(decode, "--data", folder / "a.stm", "--per-recording", "--diarize", "--format", "srt")
+
+
 def test_decode_takes_the_segments_of_a_tier_without_data(run, tmp_path, capsys):
     soundfile.write(tmp_path / "a.wav", np.tile(SAMPLES, 2), RATE)
     document, length = Eaf(), 1000 * len(SAMPLES) // RATE
