@@ -6,6 +6,7 @@ from typing import Any
 
 from asr.decoding.loading import decoders_on
 from asr.experiment.folder import Experiment
+from asr.experiment.origin import origin_in
 from asr.experiment.resources import Resources
 from asr.experiment.sets import Catalog
 from asr.lm.arpa import load_lm
@@ -48,7 +49,7 @@ def make_model(exp: Experiment, resources: Resources) -> dict[str, Any]:
         for scale, lattice in piece.lattices.items()
     )
     ArrayStore.write(exp.paths.lattices, lattices, lm=exp.require("lm").fingerprint)
-    tuned.model.save(exp.paths.model)
+    replace(tuned.model, origin=origin_in(exp, tuned.results)).save(exp.paths.model)
     return tuned.results
 
 

@@ -87,6 +87,9 @@ def test_the_words_are_the_originals(model, exported, sample, tmp_path):
 def test_a_model_that_left_its_experiment_knows_its_counts_and_its_data(model, tmp_path):
     out = run_export(model, tmp_path / "out")
     assert 0 < Model.load(out).lm.counts[2] < Model.load(model).lm.counts[2]
+    about = (out / "README.md").read_text()
+    assert "synthetic sample" in about
+    assert "| `dev-sample`, which the search was tuned on |" in about
 
 
 def test_a_fast_model_adapts_without_a_search(model, sample, tmp_path, monkeypatch):
