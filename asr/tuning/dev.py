@@ -84,7 +84,7 @@ class Dev(ABC):
 
     def _from_audio(self, utterances: Iterable[Utterance], front_end: FrontEnd) -> list[Speech]:
         def pieces(source: Source) -> Iterator[Segment]:
-            yield from FilterbankStream(source.id, source.samples, front_end).segments()
+            yield from FilterbankStream(source.id, source.samples, front_end).speech()
 
         wanted = (utterance for utterance in utterances if utterance.id in self.references)
         sources = sources_of(wanted, front_end.features.sample_rate)
@@ -92,7 +92,11 @@ class Dev(ABC):
 
 
 class DevSet(Dev):
-    """An experiment's tuning set. Its audio is read only for a front end that needs samples."""
+    """An experiment's tuning set.
+
+    Its audio is read, so that the speech detector cuts it as in `asr decode`. Where the audio is
+    out of reach, as in an experiment copied to another machine, the stored filterbanks serve uncut.
+    """
 
     def __init__(self, exp: Experiment, minutes: float, name: str | None = None) -> None:
         self._exp, self._name = exp, name or Catalog.load(exp).tuning
@@ -102,13 +106,21 @@ class DevSet(Dev):
         super().__init__(references_of(exp, self._name), lengths, minutes, rule)
 
     def _speeches(self, front_end: FrontEnd) -> list[Speech]:
-        if front_end.needs_samples:
+        if front_end.needs_samples or self._has_audio():
             return self._from_audio(utterances_of(self._exp, self._name), front_end)
         speakers = ((key, self._store.speakers[key]) for key in self.references)
         return [
             Speech(key, None if speaker == key else speaker, segment([self._store.fbank[key]]))
             for key, speaker in speakers
         ]
+
+    def _has_audio(self) -> bool:
+        try:
+            for utterance in utterances_of(self._exp, self._name)[:1]:
+                audio_info(utterance.recording)
+        except AsrError:
+            return False
+        return True
 
     def _explained(self, error: AsrError) -> AsrError:
         return AsrError(f"{error}; if the corpus changed or moved, run `{self._exp.command(1)}`")
