@@ -12,7 +12,7 @@ def release(version):
 
 
 def is_installed(requirement):
-    name, _, minimum = requirement.partition(">=")
+    name, _, minimum = requirement.split(",")[0].partition(">=")
     try:
         return release(metadata.version(name)) >= release(minimum)
     except metadata.PackageNotFoundError:

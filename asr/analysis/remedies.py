@@ -29,7 +29,8 @@ def remedies_for(exp: Experiment, vocabulary: Vocabulary, fit: Fit) -> dict[Reme
         commands["encoder"] = _branch(exp, "encoder", "--encoder", ENCODER)
     if inputs.neural_lm in (None, NO_NEURAL_LM) and inputs.recipe == "librispeech":
         commands["neural lm"] = _branch(exp, "neural-lm", "--neural-lm", ENGLISH_LM)
-    return commands | {"more text": _more_text(exp)} | _subwords(exp, vocabulary)
+    commands["more text"] = _more_text(exp)
+    return commands | _subwords(exp, vocabulary)
 
 
 def _training(exp: Experiment, fit: Fit) -> dict[Remedy, str]:

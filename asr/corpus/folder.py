@@ -43,6 +43,9 @@ def read_folder(directory: Path, options: CorpusOptions, *, need_text: bool) -> 
     root = Path(absolute(directory))
     files = list(walk_files(root))
     audio = [path for path in files if is_audio(path)]
+    if not audio and (linking := [path for path in files if path.suffix.lower() == ".eaf"]):
+        each = (read_timed_file(path, options, need_text=need_text) for path in linking)
+        return _with_distinct_ids([utterance for own in each for utterance in own])  # as drafts are
     if not audio:
         raise AsrError(f"{directory}: no wav.scp here, and no audio files below; check the path")
     if options.text_dir:

@@ -48,8 +48,8 @@ class Decoder:
 
     def has_speech(self, samples: np.ndarray) -> bool:
         """Whether any of one utterance's samples, at the model's rate, should be decoded."""
-        rate = self.model.front_end.features.sample_rate
-        return not self.vad or bool(speech_spans(samples, rate))
+        rate, detector = self.model.front_end.features.sample_rate, self.model.front_end.detector
+        return not self.vad or bool(speech_spans(samples, rate, detector))
 
     @property
     def first_pass(self) -> SearchSettings:

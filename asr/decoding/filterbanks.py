@@ -32,8 +32,9 @@ class FilterbankStream:
 
     def speech(self) -> Iterator[Segment]:
         """`segments`, less their music and noise."""
+        rate, detector = self._front_end.features.sample_rate, self._front_end.detector
         for piece in self.segments():
-            yield from speech_pieces(piece, self._front_end.features.sample_rate)
+            yield from speech_pieces(piece, rate, detector)
 
     def samples(self, start: int, stop: int) -> np.ndarray:
         """The samples of frames `start:stop`, at most `IN_VIEW` frames before the latest block."""

@@ -154,7 +154,8 @@ class LiveDecoder:
         scores = np.concatenate(self._scores)[:stop]
         self._search, self._scores, self.partial = None, [], []
         self._drop_frames(stop)
-        if not _has_speech(piece.frames):
+        assert piece.samples is not None
+        if not (_has_speech(piece.frames) and decoder.has_speech(piece.samples)):
             return []
         alignment = decoder.align_words(rough, scores) if rough else None
         speaker = self._speaker

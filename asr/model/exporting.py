@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from asr.lm.repeated import Repeated
+from asr.model.detector import DetectorFiles
 from asr.model.directory import Model
 from asr.nnet.acoustic import AcousticModel
 from asr.nnet.encoder import TorchEncoder
@@ -23,7 +24,7 @@ def exported(model: Model, scratch: Path, int8: bool, fast: bool = False) -> Mod
         folder = Path(encoder.name)  # its whole path would name the user and the machine
         name = folder.name if folder.is_absolute() else encoder.name
         encoder = replace(encoder, network=runner, name=name)
-    front_end = replace(model.front_end, encoder=encoder)
+    front_end = replace(model.front_end, encoder=encoder, detector=DetectorFiles.installed())
     search = _narrowed(model.search) if fast else model.search
     model = replace(model, network=network, front_end=front_end, search=search)
     return replace(model, neural_lm=None, repeated=Repeated())

@@ -15,6 +15,7 @@ from asr.features.normalize import normalize
 from asr.features.segmentation import Segment
 from asr.gmm.adaptation import Adapter
 from asr.gmm.transforms import apply_affine
+from asr.model.detector import DetectorFiles
 from asr.storage.formats import Format
 from asr.storage.settings import from_mapping, to_mapping
 
@@ -27,6 +28,7 @@ class FrontEnd:
     bandwidth: float  # of the training audio, in Hz
     adapter: Adapter
     encoder: Encoder | None = None
+    detector: DetectorFiles | None = None  # an export's own copy of the speech detector
 
     @property
     def dim(self) -> int:
@@ -70,6 +72,8 @@ class FrontEnd:
         fields["encoder"] = self.encoder is not None
         if self.encoder:
             self.encoder.save(directory / "encoder")
+        if self.detector:
+            self.detector.save(directory / "detector")
         FRONT_END.write(directory / "front_end.json", fields)
 
     @classmethod
@@ -78,7 +82,9 @@ class FrontEnd:
         fields = FRONT_END.read(path)
         features = from_mapping(FeatureSettings, fields["features"], path)
         encoder = load_encoder(directory / "encoder") if fields["encoder"] else None
-        return cls(features, fields["bandwidth"], Adapter.load(directory / "adapter"), encoder)
+        adapter, folder = Adapter.load(directory / "adapter"), directory / "detector"
+        detector = DetectorFiles.inside(folder) if folder.is_dir() else None
+        return cls(features, fields["bandwidth"], adapter, encoder, detector)
 
 
 def load_encoder(directory: Path) -> Encoder:

@@ -45,6 +45,8 @@ def _materials(model: Model, origin: Origin) -> Iterator[str]:
     if encoder := model.front_end.encoder:
         known = (v for start, v in _ENCODER_LICENCES.items() if encoder.name.startswith(start))
         materials.append(Material("Pretrained encoder, included", encoder.name, next(known, None)))
+    if model.front_end.detector:
+        materials.append(Material("Speech detector, included", "Silero VAD", "MIT"))
     materials.append(Material("The program that runs it, not included", "asr", "Apache-2.0"))
     rows = [
         f"| {m.role} | {_literal(m.name)} | {m.licence or _UNKNOWN_LICENCE} |" for m in materials

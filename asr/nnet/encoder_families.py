@@ -60,7 +60,7 @@ class Layers(nn.Module):
                 shared = shared | {"position_bias": output[1]}
         return outputs[1:]
 
-    def _attention_inputs(self, real: Tensor | None) -> dict[str, Tensor | None]:
+    def _attention_inputs(self, real: Tensor | None) -> dict[str, Any]:
         if self.model.config.model_type == "wavlm":
             return {"attention_mask": real, "position_bias": None}
         mask = None if real is None else torch.where(real, 0.0, -math.inf)[:, None, None]

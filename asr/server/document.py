@@ -39,7 +39,8 @@ def paragraph_records(transcript: Transcript) -> list[dict[str, Any]]:
     """Each paragraph's speaker and words. A sentence that ends without a mark ends its line."""
     records = []
     for paragraph in paragraphs(transcript):
-        words, ends_line = [], False
+        words: list[dict[str, Any]] = []
+        ends_line = False
         for sentence in paragraph:
             for start, end, word in times_of(sentence.words):
                 space = "" if word.attached or not words else " "

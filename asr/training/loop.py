@@ -83,9 +83,9 @@ class Loop:
         return batches_of(self.job.train, self.settings, self.learner.layout, augmentation)
 
     def model(self) -> AcousticModel:
-        encoder, trained = self.job.audio and self.job.audio.encoder, self.learner.averaged_encoder
-        if encoder and trained:
-            encoder = replace(encoder, network=LoadedEncoder(trained.mixed))
+        encoder, trained = None, self.learner.averaged_encoder
+        if self.job.audio and trained:
+            encoder = replace(self.job.audio.encoder, network=LoadedEncoder(trained.mixed))
         return AcousticModel(self.learner.averaged, self.log_priors, encoder)
 
     def _rehearse(self, batches: Batches) -> None:

@@ -7,9 +7,11 @@ import soundfile
 import soxr
 
 import asr
+from asr import export
 from asr.decoding import vad
 from asr.features.fbank import FeatureSettings, fbank
 from asr.features.segmentation import Segment
+from asr.model.detector import DetectorFiles
 
 RELEASED = Path(__file__).parents[1] / "released"
 SPEECH, RATE = soundfile.read(RELEASED / "speech.flac", dtype="float32")
@@ -69,8 +71,29 @@ def test_spans_are_apart_and_cover_all_certain_speech(seed):
     assert vad.spans_of(probabilities * 0.69, 28.8) == []
 
 
-def test_the_weights_are_those_of_silero_vad_6_2_1():
+def test_the_weights_are_those_of_silero_vad_6_2():
     """The thresholds were measured with these. Run tools/bench/non_speech.py on any others."""
-    assert (
-        hashlib.sha256(vad._network().path.read_bytes()).hexdigest().startswith("1a153a22f4509e29")
-    )
+    weights = DetectorFiles.installed().weights.read_bytes()
+    assert hashlib.sha256(weights).hexdigest().startswith("1a153a22f4509e29")
+
+
+def test_without_the_package_an_export_uses_its_own_copy(tmp_path, monkeypatch, caplog):
+    export.main(["--model", str(RELEASED / "v2/model"), "--out", str(tmp_path / "new")])
+    assert "MIT" in (tmp_path / "new/front_end/detector/LICENSE").read_text()
+    monkeypatch.setattr(DetectorFiles, "installed", lambda: None)
+    monkeypatch.setattr(vad, "_network", vad._network.__wrapped__)
+    assert asr.Recognizer.load(tmp_path / "new").transcribe(tune(4), RATE).words == ()
+    assert "no speech detector" not in caplog.text
+    older = asr.Recognizer.load(RELEASED / "v2/others/exported")
+    assert "MANY SHOES" in older.transcribe(SPEECH, RATE).text
+    assert "no speech detector" in caplog.text
+
+
+def test_live_music_gives_no_final_words():
+    def final_words(detects):
+        stream = asr.Recognizer.load(RELEASED / "v2/others/exported", vad=detects).stream(RATE)
+        results = [*stream.accept(tune(8)), *stream.finish()]
+        return [word for result in results for word in result.words]
+
+    assert final_words(False)
+    assert not final_words(True)

@@ -71,7 +71,7 @@ def test_a_recipes_lm_comes_with_what_its_texts_repeat(folder, kind):
     sentences = [line.split() for line in (COMMON, SECRET, COMMON)]
     request = Request(
         train=[["HOW", "MANY", "SHOES"]] if kind == "text" else sentences,
-        scored={"dev": [["MANY", "RUBIES"]]},
+        scored={"dev": {"one": ["MANY", "RUBIES"]}},
         sources=find_sources([folder / "minutes.txt"] * (kind == "text")),
         old=None,
         subwords=40 if kind == "subwords" else None,

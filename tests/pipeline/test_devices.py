@@ -72,7 +72,7 @@ def flags(gpus):
 
 @each_choice
 def test_tuning(with_encoder, given, monkeypatch, gpus, wanted):
-    monkeypatch.setattr("asr.decoding.loading.Decoder", lambda model: model)
+    monkeypatch.setattr("asr.decoding.loading.Decoder", lambda model, vad: model)
     monkeypatch.setattr(model, "tune", stop)
     with pytest.raises(Reached):
         model.make_model(with_encoder, Resources(1, gpus))

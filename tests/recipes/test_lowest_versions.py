@@ -17,6 +17,7 @@ from packaging.version import Version
 
 CHECKOUT = Path(__file__).parents[2]
 EXTRAS = ("pretrained", "serve")  # not one whose libraries would pull in PyTorch
+LINKED = ("torch", "silero-vad")  # the second requires the first, and has one allowed release
 CUT_AND_RELOAD = """
 import pathlib, sys, numpy as np, transformers
 from asr.nnet.encoder import MixedLayers
@@ -54,10 +55,11 @@ def link_installed(name, site):
 def lowest(shell):
     """A Python that sees nothing else of this environment, where newer optional packages lie."""
     site, root = shell.folder / "lowest", shell.folder / "venv"
-    pins = [f"{name}=={low}" for name, low in lowest_versions().items() if name != "torch"]
+    pins = [f"{name}=={low}" for name, low in lowest_versions().items() if name not in LINKED]
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--prefer-binary"]
     shell.run(*pip, "--no-warn-conflicts", "--target", site, *pins)
-    link_installed("torch", site)
+    for name in LINKED:
+        link_installed(name, site)
     venv.create(root, symlinks=True)
     shell.env |= {
         "PATH": f"{root / 'bin'}:{shell.env['PATH']}",

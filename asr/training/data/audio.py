@@ -108,7 +108,7 @@ class AudioExamples:
         """Draws any utterance but the one at `index`, for babble."""
 
         def draw() -> np.ndarray:
-            other = (index + rng.integers(1, len(self.ids))) % len(self.ids)
+            other = (index + int(rng.integers(1, len(self.ids)))) % len(self.ids)
             return self._samples.read(self.ids[other], 0, sys.maxsize).astype(np.float32)
 
         return draw
