@@ -15,9 +15,11 @@ from asr.decoding.decoder import Decoder
 from asr.decoding.loading import load_decoders
 from asr.errors import AsrError
 from asr.experiment.folder import default_model
+from asr.experiment.resources import launched
 from asr.experiment.staleness import refuse_stale_model
 from asr.model.location import find_model
 from asr.options.alignment import add_alignment_arguments
+from asr.options.archive import check_output, common_status, own_gpus, own_share
 from asr.options.corpus import add_corpus_arguments
 from asr.options.encoding import add_encoding_argument
 from asr.options.model import add_model_arguments
@@ -40,14 +42,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     utterances = read_corpus(args.data, CorpusOptions.of(args))
     model = find_model(args.model or default_model())
     refuse_stale_model(model)
-    with writer_for(args, utterances, model) as writer:
-        if not (utterances := writer.unfinished()):
-            return 0
-        decoders = load_decoders(model, args.gpus, allow_code=args.allow_code)
-        results = round_robin_map(
-            align, in_language(decoders, args.language), utterances, args.jobs
+    with launched(args.jobs, args.gpus) as resources, writer_for(args, utterances, model) as writer:
+        check_output(resources, args.out)
+        own = own_share(
+            resources,
+            utterances,
+            lambda: {utterance.id for utterance in writer.unfinished()},
+            lambda utterance: [writer.file_of(utterance)],
         )
-        return writer.write_all(progress(results, "aligning", total=len(utterances)))
+        if not own:
+            return common_status(resources, 0)
+        decoders = load_decoders(model, own_gpus(resources), allow_code=args.allow_code)
+        results = round_robin_map(
+            align, in_language(decoders, args.language), own, resources.own_jobs
+        )
+        status = writer.write_all(progress(results, "aligning", total=len(own)))
+        return common_status(resources, status)
 
 
 def _align(decoder: Decoder, utterance: Utterance, partial: bool, force: bool) -> Transcript:

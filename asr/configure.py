@@ -172,6 +172,14 @@ def _recipe_parser(recipe: str) -> argparse.ArgumentParser:
 def _add_corpus_options(parser: argparse.ArgumentParser, recipe: str) -> None:
     group = parser.add_argument_group("corpus")
     add = group.add_argument
+    add(
+        "--untranscribed",
+        type=Path,
+        nargs="+",
+        action="extend",
+        metavar="PATH",
+        help="recordings without text, which the model transcribes and then learns from",
+    )
     if recipe == "custom":
         add(
             "--train",

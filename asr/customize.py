@@ -8,6 +8,7 @@ import argparse
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 from asr.console import log, run_command
@@ -33,6 +34,7 @@ from asr.options.corpus import add_corpus_arguments
 from asr.options.encoding import add_encoding_argument
 from asr.options.neural_lm import add_neural_lm_arguments
 from asr.options.parser import add_jobs_argument, make_parser, positive_int
+from asr.punctuation.settings import PunctuationSettings
 from asr.stages.language import transcripts_of
 from asr.storage.atomic import atomic_directory, sole_writer
 from asr.storage.ownership import written_files
@@ -59,6 +61,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         domain = _domain(args, source, model, utterances) if args.text else None
         changes = Changes(args.lm, args.phrases, domain, args.words, args.encoding)
         model, guessed = customized(replace(model, neural_lm=None), changes, args.jobs)
+        if domain and not args.no_punctuation:
+            model = _with_tagger(model, domain, args)
         if dev:
             model = tune(
                 [Decoder(model)], neural_lm, dev, [model.search.prior_scale], args.jobs
@@ -102,6 +106,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         metavar="N",
         help="that the graph's LM is pruned to, with --text (default: %(default)s)",
     )
+    add("--no-punctuation", action="store_true", help="do not learn it from --text; quicker")
     add("--lm", type=Path, metavar="ARPA", help="an LM to use in place of the model's")
     add("--phrases", type=Path, metavar="F", help="recognise only these, one on each line")
     add_neural_lm_arguments(parser)
@@ -141,6 +146,21 @@ def _domain(
             sets.setdefault(name, list(transcripts_of(exp, name, model.vocabulary).values()))
     settings = LmSettings(max_ngrams=args.max_ngrams)
     return Domain(find_sources(args.text), args.text_weight, settings, fit_on, sets)
+
+
+def _with_tagger(model: Model, domain: Domain, args: argparse.Namespace) -> Model:
+    """With a punctuation tagger of the new text, unless its own has learnt from more."""
+    if find_spec("torch") is None:
+        log.info("punctuation is not learnt from the text, since that needs PyTorch")
+        return model
+    from asr.training.tagger import read_punctuated, train_tagger
+
+    vocabulary, settings = model.vocabulary, PunctuationSettings()
+    files = [file for source in domain.sources for file in source.files]
+    text = read_punctuated(vocabulary, model.lm.word_ids, [], files, settings, args.encoding)
+    if text is None or (model.tagger and model.tagger.text_words > len(text.tokens)):
+        return model
+    return replace(model, tagger=train_tagger(text, vocabulary, settings, args.jobs, "cpu"))
 
 
 def _changed(origin: Origin, args: argparse.Namespace) -> Origin:

@@ -6,9 +6,10 @@ of that experiment's dev utterances.
 
 import argparse
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,19 +26,26 @@ from asr.decoding.decoder import Decoder
 from asr.decoding.diarized import diarize_all
 from asr.decoding.loading import load_decoders
 from asr.decoding.startup import quick_start
-from asr.decoding.transcription import sources_of, transcribe_all
+from asr.decoding.transcription import Source, sources_of, transcribe_all
 from asr.errors import AsrError
 from asr.experiment.folder import default_model
+from asr.experiment.resources import Resources, launched
 from asr.experiment.staleness import refuse_stale_model
+from asr.index.adding import Indexer
 from asr.live.printing import LIVE_FORMATS, print_live
 from asr.model.location import find_model
+from asr.options.archive import check_output, common_status, own_gpus, own_share
 from asr.options.corpus import add_corpus_arguments
 from asr.options.encoding import add_encoding_argument
 from asr.options.model import add_model_arguments
 from asr.options.neural_lm import add_neural_lm_arguments
-from asr.options.output import add_output_arguments, writer_for
+from asr.options.output import add_output_arguments, settings_hash, writer_for
 from asr.options.parser import add_jobs_argument, make_parser, positive_int
+from asr.output.doubts import noting_doubts
+from asr.output.filling import FillingWriter
+from asr.output.resuming import InputStamps
 from asr.output.transcript import Transcript
+from asr.output.writer import TranscriptWriter
 
 _EXAMPLES = 3
 _ANY_NUMBER = "auto"
@@ -50,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.live:
         with threadpool_limits(1, user_api="blas"):
             truncated = print_live(
-                _load(model, args)[0],
+                _load(model, args, args.gpus)[0],
                 args.audio[0],
                 rate=args.rate,
                 channel=args.channel,
@@ -61,6 +69,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             )
         return int(truncated)
     with ExitStack() as stack:
+        resources = stack.enter_context(launched(args.jobs, args.gpus))
+        check_output(resources, args.out or args.index)
+        if args.fill:
+            paths, options = [args.data] if args.data else args.audio, CorpusOptions.of(args)
+            written = args.original_spelling is not False
+            filler = FillingWriter(list(map(Path, paths)), args.out, options, written)
+            return _decode(args, model, resources, _on_channel(filler.utterances, args), filler)
         utterances = [replace(u, text=None) for u in _utterances(args, model, stack)]
         if args.diarize and args.per_recording and any(u.span != WHOLE for u in utterances):
             raise AsrError(
@@ -68,20 +83,61 @@ def main(argv: Sequence[str] | None = None) -> int:
                 "name the whole recordings instead, or leave it out to keep the corpus's speakers"
             )
         writer = stack.enter_context(writer_for(args, utterances, model))
-        if not (utterances := writer.unfinished()):
-            return 0
-        if args.speakers != "labelled":
-            utterances = [
-                replace(u, speaker=u.id if args.speakers == "separate" else " ") for u in utterances
-            ]
-        return writer.write_all(_transcribe(_load(model, args), utterances, args))
+        return _decode(args, model, resources, utterances, writer)
 
 
-def _load(model: Path, args: argparse.Namespace) -> list[Decoder]:
+def _decode(
+    args: argparse.Namespace,
+    model: Path,
+    resources: Resources,
+    utterances: Sequence[Utterance],
+    writer: TranscriptWriter | FillingWriter,
+) -> int:
+    indexer, unindexed = None, set[str]()
+    if args.index:
+        stamps = InputStamps(settings_hash(args, model, of_output=False), utterances)
+        indexer = Indexer(args.index, model, utterances, stamps, args.per_recording)
+        unindexed = resources.on_writer(indexer.unfinished)
+        log.info(
+            "%s has %d of the %d", args.index, len(utterances) - len(unindexed), len(utterances)
+        )
+
+    def unfinished() -> set[str]:
+        is_wanted = args.out or not indexer
+        return unindexed | {
+            utterance.id for utterance in (writer.unfinished() if is_wanted else ())
+        }
+
+    def keys(utterance: Utterance) -> list[Hashable]:
+        speakers = [("speaker", utterance.speaker)] if args.speakers == "labelled" else []
+        return [writer.file_of(utterance), *speakers]
+
+    if args.speakers == "same" and resources.is_shared:
+        raise AsrError("--speakers same adapts to all the audio in one process; leave out torchrun")
+    if not (own := own_share(resources, utterances, unfinished, keys)):
+        return common_status(resources, 0)
+    if args.speakers != "labelled":
+        own = [replace(u, speaker=u.id if args.speakers == "separate" else " ") for u in own]
+    decoders = _load(model, args, own_gpus(resources))
+    sources = sources_of(own, decoders[0].model.front_end.features.sample_rate)
+    if indexer:
+        decoders = [Decoder(d.model, vad=d.vad, indexes=True) for d in decoders]
+        sources = [source._replace(on_parts=partial(indexer.hear, source.id)) for source in sources]
+    results = _transcribe(decoders, sources, args, resources.own_jobs)
+    if args.fill or args.format in ("eaf", "textgrid"):
+        results = noting_doubts(results, own)
+    with ExitStack() as stack:
+        if indexer:
+            results = stack.enter_context(closing(indexer.added(results, unindexed)))
+        status = writer.write_all(results)
+    return common_status(resources, status)
+
+
+def _load(model: Path, args: argparse.Namespace, gpus: str | None) -> list[Decoder]:
     search = {name: getattr(args, name) for name in ("beam", "lm_weight", "word_penalty")}
     with quick_start():
         return load_decoders(
-            *(model, args.gpus, args.rescore_lm, search),
+            *(model, gpus, args.rescore_lm, search),
             neural_lm=args.neural_lm,
             neural_lm_weight=args.neural_lm_weight,
             allow_code=args.allow_code,
@@ -91,7 +147,7 @@ def _load(model: Path, args: argparse.Namespace) -> list[Decoder]:
 
 
 def _transcribe(
-    decoders: Sequence[Decoder], utterances: Sequence[Utterance], args: argparse.Namespace
+    decoders: Sequence[Decoder], sources: Sequence[Source], args: argparse.Namespace, jobs: int
 ) -> Iterator[tuple[str, Transcript | AsrError]]:
     """With a bar that counts minutes as well as files, so that it moves inside a long one."""
     rate, minutes = decoders[0].model.front_end.features.sample_rate, 0.0
@@ -103,14 +159,14 @@ def _transcribe(
             bar.set_postfix_str(f"{minutes:.0f} min of audio", refresh=False)
             yield block
 
-    sources = [s._replace(samples=counted(s.samples)) for s in sources_of(utterances, rate)]
+    sources = [source._replace(samples=counted(source.samples)) for source in sources]
     with progress(None, "decoding", total=len(sources), unit=" files") as bar:
         if args.diarize:
             count = None if args.diarize == _ANY_NUMBER else args.diarize
-            yield from diarize_all(decoders, sources, count, jobs=args.jobs, on_progress=bar.update)
+            yield from diarize_all(decoders, sources, count, jobs=jobs, on_progress=bar.update)
         else:
             yield from transcribe_all(
-                decoders, sources, jobs=args.jobs, nbest=args.nbest, on_progress=bar.update
+                decoders, sources, jobs=jobs, nbest=args.nbest, on_progress=bar.update
             )
 
 
@@ -125,11 +181,13 @@ def _utterances(args: argparse.Namespace, model: Path, stack: ExitStack) -> list
         utterances = read_corpus(dev[0], CorpusOptions.of(args))[:_EXAMPLES]
     else:
         raise AsrError("no audio to decode; name files or folders, or give --data DIR")
-    if args.channel is not None:
-        utterances = [
-            replace(u, recording=replace(u.recording, channel=args.channel)) for u in utterances
-        ]
-    return utterances
+    return _on_channel(utterances, args)
+
+
+def _on_channel(utterances: list[Utterance], args: argparse.Namespace) -> list[Utterance]:
+    if args.channel is None:
+        return utterances
+    return [replace(u, recording=replace(u.recording, channel=args.channel)) for u in utterances]
 
 
 def _with_number(argv: Sequence[str]) -> list[str]:
@@ -168,6 +226,12 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add_output_arguments(parser, "text")
     add("--phones", action="store_true", help="a tier of phones, or in a CTM phones for words")
     add("--nbest", type=positive_int, default=0, metavar="N", help="give N distinct transcripts")
+    add(
+        "--fill",
+        action="store_true",
+        help="copy the ELAN files or TextGrids that are named, and fill their empty annotations",
+    )
+    add("--index", type=Path, metavar="DIR", help="also keep there what `asr find` searches")
     add_jobs_argument(parser)
 
     add = parser.add_argument_group("live audio").add_argument
@@ -184,7 +248,17 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     args = parser.parse_intermixed_args(_with_number(sys.argv[1:] if argv is None else argv))
     if args.audio and args.data:
         parser.error("give files or --data, not both")
-    if args.audio and (args.tiers or args.text_suffix or args.text_dir):
+    if args.fill and not (args.audio or args.data):
+        parser.error("--fill needs an ELAN file or a TextGrid, or a folder of them")
+    if args.fill and (args.live or args.diarize or args.nbest or args.phones or args.index):
+        parser.error(
+            "--fill writes words alone; not --live, --diarize, --nbest, --phones or --index"
+        )
+    if args.fill and args.format not in ("text", "eaf", "textgrid"):
+        parser.error("--fill keeps each file's own format; leave out --format")
+    if args.index and (args.live or "-" in args.audio):
+        parser.error("--index is for files, which its hits can point to; not --live or `-`")
+    if args.audio and not args.fill and (args.tiers or args.text_suffix or args.text_dir):
         if args.live or args.audio[1:] or args.audio == ["-"] or is_audio(Path(args.audio[0])):
             parser.error(
                 "--tier, --text-suffix and --text-dir are for a corpus; give --data with the "

@@ -69,7 +69,7 @@ def _train_experiment(
     from asr.stages.network import make_job, record_training
     from asr.training.ranks import relaunched
 
-    resources = Resources(args.jobs, args.gpus, ranks.local_rank)
+    resources = Resources(args.jobs, args.gpus, ranks)
     asked = Request(allow_pipes=args.allow_pipes, allow_code=args.allow_code)
     restart = args.restart and not relaunched()
     if args.source:
@@ -86,6 +86,7 @@ def _train_experiment(
     exp = Experiment(root)
     _train(replace(make_job(exp, resources), elsewhere=elsewhere), args)
     ranks.on_writer(lambda: record_training(exp))
+    ranks.on_writer(lambda: training.train_second_round(exp, resources))
     if ranks.writes and not exp.is_current("model"):
         log.info("next, to make and score %s: %s", exp.paths.model, exp.command(6))
 

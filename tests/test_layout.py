@@ -15,8 +15,8 @@ LAYERS = """
 __version__ errors console parallel compiled
 storage text audio corpus datasets features augment
 lang lm g2p hmm graph search gmm kaldi nnet
-scoring output report punctuation diarization model decoding alignment live
-training.settings training.data training
+scoring output report punctuation diarization model decoding alignment live index
+training.settings training.data training.sequence training
 experiment tuning stages analysis runner interchange recognizer server options
 """.split()  # noqa: SIM905
 HEIGHTS = {name: n for n, layer in enumerate(LAYERS) for name in layer.split("+")}

@@ -85,6 +85,27 @@ def _describe_system(exp: Experiment, vocabulary: Vocabulary, lm: NgramModel) ->
         + (f"; rescored by {' and '.join(rescorers)}" if rescorers else ""),
         "network": describe(exp.paths.model / "network"),
         "encoder": f"{encoder}, pretrained on other speech" if encoder else _NO_ENCODER,
+        **_second_round(exp),
+    }
+
+
+def _second_round(exp: Experiment) -> dict[str, str]:
+    if not exp.inputs.untranscribed:
+        return {}
+    used = "{used:.1f} of {given:.1f} minutes were used".format(**exp.require("guesses").results)
+    report = exp.require("model").results.get("second_round")
+    if not report:
+        return {"untranscribed": used}
+    changes = [
+        "the {} from {first:.2f} to {second:.2f} (paired 95% interval of the change: "
+        "{interval[0]:+.2f} to {interval[1]:+.2f})".format(name.upper(), **report[name])
+        for name in ("wer", "cer")
+    ]
+    return {
+        "untranscribed": f"{used}. On the tuning part of dev that took {' and '.join(changes)}, "
+        f"so the {report['kept']} round's model is kept",
+        "to correct": f"{exp.paths.guesses.relative_to(exp.root) / 'to_correct.tsv'} in the "
+        "experiment lists the stretches with the most doubtful words",
     }
 
 

@@ -25,6 +25,8 @@ def remedies_for(exp: Experiment, vocabulary: Vocabulary, fit: Fit) -> dict[Reme
     if inputs.train:
         corpora = [word for path in (*inputs.train, "MORE") for word in ("--train", path)]
         commands["more speech"] = _branch(exp, "more", *corpora)
+    if not inputs.untranscribed:
+        commands["untranscribed"] = _branch(exp, "untranscribed", "--untranscribed", "ARCHIVE")
     if not inputs.encoder and not inputs.init:
         commands["encoder"] = _branch(exp, "encoder", "--encoder", ENCODER)
     if inputs.neural_lm in (None, NO_NEURAL_LM) and inputs.recipe == "librispeech":

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from asr.audio.recording import Recording
-from asr.console import log
 from asr.corpus.options import CorpusOptions
 from asr.corpus.paths import as_id, number_repeats
 from asr.corpus.plain import read_plain
@@ -43,14 +42,6 @@ def utterances_in(
             raise
         return [Utterance(key, whole.recording, whole.speaker, fault=str(error))]
     intervals = [i for i in intervals or [] if i.text or i.end is None or not need_text]
-    if need_text and (guesses := sum(interval.is_guess for interval in intervals)):
-        note = (
-            f"{audio}: {guesses} of the {len(intervals)} sentences of its draft are unchanged "
-            "guesses, and are left out; correct them, or add a * to each that is right"
-        )
-        if not (intervals := [interval for interval in intervals if not interval.is_guess]):
-            return [Utterance(key, whole.recording, whole.speaker, fault=note)]
-        log.warning("%s", note)
     if not intervals:
         return [whole]
     names = [_name(key if i.audio in (None, audio) else "", i) for i in intervals]
@@ -78,4 +69,5 @@ def _utterance(key: str, audio: Path, speaker: str, interval: Interval) -> Utter
         *(key, recording, speaker, interval.text, start, end),
         recording_id=interval.recording_id,
         channel_name=interval.channel_name,
+        is_guess=interval.is_guess,
     )

@@ -39,7 +39,7 @@ def read_elan(path: Path) -> list[Tier]:
         return [
             Tier(
                 tier.attrib["TIER_ID"],
-                _intervals(_words_by_slots(tier, annotations, ranks), times),
+                _intervals(*_words_by_slots(tier, annotations, ranks), times),
                 tier.get("LINGUISTIC_TYPE_REF", ""),
                 tier.get("PARTICIPANT", "").strip(),
                 bool(tier.get("PARENT_REF")),
@@ -51,11 +51,13 @@ def read_elan(path: Path) -> list[Tier]:
 
 
 def linked_media(path: Path) -> list[Medium]:
-    """The recordings that the file was made with: at their relative links, or else beside it."""
+    """The recordings that the file was made with: at their relative links, or beside it, or else
+    at their absolute ones."""
     media = []
     for link in _parse(path).iter("MEDIA_DESCRIPTOR"):
         relative = unquote(link.get("RELATIVE_MEDIA_URL", "")).replace("\\", "/")
-        url = relative or unquote(link.get("MEDIA_URL", "")).replace("\\", "/")
+        whole = unquote(link.get("MEDIA_URL", "")).replace("\\", "/")
+        url = relative or whole
         try:
             origin = int(link.get("TIME_ORIGIN") or 0) / 1000
         except (ValueError, OverflowError):
@@ -63,7 +65,8 @@ def linked_media(path: Path) -> list[Medium]:
         if name := PurePosixPath(url).name:
             spellings = (relative.removeprefix("file:"), name)
             places = [Path(locate(spelling, [path.parent])) for spelling in spellings]
-            media.append(Medium(next(filter(os.path.isfile, places), places[-1]), origin))
+            found = filter(os.path.isfile, [*places, path.parent / whole.removeprefix("file://")])
+            media.append(Medium(next(found, places[-1]), origin))
     return media
 
 
@@ -93,8 +96,11 @@ def _sibling_ranks(annotations: Mapping[str, Element]) -> dict[str, int]:
 
 def _words_by_slots(
     tier: Element, annotations: Mapping[str, Element], ranks: Mapping[str, int]
-) -> dict[_Slots, list[str]]:
-    """An annotation that refers to another, as a word does to its phrase, has that one's slots."""
+) -> tuple[dict[_Slots, list[str]], dict[_Slots, str]]:
+    """The words between each two slots, and the id of the first annotation there.
+
+    An annotation that refers to another, as a word does to its phrase, has that one's slots.
+    """
 
     def place(annotation: Element) -> tuple[_Slots, tuple[int, ...]]:
         fields = annotation.attrib
@@ -104,13 +110,16 @@ def _words_by_slots(
         return slots, (*order, ranks.get(fields["ANNOTATION_ID"], len(ranks)))
 
     words: dict[_Slots, list[str]] = defaultdict(list)
+    ids: dict[_Slots, str] = {}
     for annotation in sorted(tier.iterfind("ANNOTATION/*"), key=place):
-        words[place(annotation)[0]] += annotation.findtext("ANNOTATION_VALUE", "").split()
-    return dict(words)
+        slots = place(annotation)[0]
+        words[slots] += annotation.findtext("ANNOTATION_VALUE", "").split()
+        ids.setdefault(slots, annotation.attrib["ANNOTATION_ID"])
+    return dict(words), ids
 
 
 def _intervals(
-    words: Mapping[_Slots, list[str]], times: Mapping[str, str | None]
+    words: Mapping[_Slots, list[str]], ids: Mapping[_Slots, str], times: Mapping[str, str | None]
 ) -> list[Interval]:
     """Annotations that meet at a slot without a time are joined."""
     untimed = {first: (last, more) for (first, last), more in words.items() if not times[first]}
@@ -121,5 +130,6 @@ def _intervals(
             end, more = untimed.pop(end)
             joined += more
         if (start_ms := times[first]) and (end_ms := times[end]):
-            intervals.append(Interval(" ".join(joined), int(start_ms) / 1000, int(end_ms) / 1000))
+            span, place = (int(start_ms) / 1000, int(end_ms) / 1000), ids[first, last]
+            intervals.append(Interval(" ".join(joined), *span, place="" if joined else place))
     return sorted(intervals, key=lambda interval: interval.start)

@@ -73,7 +73,20 @@ def read_folder(directory: Path, options: CorpusOptions, *, need_text: bool) -> 
 
 def read_timed_file(path: Path, options: CorpusOptions, *, need_text: bool) -> list[Utterance]:
     """One ELAN, TextGrid, subtitle or STM file. Its audio is beside it, or in a folder nearby."""
-    path = Path(absolute(path))
+    utterances = []
+    for entry, source in _with_audio(Path(absolute(path)), options):
+        utterances += utterances_in(entry.read, source, as_id(source.stem), "", need_text=need_text)
+    if len(utterances) == 1 and utterances[0].fault:
+        raise AsrError(utterances[0].fault)
+    return _with_distinct_ids(utterances)
+
+
+def audio_beside(path: Path) -> Path:
+    """The recording of an ELAN file or a TextGrid."""
+    return _with_audio(path, CorpusOptions())[0][1]
+
+
+def _with_audio(path: Path, options: CorpusOptions) -> list[tuple[_Found, Path]]:
     found = _find_transcripts([path], replace(options, text_suffix=path.suffix))
     nearby = [base / name for base in path.parents[:2] for name in sorted({*AUDIO_FOLDERS, "sph"})]
     folders = filter(Path.is_dir, dict.fromkeys([path.parent, *nearby]))
@@ -81,13 +94,10 @@ def read_timed_file(path: Path, options: CorpusOptions, *, need_text: bool) -> l
     audio += filter(os.path.isfile, _links(path))
     audio, texts = _pair(list(dict.fromkeys(audio)), found)
     paired = {texts[name_of(file)]: file for file in audio if name_of(file) in texts}
-    utterances = []
-    for name, (entry, *_) in found.items():
-        source = paired.get(name, path.parent / f"{name[-1]}.wav")
-        utterances += utterances_in(entry.read, source, as_id(source.stem), "", need_text=need_text)
-    if len(utterances) == 1 and utterances[0].fault:
-        raise AsrError(utterances[0].fault)
-    return _with_distinct_ids(utterances)
+    return [
+        (entry, paired.get(name, path.parent / f"{name[-1]}.wav"))
+        for name, (entry, *_) in found.items()
+    ]
 
 
 def _find_transcripts(files: Sequence[Path], options: CorpusOptions) -> dict[Name, list[_Found]]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from asr.audio.headerless import UNKNOWN_RAW_SUFFIXES
 from asr.audio.recording import Recording
+from asr.console import log
 from asr.corpus.annotations import TIMED
 from asr.corpus.datadir import read_data_dir
 from asr.corpus.folder import read_folder, read_timed_file
@@ -28,8 +29,41 @@ def read_corpus(
 ) -> list[Utterance]:
     """A data directory, manifest, folder or timed transcript, sorted by id; text is as written.
 
-    An utterance that lacks its transcript or its audio is included, for the validator to list.
+    An utterance that lacks its transcript or its audio is included, for the validator to list. With
+    `need_text`, the sentences of a draft that nobody has touched are not.
     """
+    utterances = _read_all(path, options, need_text)
+    if need_text and (guesses := sum(utterance.is_guess for utterance in utterances)):
+        note = (
+            f"{path}: {guesses} of its {len(utterances)} sentences are unchanged guesses of a "
+            "model, and are left out; correct them, or add a * to each that is right"
+        )
+        if guesses == len(utterances):
+            raise AsrError(note)
+        log.warning("%s", note)
+    return [utterance for utterance in utterances if not (need_text and utterance.is_guess)]
+
+
+def read_guesses(path: Path, options: CorpusOptions) -> list[Utterance]:
+    """What `read_corpus` leaves out."""
+    return [utterance for utterance in _read_all(path, options, True) if utterance.is_guess]
+
+
+def read_recordings(paths: Sequence[Path], options: CorpusOptions) -> list[Utterance]:
+    """Audio files and folders, and corpora whose text is not needed. Ids may repeat."""
+
+    def is_corpus(path: Path) -> bool:
+        if path.is_dir():
+            return (path / "wav.scp").exists() or not any(map(is_audio, walk_files(path)))
+        return path.name == "wav.scp" or path.suffix.lower() in (*TIMED, *_MANIFESTS)
+
+    corpora = list(filter(is_corpus, paths))
+    options = replace(options, text_suffix=None, text_dir=None)
+    listed = [u for path in corpora for u in read_corpus(path, options, need_text=False)]
+    return listed + utterances_from_paths([p for p in paths if p not in corpora], options.track)
+
+
+def _read_all(path: Path, options: CorpusOptions, need_text: bool) -> list[Utterance]:
     if not path.exists():
         raise AsrError(f"{path}: no such file or folder; name {_FORMS}")
     if path.name == "wav.scp":

@@ -16,8 +16,13 @@ from asr.storage.textfile import read_text
 _TOKEN = re.compile(r'"(?P<string>(?:[^"]++|"")*+)"|![^\n]*|\[[\d ]*\]|(?P<word>[^\s="]+|")')
 
 
-def read_textgrid(path: Path, encoding: str | None) -> list[Tier]:
-    """The interval tiers, without their empty intervals. The audio begins at time 0."""
+def label_spans(text: str) -> list[tuple[int, int]]:
+    """Where each quoted string is, without its quotes."""
+    return [token.span("string") for token in _TOKEN.finditer(text) if token["string"] is not None]
+
+
+def read_textgrid(path: Path, encoding: str | None, *, with_empty: bool = False) -> list[Tier]:
+    """The interval tiers. The audio begins at time 0."""
     text, offset = read_text(path, encoding), 0
 
     def values() -> Iterator[str | float]:
@@ -30,7 +35,7 @@ def read_textgrid(path: Path, encoding: str | None) -> list[Tier]:
                 yield float(token["word"])
 
     try:
-        return _tiers(values())
+        return _tiers(values(), with_empty)
     except (ValueError, OverflowError):
         line = text.count("\n", 0, offset) + 1
         raise AsrError(
@@ -38,8 +43,12 @@ def read_textgrid(path: Path, encoding: str | None) -> list[Tier]:
         ) from None
 
 
-def _tiers(values: Iterator[str | float]) -> list[Tier]:
+def _tiers(values: Iterator[str | float], with_empty: bool) -> list[Tier]:
+    place = -1
+
     def string() -> str:
+        nonlocal place
+        place += 1
         if not isinstance(value := next(values, None), str):
             raise ValueError(value)
         return value
@@ -57,8 +66,9 @@ def _tiers(values: Iterator[str | float]) -> list[Tier]:
             for _ in range(count):
                 number(), string()
             continue
-        rows = [(number(), number(), string().strip()) for _ in range(count)]
-        tiers.append(Tier(name, [Interval(label, a, b) for a, b, label in rows if label]))
+        rows = [(number(), number(), string().strip(), place) for _ in range(count)]
+        listed = [Interval(text, a, b, place="" if text else str(n)) for a, b, text, n in rows]
+        tiers.append(Tier(name, [interval for interval in listed if interval.text or with_empty]))
     if kind != "TextGrid" or next(values, None) is not None:
         raise ValueError(kind)
     return tiers

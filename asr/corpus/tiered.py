@@ -15,7 +15,7 @@ from asr.corpus.microphones import Microphone, assign_microphones
 from asr.corpus.options import CorpusOptions
 from asr.corpus.paths import is_video
 from asr.corpus.textgrid import read_textgrid
-from asr.corpus.tiers import choose_tiers
+from asr.corpus.tiers import Tier, choose_tiers
 from asr.corpus.times import MAX_SECONDS
 from asr.corpus.utterance import Interval
 from asr.errors import AsrError
@@ -24,9 +24,17 @@ from asr.errors import AsrError
 def read_tiered(path: Path, audio: Path, options: CorpusOptions) -> list[Interval]:
     """`audio` is the recording for all tiers that have no other."""
     is_elan = path.suffix.lower() == ".eaf"
-    media = linked_media(path) if is_elan else []
     tiers = read_elan(path) if is_elan else read_textgrid(path, options.encoding)
-    chosen = [with_guesses_marked(t, tiers) for t in choose_tiers(path, tiers, options.tiers)]
+    chosen = choose_tiers(path, tiers, options.tiers)
+    marked = [with_guesses_marked(tier, tiers, path.parent) for tier in chosen]
+    return placed_in_audio(path, audio, marked, options)
+
+
+def placed_in_audio(
+    path: Path, audio: Path, chosen: Sequence[Tier], options: CorpusOptions
+) -> list[Interval]:
+    """The intervals of those tiers of the file, in order, each in its recording's time."""
+    media = linked_media(path) if path.suffix.lower() == ".eaf" else []
     nearest = min(media, key=lambda m: (m.path.name != audio.name, is_video(m.path)), default=None)
     main = Microphone(Recording(str(audio), track=options.track), nearest.origin if nearest else 0)
     speakers = defaultdict(list)

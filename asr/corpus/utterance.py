@@ -18,6 +18,7 @@ class Utterance:
     fault: str | None = None  # why its transcript could not be read
     recording_id: str | None = field(default=None, compare=False)  # in a `wav.scp` or an STM
     channel_name: str | None = field(default=None, compare=False)  # as an STM writes it
+    is_guess: bool = field(default=False, compare=False)  # an untouched sentence of a draft
 
     @property
     def span(self) -> Span:
@@ -35,6 +36,7 @@ class Interval(NamedTuple):
     audio: Path | None = None  # where an ELAN file links several
     recording_id: str | None = None  # as an STM writes it
     channel_name: str | None = None
+    place: str = ""  # of an empty annotation: its id in ELAN, or its string's number in a TextGrid
     is_guess: bool = False  # an untouched sentence of a draft
 
 

@@ -1,33 +1,39 @@
 """From one speaker's filterbanks to lattices and timed words."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from asr.decoding.confusions import ConfusionMaker, Confusions
 from asr.decoding.letters import Letters
 from asr.decoding.vad import speech_spans
 from asr.features.fbank import FRAMES_PER_SECOND
+from asr.features.segmentation import Segment
 from asr.hmm.alignment import Alignment
 from asr.hmm.phones import PhoneSet
 from asr.model.directory import Model
+from asr.model.network import BatchingNetwork
 from asr.output.transcript import Phone, Word
 from asr.scoring.confidence import Evidence
 from asr.search.beam import search
 from asr.search.consensus import Consensus
-from asr.search.lattice import Lattice, best_path, n_best
+from asr.search.lattice import Lattice, best_path, n_best, sampled_paths
 from asr.search.settings import SearchSettings
 from asr.search.viterbi import AlignmentFailure, align
 
 _ADAPTATION_PASSES = 2
+
+Item = TypeVar("Item")
 
 
 class Hypothesis(NamedTuple):
     words: list[Word]
     alternatives: list[tuple[list[str], float]]  # words, and cost above the best
     evidence: Sequence[Evidence] = ()  # for each word's confidence
+    confusions: Confusions | None = None
 
 
 class _Choice(NamedTuple):
@@ -40,11 +46,35 @@ class _Choice(NamedTuple):
 class Decoder:
     """Threads may share one. Its frames are those of `FrontEnd.frames`.
 
-    With `vad`, audio in which the speech detector hears nobody is left out.
+    With `vad`, audio in which the speech detector hears nobody is left out. With `indexes`, a
+    hypothesis has its confusion networks.
     """
 
-    def __init__(self, model: Model, *, vad: bool = True) -> None:
-        self.model, self.vad = model, vad
+    def __init__(self, model: Model, *, vad: bool = True, indexes: bool = False) -> None:
+        self.model, self.vad, self.indexes = model, vad, indexes
+
+    @property
+    def batch_frames(self) -> int:
+        """How much the networks are best given at once. On a CPU it is 0, for one piece."""
+        network = self.model.network
+        return network.batch_frames if isinstance(network, BatchingNetwork) else 0
+
+    def frames_of(self, pieces: Iterable[tuple[Segment, np.ndarray]]) -> Iterator[np.ndarray]:
+        """`FrontEnd.frames` of each piece and its speaker's mean."""
+        for batch in filled_to(self.batch_frames, pieces, lambda item: len(item[0].frames)):
+            yield from self.model.front_end.frames_of(batch)
+
+    def scores_of(
+        self, pieces: Iterable[tuple[np.ndarray, np.ndarray | None]]
+    ) -> Iterator[np.ndarray]:
+        """`scores` of each piece's frames and transform."""
+        network, front_end = self.model.network, self.model.front_end
+        for batch in filled_to(self.batch_frames, pieces, lambda item: len(item[0])):
+            if len(batch) == 1 or not isinstance(network, BatchingNetwork):
+                yield from (self.scores(*item) for item in batch)
+            else:
+                inputs = [front_end.inputs(*item) for item in batch]
+                yield from map(self._scaled, network.log_posteriors_of(inputs))
 
     def has_speech(self, samples: np.ndarray) -> bool:
         """Whether any of one utterance's samples, at the model's rate, should be decoded."""
@@ -57,22 +87,21 @@ class Decoder:
 
     def scores(self, frames: np.ndarray, transform: np.ndarray | None) -> np.ndarray:
         """Scaled log-likelihoods, `[frames, pdfs]`."""
-        model = self.model
-        scores = model.network.log_posteriors(model.front_end.inputs(frames, transform))
-        scores -= np.float32(model.search.prior_scale) * model.network.log_priors
-        return scores
+        inputs = self.model.front_end.inputs(frames, transform)
+        return self._scaled(self.model.network.log_posteriors(inputs))
 
-    def adapt(self, pieces: Iterable[np.ndarray]) -> np.ndarray:
-        """The speaker's fMLLR transform, estimated from the words of an unadapted first pass."""
+    def _scaled(self, log_posteriors: np.ndarray) -> np.ndarray:
+        log_posteriors -= np.float32(self.model.search.prior_scale) * self.model.network.log_priors
+        return log_posteriors
+
+    def adapt(self, pieces: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+        """The speaker's fMLLR transform, from each piece's frames and unadapted scores."""
         if not self.model.search.first_pass_search:
             adapter = self.model.front_end.adapter
-            best = [
-                (adapter.project(f), self.scores(f, None).argmax(1).astype("i4")) for f in pieces
-            ]
+            best = [(adapter.project(f), scores.argmax(1).astype("i4")) for f, scores in pieces]
             return adapter.estimate(lambda: best)
         quick, labelled = self.first_pass, []
-        for frames in pieces:
-            scores = self.scores(frames, None)
+        for frames, scores in pieces:
             lattice = search(self.model.graph, scores, quick)
             words = self.text(lattice.word[best_path(lattice, quick)])
             if alignment := self.align_words(words, scores):
@@ -128,13 +157,23 @@ class Decoder:
         confidences = self.model.confidence.confidences(evidence)
         words = [replace(w, confidence=c) for w, c in zip(words, confidences, strict=True)]
         best = [word.text for word in words]
-        return Hypothesis(
-            words, self._alternatives(lattice, best, nbest) if nbest else [], evidence
-        )
+        alternatives = self._alternatives(lattice, best, nbest) if nbest else []
+        confusions = self._confusions(lattice, words) if self.indexes else None
+        return Hypothesis(words, alternatives, evidence, confusions)
 
     def best_words(self, lattice: Lattice, settings: SearchSettings) -> list[str]:
         """The words that `read` would give under `settings`, without aligning them."""
         return self.text(self._choose(lattice, settings).tokens)
+
+    def sampled_words(
+        self, lattice: Lattice, count: int, rng: np.random.Generator
+    ) -> list[list[str]]:
+        """The words of paths that are drawn by their posteriors."""
+        settings = self.model.search
+        if letters := settings.letter_bonus and self._letters:
+            lattice = letters.spelled(lattice, settings)
+        drawn = (lattice.word[path] for path in sampled_paths(lattice, count, settings, rng))
+        return [self.text(letters.without_empty_words(t) if letters else t) for t in drawn]
 
     def _choose(self, lattice: Lattice, settings: SearchSettings) -> _Choice:
         path, letters = best_path(lattice, settings), settings.letter_bonus and self._letters
@@ -156,6 +195,11 @@ class Decoder:
         if self.model.vocabulary.subwords is None:
             return None
         return Letters(self.model.lm.words, self.model.vocabulary.rule.alphabet)
+
+    @cached_property
+    def _confusions(self) -> ConfusionMaker:
+        tokens = self._letters.tokens if self._letters else self.model.lm.words
+        return ConfusionMaker(self.model, tokens)
 
     def _surprises(self, alignment: Alignment, scores: np.ndarray) -> list[float]:
         """For each word, the mean over its frames of the network's `-log p(pdf)`."""
@@ -197,6 +241,20 @@ class Decoder:
             )
         except AlignmentFailure:
             return None
+
+
+def filled_to(
+    budget: int, items: Iterable[Item], size: Callable[[Item], int]
+) -> Iterator[list[Item]]:
+    """Consecutive items, in lists that end as soon as their sizes reach `budget`."""
+    batch, total = [], 0
+    for item in items:
+        batch.append(item)
+        if (total := total + size(item)) >= budget:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch
 
 
 def timed_words(

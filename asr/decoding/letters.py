@@ -29,24 +29,10 @@ class Letters:
 
     def spelled(self, lattice: Lattice, settings: SearchSettings) -> Lattice:
         """Under `settings`, each path costs what it did, less the bonus for its letters."""
-        lengths = self._lengths[lattice.word]
-        arc = np.repeat(np.arange(len(lengths)), lengths)
-        place = np.arange(len(arc)) - (np.cumsum(lengths) - lengths)[arc]
-        token = self._ids[self._first[lattice.word][arc] + place]
-        is_first, is_last = place == 0, place == lengths[arc] - 1
-
-        # The nodes inside an arc are numbered just before the one that it leads to.
-        added = np.cumsum(np.bincount(lattice.target, lengths - 1)).astype(int)
-        moved = np.arange(len(added)) + added
-        inside = lattice.target[arc] + np.arange(len(arc)) - arc
-        source = np.where(is_first, moved[lattice.source[arc]], inside - 1)
-        target = np.where(is_last, moved[lattice.target[arc]], inside)
-
-        graph = np.where(is_first, lattice.graph[arc], -settings.word_penalty)
-        graph -= settings.letter_bonus * (token > self._start)
-        columns = source, target, token, lattice.frame[arc], lattice.acoustic[arc] * is_first, graph
-        order = np.argsort(target, kind="stable")
-        return Lattice.build(*(column[order] for column in columns))
+        split, _, place = lattice.split(self._lengths[lattice.word])
+        token = self._ids[self._first[split.word] + place]
+        bonus = settings.word_penalty * (place > 0) + settings.letter_bonus * (token > self._start)
+        return Lattice.build(*split._replace(word=token, graph=split.graph - bonus))
 
     def without_empty_words(self, tokens: np.ndarray) -> np.ndarray:
         """Drop the word-start marks that no letter follows, which the vote can leave."""

@@ -4,11 +4,12 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from asr.decoding.decoder import Decoder
+from asr.decoding.decoder import Decoder, filled_to
 from asr.errors import AsrError
 from asr.features.normalize import speech_mean
 from asr.features.segmentation import Segment
@@ -73,32 +74,47 @@ def map_pieces(
         with lock:
             on_progress()
 
-    def work(decoder: Decoder, batch: _Batch) -> tuple[_Batch, list[Result]]:
-        return batch, [function(decoder, piece) for piece in _score(decoder, batch, report)]
+    def work(decoder: Decoder, bundle: list[_Batch]) -> tuple[list[_Batch], list[Result]]:
+        return bundle, [function(decoder, piece) for piece in _score(decoder, bundle, report)]
 
+    # A GPU gets the pieces of many speakers and files at once.
+    bundles = filled_to(decoders[0].batch_frames, _batches(speeches), lambda b: b.num_frames)
     parts: dict[str, list[Result]] = defaultdict(list)
-    for batch, results in round_robin_map(work, decoders, _batches(speeches), jobs):
-        for (key, _), result in zip(batch.pieces, results, strict=True):
+    for bundle, results in round_robin_map(work, decoders, bundles, jobs):
+        keys = (key for batch in bundle for key, _ in batch.pieces)
+        for key, result in zip(keys, results, strict=True):
             parts[key].append(result)
-        for key, error in batch.finished.items():
+        for key, error in (item for batch in bundle for item in batch.finished.items()):
             found = parts.pop(key, [])
             yield key, error or found
 
 
-def _score(decoder: Decoder, batch: _Batch, report: Callable[[], None]) -> Iterator[Scored]:
-    if not batch.pieces:
-        for _ in batch.finished:
+def _score(
+    decoder: Decoder, bundle: Sequence[_Batch], report: Callable[[], None]
+) -> Iterator[Scored]:
+    finished = sum(len(batch.finished) for batch in bundle)
+    groups = [batch.pieces for batch in bundle if batch.pieces]
+    if not groups:
+        for _ in range(finished):
             report()
         return
-    front_end, mean = decoder.model.front_end, speech_mean(p.frames for _, p in batch.pieces)
-    pace = _Pace(report, len(batch.finished), len(batch.pieces) * (1 + front_end.adapts))
-    frames: Iterable[np.ndarray] = (front_end.frames(piece, mean) for _, piece in batch.pieces)
-    transform = None
-    if front_end.adapts:
-        frames = list(frames)
-        transform = decoder.adapt(pace.over(frames))
-    for rows, (key, piece) in zip(pace.over(frames), batch.pieces, strict=True):
-        yield Scored(key, piece.start, decoder.scores(rows, transform))
+    pieces, adapts = list(chain(*groups)), decoder.model.front_end.adapts
+    pace = _Pace(report, finished, len(pieces) * (1 + adapts))
+    means = [speech_mean(piece.frames for _, piece in group) for group in groups]
+    frames: Iterable[np.ndarray] = decoder.frames_of(
+        (piece, mean) for group, mean in zip(groups, means, strict=True) for _, piece in group
+    )
+    transforms: list[np.ndarray | None] = [None] * len(pieces)
+    if adapts:
+        frames, transforms = list(frames), []
+        unadapted = pace.over(decoder.scores_of((rows, None) for rows in frames))
+        first_pass = zip(frames, unadapted, strict=True)
+        for group in groups:
+            transforms += [decoder.adapt(islice(first_pass, len(group)))] * len(group)
+        next(first_pass, None)  # which counts the last as done
+    scores = pace.over(decoder.scores_of(zip(frames, transforms, strict=True)))
+    for own, (key, piece) in zip(scores, pieces, strict=True):
+        yield Scored(key, piece.start, own)
 
 
 def _batches(speeches: Sequence[Speech]) -> Iterator[_Batch]:

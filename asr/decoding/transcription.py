@@ -28,6 +28,8 @@ class Source(NamedTuple):
     truncated: Event | None = None  # set, while `samples` is read, if some of the audio is lost
     channels: Callable[[], list[Iterable[np.ndarray]]] = list
     """Opens each of the channels that `samples` mixes, to be read like it."""
+    on_parts: Callable[[Sequence[Hypothesis]], object] = len
+    """Is given the hypothesis of each piece, before they are joined."""
 
     @classmethod
     def of(
@@ -97,11 +99,12 @@ def recognize_all(
 
     speeches = [Speech(source.id, source.speaker, pieces_of(source)) for source in sources]
     results: dict[str, Transcript | AsrError] = {}
-    given = 0
+    given, listeners = 0, {source.id: source.on_parts for source in sources}
     for key, parts in map_pieces(decode, decoders, speeches, jobs, on_progress):
         if isinstance(parts, AsrError):
             results[key] = parts
         else:
+            listeners[key](parts)
             results[key] = joined(parts, seconds.pop(key), nbest)
         while given < len(sources) and sources[given].id in results:
             source = sources[given]

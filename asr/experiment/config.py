@@ -11,8 +11,9 @@ from asr.features.encoder import EncoderSettings
 from asr.features.fbank import FeatureSettings
 from asr.gmm.settings import GmmSettings
 from asr.lm.settings import LmSettings
+from asr.punctuation.settings import PunctuationSettings
 from asr.search.settings import SearchSettings
-from asr.storage.settings import NonNegative, Positive, Share
+from asr.storage.settings import Count, NonNegative, Positive, Share
 from asr.text.rule import TextRule
 from asr.training.settings import TrainSettings
 
@@ -36,6 +37,7 @@ class Inputs:
     train: tuple[str, ...] = ()
     dev: str | None = None
     test: str | None = None
+    untranscribed: tuple[str, ...] = ()
     track: int | None = None
     tiers: tuple[str, ...] = ()
     text_suffix: str | None = None
@@ -57,8 +59,8 @@ class Inputs:
 
     @property
     def corpora(self) -> list[str]:
-        """The user's own, for training, dev and test."""
-        return [*self.train, *filter(None, (self.dev, self.test))]
+        """The user's own, with transcripts and without."""
+        return [*self.train, *filter(None, (self.dev, self.test)), *self.untranscribed]
 
     @property
     def lm_texts(self) -> list[Path]:
@@ -73,6 +75,14 @@ class CorpusSettings:
     """The share of the training set that is held out when there is no dev set."""
     cut_long: bool = True
     """Whether the custom recipe cuts long training recordings into utterances, or drops them."""
+
+
+@dataclass(frozen=True)
+class UntranscribedSettings:
+    least_confidence: Share = 0.15
+    """A piece is trained on if the mean confidence of its words reaches this."""
+    epochs: Count = 0
+    """Of the second round; 0 for as many as take about as long as the first."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +104,9 @@ class Settings:
     gmm: GmmSettings = field(default_factory=GmmSettings)
     augment: AugmentSettings = field(default_factory=AugmentSettings)
     train: TrainSettings = field(default_factory=TrainSettings)
+    untranscribed: UntranscribedSettings = field(default_factory=UntranscribedSettings)
     search: SearchSettings = field(default_factory=SearchSettings)
+    punctuation: PunctuationSettings = field(default_factory=PunctuationSettings)
     tuning: TuningSettings = field(default_factory=TuningSettings)
 
 

@@ -11,6 +11,7 @@ import contextlib
 import itertools
 import os
 import shlex
+import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -66,6 +67,7 @@ class Experiment:
         self.root, self.paths = root, Paths(root)
         self.config = from_mapping(Config, read_config(self.paths), self.paths.config)
         self.inputs, self.settings = self.config.inputs, self.config.settings
+        self.running = ""  # a hash of the step that is at work, and of all that it depends on
         marked = self.paths.outdated.exists()
         self.outdated: dict[str, str] = (
             OUTDATED.read(self.paths.outdated)["steps"] if marked else {}
@@ -122,7 +124,14 @@ class Experiment:
             stored = old.inputs
         self.paths.stamp(step).unlink(missing_ok=True)
         start = time.monotonic()
-        results = dict(work() or {})
+        outer, self.running = self.running, fingerprint(step, stored, used)
+        try:
+            results = dict(work() or {})
+            shutil.rmtree(self.paths.parts / self.running, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                self.paths.parts.rmdir()
+        finally:
+            self.running = outer
         self.record(step, Stamp(stored, used, time.monotonic() - start, results))
 
     def record(self, step: str, stamp: Stamp) -> None:

@@ -9,7 +9,7 @@ from asr.features.store import FeatureStore
 from asr.storage.formats import Format
 
 CORPUS = Format("corpus", 1)
-TRAIN = "train"
+TRAIN, UNTRANSCRIBED = "train", "untranscribed"
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ def refuse_stale_model(path: Path) -> None:
         return
     try:
         exp, weights = Experiment(model.parent), weights_of(model / "network")
+        if (stamp := exp.stamp("model")) and (second := stamp.results.get("second_round")):
+            weights = second["first_weights"]  # from which the second round went on
         if weights is None or not has_trained_on(exp.paths.nnet, weights):
             return
     except AsrError:  # a fault in the experiment must not stop its model from working

@@ -27,6 +27,8 @@ FEWEST_STEPS = 10  # the encoders' convolutions need a few
 class EncoderSettings:
     layers: Annotated[tuple[PositiveInt, ...], msgspec.Meta(max_length=200)] = ()
     """Those that may be mixed, counted from 1. With none named, all may."""
+    depth: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0
+    """With no `layers` named, the share of them, from the lowest, that may be mixed."""
 
 
 class AudioColumns:

@@ -1,7 +1,7 @@
 """A data set's filterbanks on disk, with the mean of each speaker."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -34,26 +34,35 @@ class FeatureStore:
         return normalize(self.fbank[utterance], self.means[self.speakers[utterance]])
 
 
-def extract_features(
-    utterances: Sequence[Utterance], directory: Path, settings: FeatureSettings, jobs: int
+def filterbanks_of(
+    utterances: Sequence[Utterance], settings: FeatureSettings, jobs: int
+) -> Iterable[np.ndarray | str]:
+    """Each one's frames, or why it has none."""
+
+    def compute(utterance: Utterance) -> np.ndarray | str:
+        try:
+            samples = read_audio(utterance.recording, settings.sample_rate, utterance.span)
+        except AsrError as error:
+            return str(error)
+        return frames if len(frames := fbank(samples, settings)) else "shorter than one frame"
+
+    return progress(thread_map(compute, utterances, jobs), "features", total=len(utterances))
+
+
+def write_features(
+    utterances: Sequence[Utterance], results: Iterable[np.ndarray | str], directory: Path
 ) -> list[Dropped]:
-    """Write a `FeatureStore`, and return the utterances that could not go into it."""
+    """Write a `FeatureStore` of their `filterbanks_of`, and return those that have none."""
     dropped = []
 
-    def compute(utterance: Utterance) -> tuple[str, np.ndarray] | None:
-        try:
-            frames = fbank(
-                read_audio(utterance.recording, settings.sample_rate, utterance.span), settings
-            )
-            if len(frames):
-                return utterance.id, frames
-            dropped.append(Dropped(utterance.id, "shorter than one frame"))
-        except AsrError as error:
-            dropped.append(Dropped(utterance.id, str(error)))
-        return None
+    def usable() -> Iterator[tuple[str, np.ndarray]]:
+        for utterance, result in zip(utterances, results, strict=True):
+            if isinstance(result, str):
+                dropped.append(Dropped(utterance.id, result))
+            else:
+                yield utterance.id, result
 
-    results = progress(thread_map(compute, utterances, jobs), "features", total=len(utterances))
-    store = ArrayStore.write(directory / "fbank", filter(None, results))
+    store = ArrayStore.write(directory / "fbank", usable())
     speakers = {item.id: item.speaker for item in utterances if item.id in store}
     means = (
         (speaker, speech_mean(store[utterance] for utterance in group))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,6 +24,20 @@ from asr.storage.shards import ArrayStore
 Aligner = Callable[[str], Alignment]
 Total = TypeVar("Total")
 _BLOCKS = 32  # fixed, so that sums do not depend on the number of jobs
+
+
+def attempts(
+    aligners: Sequence[Aligner], ids: Sequence[str], jobs: int
+) -> Iterable[np.ndarray | str]:
+    """The rows of each utterance's alignment, or why it has none."""
+
+    def attempt(align: Aligner, utterance: str) -> np.ndarray | str:
+        try:
+            return align(utterance).rows
+        except AlignmentFailure as failure:
+            return str(failure)
+
+    return progress(round_robin_map(attempt, aligners, ids, jobs), "aligning", total=len(ids))
 
 
 @dataclass(frozen=True)
@@ -74,42 +88,56 @@ class Corpus:
 
     def aligned(self, *aligners: Aligner) -> tuple["Corpus", list[Dropped]]:
         """With new alignments from `aligners`, which take the ids in turn; and the failures."""
+        return self.with_alignments(attempts(aligners, list(self.transcripts), self.jobs))
+
+    def with_alignments(
+        self, results: Iterable[np.ndarray | str]
+    ) -> tuple["Corpus", list[Dropped]]:
+        """`results` are the `attempts` at all its utterances."""
         failures = []
 
-        def attempt(align: Aligner, utterance: str) -> tuple[str, np.ndarray] | None:
-            try:
-                return utterance, align(utterance).rows
-            except AlignmentFailure as failure:
-                failures.append(Dropped(utterance, str(failure)))
-                return None
+        def usable() -> Iterator[tuple[str, np.ndarray]]:
+            for utterance, result in zip(self.transcripts, results, strict=True):
+                if isinstance(result, str):
+                    failures.append(Dropped(utterance, result))
+                else:
+                    yield utterance, result
 
-        results = round_robin_map(attempt, aligners, self.transcripts, self.jobs)
-        rows = filter(None, progress(results, "aligning", total=len(self.transcripts)))
-        store = ArrayStore.write(self.directory / "alignments", rows)
+        store = ArrayStore.write(self.directory / "alignments", usable())
         return replace(self, alignments=store), sorted(failures, key=lambda item: item.id)
 
     def realigned(self, tree: Tree, model: Adapter) -> tuple["Corpus", list[Dropped]]:
+        return self.aligned(self.aligner(tree, model))
+
+    def aligner(self, tree: Tree, model: Adapter) -> Aligner:
         def align(utterance: str) -> Alignment:
             features = self.features(utterance, model.projection)
             return model.mixtures.align(self.transcripts[utterance], self.lexicon, tree, features)
 
-        return self.aligned(align)
+        return align
 
     def adapted(self, tree: Tree, model: Adapter, passes: int = 1) -> "Corpus":
         """With each speaker's transform estimated from the alignments, starting at the last one."""
+        estimate = partial(self.transform, tree, model, passes)
+        return self.with_transforms(thread_map(estimate, self.speakers().values(), self.jobs))
 
-        def estimate(group: tuple[str, list[str]]) -> tuple[str, np.ndarray]:
-            speaker, ids = group
+    def speakers(self) -> dict[str, list[str]]:
+        """Each one's aligned utterances."""
+        return self._groups(self.alignments)
 
-            def labelled() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-                for utterance in ids:
-                    labels = tree.labels(Alignment(self.alignments[utterance]))
-                    yield model.project(self.store.normalized(utterance)), labels
+    def transform(self, tree: Tree, model: Adapter, passes: int, ids: Sequence[str]) -> np.ndarray:
+        """Of the speaker of those utterances."""
 
-            return speaker, model.estimate(labelled, self.transforms.get(speaker), passes)
+        def labelled() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for utterance in ids:
+                labels = tree.labels(Alignment(self.alignments[utterance]))
+                yield model.project(self.store.normalized(utterance)), labels
 
-        transforms = thread_map(estimate, self._groups(self.alignments).items(), self.jobs)
-        return replace(self, transforms=ArrayStore.write(self.directory / "fmllr", transforms))
+        return model.estimate(labelled, self.transforms.get(self.store.speakers[ids[0]]), passes)
+
+    def with_transforms(self, transforms: Iterable[np.ndarray]) -> "Corpus":
+        items = zip(self.speakers(), transforms, strict=True)
+        return replace(self, transforms=ArrayStore.write(self.directory / "fmllr", items))
 
     def _groups(self, ids: Iterable[str]) -> dict[str, list[str]]:
         return group_by_speaker({utterance: self.store.speakers[utterance] for utterance in ids})

@@ -24,6 +24,11 @@ def ends_with_stop(text: str) -> bool:
     return _STOP.match(text.rstrip(CLOSERS)[-1:]) is not None
 
 
+def is_punctuated(text: str) -> bool:
+    sample = text[:100_000]
+    return len(_STOP.findall(sample)) * _CHARACTERS_FOR_A_STOP >= len(sample)
+
+
 def _unwrap(lines: Sequence[str]) -> Iterator[str]:
     """In wrapped text, only a blank line or a short one, such as a heading, ends a sentence."""
     width = _wrapping_width(lines)
@@ -39,8 +44,7 @@ def _unwrap(lines: Sequence[str]) -> Iterator[str]:
 
 def _wrapping_width(lines: Sequence[str]) -> float:
     """0 unless the text is punctuated, and most lines that end in mid-sentence are nearly full."""
-    sample = " ".join(lines[:: 1 + len(lines) // 1000])[:100_000]
-    if len(_STOP.findall(sample)) * _CHARACTERS_FOR_A_STOP < len(sample):
+    if not is_punctuated(" ".join(lines[:: 1 + len(lines) // 1000])):
         return 0.0
     cut = [(line, after) for line, after in pairwise(lines) if line and after]
     cut = [(line, after) for line, after in cut if not ends_with_stop(line)]

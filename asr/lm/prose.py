@@ -6,8 +6,8 @@ as their numbers; what each says, and whether it can end a sentence, is then wor
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Sequence
-from itertools import chain, count
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,6 +56,13 @@ class _Chunks(NamedTuple):
     continues: np.ndarray  # bool: ...is like this, as in `"Why?" she asked`
 
 
+class Chunked(NamedTuple):
+    chunks: list[str]
+    stream: np.ndarray  # the text, as places in `chunks`
+    words: list[str]
+    table: _Chunks
+
+
 class ProseReader:
     """`words` reads a chunk. `spoken` are words as transcripts have them; `listed`, a lexicon's."""
 
@@ -74,9 +81,10 @@ class ProseReader:
         )
 
     def read(self, files: Sequence[Path], encoding: str | None = None) -> Prose:
-        chunks, stream = self._number_chunks(files, encoding)
+        paths = progress(files, "reading text", unit=" files")
+        blocks = ((path, block) for path in paths for block in self.blocks(path, encoding))
+        chunks, stream, words, table = self.chunked(blocks)
         uses = tally(stream, len(chunks))
-        words, table = self._describe(chunks, uses)
         size = uses @ np.diff(table.first) + 2 * (uses[0] + uses[table.stops].sum())
         tokens, inside = np.empty(int(size), np.int32), np.zeros(len(chunks), np.int64)
         text = Text(words, tokens[: _make_sentences(stream, table, tokens, inside)])
@@ -84,21 +92,31 @@ class ProseReader:
         written = Counter({c: n for c, n in zip(chunks, inside.tolist(), strict=True) if n})
         return Prose(self._without_quotation_marks(text), written)
 
+    def blocks(self, path: Path, encoding: str | None) -> Iterator[str]:
+        """With `BREAK` where a line's end is meant, and at the end of the file."""
+        yield from map(unwrapped, prose_blocks(path, encoding, tags=self._has_tags))
+        yield BREAK
+
+    def chunked(self, blocks: Iterable[tuple[object, str]], enough: float = np.inf) -> Chunked:
+        """Each block comes with its name, for errors. Reading stops after `enough` chunks."""
+        chunks, stream = self._number_chunks(blocks, enough)
+        return Chunked(chunks, stream, *self._describe(chunks, tally(stream, len(chunks))))
+
     def _number_chunks(
-        self, files: Sequence[Path], encoding: str | None
+        self, blocks: Iterable[tuple[object, str]], enough: float
     ) -> tuple[list[str], np.ndarray]:
         numbers: dict[str, int] = defaultdict(count(1).__next__, {BREAK: 0})
         stream, size = np.empty(0, np.int32), 0
-        for path in progress(files, "reading text", unit=" files"):
-            for block in chain(prose_blocks(path, encoding, tags=self._has_tags), [""]):
-                chunks = self._chunks(self._separate(unwrapped(block)))
-                if (stop := size + len(chunks)) > MAX_WORDS:
-                    raise AsrError(f"{path}: the text passes {MAX_WORDS:,} words here; give less")
-                if stop > len(stream):
-                    stream, filled = np.empty(2 * stop, np.int32), stream[:size]
-                    stream[:size] = filled
-                stream[size:stop] = np.fromiter(map(numbers.__getitem__, chunks), np.int32)
-                size = stop
+        for name, block in blocks:
+            chunks = self._chunks(self._separate(block))
+            if (stop := size + len(chunks)) > MAX_WORDS:
+                raise AsrError(f"{name}: the text passes {MAX_WORDS:,} words here; give less")
+            if stop > len(stream):
+                stream, filled = np.empty(2 * stop, np.int32), stream[:size]
+                stream[:size] = filled
+            stream[size:stop] = np.fromiter(map(numbers.__getitem__, chunks), np.int32)
+            if (size := stop) >= enough:
+                break
         return list(numbers), stream[:size]
 
     def _chunks(self, block: str) -> list[str]:

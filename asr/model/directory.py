@@ -19,6 +19,8 @@ from asr.model.origin import ORIGIN_FILE, Origin
 from asr.model.vocabulary import Vocabulary
 from asr.output.casing import SentenceCase
 from asr.output.transcript import Step, Transcript
+from asr.punctuation.restoring import Punctuation
+from asr.punctuation.tagger import Tagger
 from asr.scoring.confidence import ConfidenceWeights
 from asr.search.lattice import Rescorer
 from asr.search.neural import NeuralWeights
@@ -47,6 +49,7 @@ class Model:
     misfit: float | None = None  # of the right text on dev; see asr.alignment.misfit
     repeated: Repeated = field(default_factory=Repeated)  # in the LMs' texts; an export keeps these
     origin: Origin = field(default_factory=Origin)
+    tagger: Tagger | None = None  # of punctuation
 
     @cached_property
     def rescorers(self) -> list[Rescorer]:
@@ -62,7 +65,8 @@ class Model:
     def transcript_steps(self) -> list[Step]:
         """What each recognised transcript passes through, in order, once its speakers are known."""
         words = self.vocabulary
-        return [words.respell, SentenceCase(words.rule, words.written, words.lexicon)]
+        casing = SentenceCase(words.rule, words.written, words.lexicon)
+        return [words.respell, Punctuation(self.tagger, casing) if self.tagger else casing]
 
     def finish(self, transcript: Transcript) -> Transcript:
         for step in self.transcript_steps:
@@ -83,6 +87,8 @@ class Model:
                 self.rescore_lm.save(partial / "rescore_lm")
             if self.neural_lm is not None:
                 self.neural_lm.save(partial / "neural_lm")
+            if self.tagger is not None:
+                self.tagger.save(partial / "punctuation")
             description = _Description(
                 tree=self.tree.hash,
                 search=self.search,
@@ -129,6 +135,7 @@ class Model:
             raise AsrError(f"{directory}: network/ and tree/ are from different models; {REMEDY}")
         weights, files = stored.neural_lm, stored.files or {}
         is_counted = any(name.startswith("repeated/") for name in files)
+        has_tagger = "punctuation/meta.json" in files
         return cls(
             front_end=FrontEnd.load(directory / stored.front_end).on(device),
             network=network,
@@ -145,6 +152,7 @@ class Model:
             misfit=stored.misfit,
             repeated=Repeated.load(directory) if is_counted else Repeated(),
             origin=Origin.load(directory) if ORIGIN_FILE in files else Origin(),
+            tagger=Tagger.load(directory / "punctuation") if has_tagger else None,
         )
 
 

@@ -4,6 +4,7 @@ With fMLLR, one network serves both passes of decoding. In the first, the adapte
 An encoder needs no adaptation, and so one pass.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -49,12 +50,19 @@ class FrontEnd:
 
     def frames(self, piece: Segment, mean: np.ndarray) -> np.ndarray:
         """What a decoder takes, a row for each filterbank frame. `mean` is the speaker's."""
-        normalized = normalize(piece.frames, mean)
+        return self.frames_of([(piece, mean)])[0]
+
+    def frames_of(self, pieces: Sequence[tuple[Segment, np.ndarray]]) -> list[np.ndarray]:
+        """`frames` of several pieces, which go through the encoder together."""
+        normalized = [normalize(piece.frames, mean) for piece, mean in pieces]
         if self.encoder is None:
             return normalized
-        assert piece.samples is not None
-        (steps,) = self.encoder.encode([piece.samples], self.features.sample_rate)
-        return np.concatenate([normalized, at_frames(steps, 0, len(normalized))], axis=1)
+        clips = [piece.samples for piece, _ in pieces if piece.samples is not None]
+        encoded = self.encoder.encode(clips, self.features.sample_rate)
+        return [
+            np.concatenate([own, at_frames(steps, 0, len(own))], axis=1)
+            for own, steps in zip(normalized, encoded, strict=True)
+        ]
 
     def inputs(self, normalized: np.ndarray, transform: np.ndarray | None) -> np.ndarray:
         """The network's input, from the rows of `frames`."""

@@ -1,8 +1,9 @@
 """What decoding asks of an acoustic model, whatever runs it."""
 
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -23,6 +24,16 @@ class Network(Protocol):
         """`log p(pdf | features)`, a new float32 `[frames, pdfs]`, of `[frames, input_dim]`."""
 
     def save(self, directory: Path) -> None: ...
+
+
+@runtime_checkable
+class BatchingNetwork(Protocol):
+    """One that may be quicker when it is given `batch_frames` at once."""
+
+    @property
+    def batch_frames(self) -> int: ...
+
+    def log_posteriors_of(self, pieces: Sequence[np.ndarray]) -> list[np.ndarray]: ...
 
 
 def load_network(directory: Path, device: str = "cpu", allow_code: bool = False) -> Network:

@@ -1,12 +1,13 @@
 """A trained network with its priors: what decoding and alignment load."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from asr.errors import AsrError
 from asr.features.encoder import Encoder
@@ -15,11 +16,12 @@ from asr.nnet.description import NETWORK
 from asr.nnet.devices import keep_fp32_exact, one_thread
 from asr.nnet.encoder import open_encoder
 from asr.nnet.factory import Network, build_network, read_architecture, store_architecture
-from asr.nnet.windows import windows
+from asr.nnet.windows import WINDOW_STEPS, windows
 from asr.storage.atomic import atomic_directory
 from asr.storage.fingerprint import fingerprint
 
 USER_STEP_FRAMES = 3  # so that a user's network sees a minute at once
+GPU_BATCH_FRAMES = 12_000  # each thread holds the scores of so many: 100 MB with 2,000 pdfs
 
 
 class AcousticModel:
@@ -45,6 +47,10 @@ class AcousticModel:
     def step_frames(self) -> int:
         shape = self.network.architecture
         return shape.stack if isinstance(shape, Architecture) else USER_STEP_FRAMES
+
+    @property
+    def batch_frames(self) -> int:
+        return 0 if self.network.input_mean.is_cpu else GPU_BATCH_FRAMES
 
     @property
     def fingerprint(self) -> str:
@@ -86,6 +92,19 @@ class AcousticModel:
                 torch.from_numpy(result[done : done + len(scores)]).copy_(scores)
                 done += len(scores)
         return result
+
+    def log_posteriors_of(self, pieces: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The same for several pieces, as one padded batch. A user's network may read its padding,
+        so it gets them one by one."""
+        lengths = [len(piece) for piece in pieces]
+        fits = 0 < min(lengths) <= max(lengths) <= WINDOW_STEPS * self.step_frames
+        if not (fits and isinstance(self.network, BLSTM)):
+            return list(map(self.log_posteriors, pieces))
+        rows = pad_sequence([torch.tensor(piece, dtype=torch.float32) for piece in pieces], True)
+        with torch.no_grad(), one_thread():
+            inputs = rows.to(self.network.input_mean.device), torch.tensor(lengths)
+            scores = self.network.output(self.network.encode(*inputs)[0]).log_softmax(1)
+        return np.split(scores.cpu().numpy(), np.cumsum(lengths)[:-1])
 
     def _logits(self, features: np.ndarray, kept: slice) -> Tensor:
         row = torch.tensor(features)

@@ -4,6 +4,7 @@ All that enters or leaves `forward` is a padded, batch-first tensor, and the mod
 between calls. docs/devices.md gives the reasons.
 """
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -21,6 +22,7 @@ State = tuple[Tensor, Tensor]
 """Hidden and cell states, each `[batch, layers, 2 directions, hidden_size]`."""
 
 MIN_SKIPPED_STEPS = 200  # summed over rows; see `_tail_of`
+_THREAD = threading.local()
 
 
 @dataclass(frozen=True)
@@ -295,11 +297,18 @@ class _Reverse(torch.autograd.Function):
         return _Reverse.apply(gradient, *ctx.saved_tensors), None
 
 
+def seed_thread_dropout(seed: int) -> None:
+    """Give this thread's dropout on a CPU a generator of its own. Threads that share PyTorch's
+    draw from it in no fixed order, and their run could not be repeated."""
+    _THREAD.generator = torch.Generator().manual_seed(seed)
+
+
 def _dropout(inputs: Tensor, rate: float) -> Tensor:
     """Random numbers are most of dropout's cost on a CPU, so each one decides four units."""
     if not inputs.is_cpu:
         return nn.functional.dropout(inputs, rate)
-    words = torch.empty(inputs.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
+    words = torch.empty(inputs.numel() // 4 + 1, dtype=torch.int64)
+    words.random_(-(2**63), None, generator=getattr(_THREAD, "generator", None))
     draws = words.view(torch.int16)[: inputs.numel()].view(inputs.shape)
     kept = draws.ge_(round(rate * 2**16) - 2**15).to(inputs.dtype)
     return inputs * kept.div_(1 - rate)

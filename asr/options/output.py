@@ -18,11 +18,13 @@ _NO_EFFECT = {
     "audio",
     "data",
     "gpus",
+    "index",
     "jobs",
     "model",
     "out",
     "text_dir",
 }
+_OF_OUTPUT = ("format", "nbest", "original_spelling", "phones")
 _PATHS = ("rescore_lm", "neural_lm")
 
 
@@ -67,18 +69,21 @@ def writer_for(
         phones=args.phones,
         per_recording=args.per_recording,
         original_spelling=args.original_spelling,
-        settings=args.out and _settings_hash(args, model),
+        settings=args.out and settings_hash(args, model),
     )
 
 
-def _settings_hash(args: argparse.Namespace, model: Path) -> str:
-    """An option that names a file or a folder, such as an LM, counts by its content."""
+def settings_hash(args: argparse.Namespace, model: Path, *, of_output: bool = True) -> str:
+    """Of all that decides the words, and with `of_output` how they are written.
+
+    An option that names a file or a folder, such as an LM, counts by its content.
+    """
     options = {
         name: path_fingerprint(Path(value))
         if name in _PATHS and value and Path(value).exists()
         else value
         for name, value in vars(args).items()
-        if name not in _NO_EFFECT
+        if name not in _NO_EFFECT and (of_output or name not in _OF_OUTPUT)
     }
     files = [model / "model.json"]
     if not stored_document(files[0]).get("files"):  # version 1 has no checksums of its other files

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from asr.experiment.folder import Experiment
-from asr.experiment.resources import Resources
+from asr.experiment.resources import launched
 from asr.options.parser import add_jobs_argument, make_parser
 from asr.runner.schedule import run_stages
 from asr.runner.table import STAGES
@@ -36,5 +36,6 @@ def run_stage_command(name: str, description: str | None, argv: Sequence[str] | 
     args = parser.parse_args(argv)
     exp = open_experiment(args.exp, args)
     stages = [number for number, stage in STAGES.items() if stage.command == name]
-    run_stages(exp, stages, Resources(args.jobs, args.gpus))
+    with launched(args.jobs, args.gpus) as resources:
+        resources.on_writer(lambda: run_stages(exp, stages, resources))
     return exp

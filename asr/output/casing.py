@@ -1,10 +1,11 @@
 """Capitals for recognised words: a step from transcript to transcript."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from asr.output.sentences import sentence_places
-from asr.output.transcript import Transcript
+from asr.output.transcript import Transcript, Word
 from asr.text.normalize import UNKNOWN_WORD
 from asr.text.rule import TextRule
 from asr.text.written import WrittenForms
@@ -25,22 +26,38 @@ class SentenceCase:
     lexicon: Container[str]
 
     def __call__(self, transcript: Transcript) -> Transcript:
-        if self.rule.keep_case or self.rule.as_written or not self._has_capitals():
+        if not self._changes_case:
             return transcript
         firsts = {places[0] for places in sentence_places(transcript.words)}
         words = tuple(
-            replace(word, written=self._write(word.written or word.text, place in firsts))
+            replace(word, written=self.write(word.written or word.text, place in firsts))
             for place, word in enumerate(transcript.words)
         )
-        result = replace(transcript, words=words)
+        return self.with_words(transcript, words)
+
+    def with_words(self, transcript: Transcript, words: Sequence[Word]) -> Transcript:
+        """With those words, and its alternatives written to match."""
+        result = replace(transcript, words=tuple(words))
         alternatives = [replace(best, written=result.written) for best in result.alternatives[:1]]
         for other in transcript.alternatives[1:]:
             tokens = enumerate((other.written or other.text).split())
-            written = " ".join(self._write(token, not place) for place, token in tokens)
+            written = " ".join(self.write(token, not place) for place, token in tokens)
             alternatives.append(replace(other, written=written))
         return replace(result, alternatives=tuple(alternatives))
 
-    def _has_capitals(self) -> bool:
+    def recased(self, token: str, is_capital: bool) -> str:
+        """A word inside a sentence, with or without a capital. `iPad` and `NASA` stay."""
+        if not (self._changes_case and self.forms.lower_case) or token[1:] != token[1:].lower():
+            return token
+        return self.write(token, True) if is_capital else self._lowered(token)
+
+    def _lowered(self, token: str) -> str:
+        return WrittenForms(lower_case=True).write(token, self.rule)
+
+    @cached_property
+    def _changes_case(self) -> bool:
+        if self.rule.keep_case or self.rule.as_written:
+            return False
         forms = self.forms.forms.values()
         return not self.forms.lower_case or any(form != form.lower() for form in forms)
 
@@ -50,13 +67,13 @@ class SentenceCase:
             return self.rule.language.lower().replace("_", "-").split("-")[0] == "en"
         return "I" in self.lexicon and "THE" in self.lexicon
 
-    def _write(self, token: str, starts_sentence: bool) -> str:
-        if token == UNKNOWN_WORD:
+    def write(self, token: str, starts_sentence: bool) -> str:
+        if token == UNKNOWN_WORD or not self._changes_case:
             return token
         if not self.forms.lower_case and token.isupper():
             if token in _ENGLISH_PRONOUN and self._is_english():
                 return _ENGLISH_PRONOUN[token]
-            token = WrittenForms(lower_case=True).write(token, self.rule)
+            token = self._lowered(token)
         if not starts_sentence or not token.islower():  # `iPad` stays
             return token
         place = next(n for n, character in enumerate(token) if character.islower())

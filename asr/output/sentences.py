@@ -58,7 +58,7 @@ def group_paragraphs(sentences: Sequence[Passage]) -> list[list[Passage]]:
         if (
             not groups
             or sentence.speaker != groups[-1][-1].speaker
-            or _pause(groups[-1][-1].words[-1], sentence.words[0]) >= PARAGRAPH_PAUSE_SECONDS
+            or pause_between(groups[-1][-1].words[-1], sentence.words[0]) >= PARAGRAPH_PAUSE_SECONDS
             or sentence.start - groups[-1][0].start >= PARAGRAPH_SECONDS
         ):
             groups.append([])
@@ -74,7 +74,7 @@ def sentence_places(words: Sequence[Word]) -> list[list[int]]:
     """
     stops = _full_stops(words)
     found: list[list[int]] = []
-    for turn in _turns(words):
+    for turn in turns_of(words):
         cuts = [
             number
             for number, (before, after) in enumerate(pairwise(turn), 1)
@@ -85,7 +85,7 @@ def sentence_places(words: Sequence[Word]) -> list[list[int]]:
     return sorted(found)
 
 
-def _pause(before: Word, after: Word) -> float:
+def pause_between(before: Word, after: Word) -> float:
     if before.end is None or after.start is None:
         return 0.0
     return max(0.0, round(after.start - before.end, 3))
@@ -97,7 +97,7 @@ def cut_score(pause: float, before: int, after: int) -> float:
 
 
 def _is_long_pause(before: Word, after: Word) -> bool:
-    return after.written != "" and _pause(before, after) >= SENTENCE_PAUSE_SECONDS
+    return after.written != "" and pause_between(before, after) >= SENTENCE_PAUSE_SECONDS
 
 
 def _full_stops(words: Sequence[Word]) -> set[int]:
@@ -111,7 +111,7 @@ def _full_stops(words: Sequence[Word]) -> set[int]:
     }
 
 
-def _turns(words: Sequence[Word]) -> Iterator[list[int]]:
+def turns_of(words: Sequence[Word]) -> Iterator[list[int]]:
     """A speaker's turn ends where someone else says a whole word before they go on."""
     by_speaker: dict[str | None, list[int]] = {}
     for place, word in enumerate(words):
@@ -141,7 +141,7 @@ def _shortened(places: list[int], words: Sequence[Word]) -> list[list[int]]:
         return [places]
 
     def score(cut: int) -> float:
-        pause = _pause(words[places[cut - 1]], words[places[cut]])
+        pause = pause_between(words[places[cut - 1]], words[places[cut]])
         return cut_score(pause, cut, len(places) - cut)
 
     cut = max(cuts, key=score)

@@ -64,7 +64,7 @@ class TranscriptWriter:
         stems = file_stems(list(self._awaited)) if out else {}
         self._files = {name: stem + EXTENSIONS[format] for name, stem in stems.items()}
         if self._folder:
-            self._check_folder(self._folder)
+            self._folder.check(self._files.values(), (f"a{end}" for end in EXTENSIONS.values()))
         self._finished = FinishedFiles(out, settings, utterances) if out and settings else None
         self._parts: dict[str, list[Utterance]] = defaultdict(list)
         for utterance in utterances:
@@ -72,14 +72,16 @@ class TranscriptWriter:
 
     def unfinished(self) -> list[Utterance]:
         """The utterances whose files an earlier run has not made from the same inputs."""
-        done = {
-            name
-            for name, parts in self._parts.items()
-            if self._finished and self._finished.has(self._files[name], parts)
-        }
+        done = set(filter(self._is_finished, self._parts))
         if done:
             log.info("%d of %d files are up to date, and stay", len(done), len(self._parts))
         return [u for u in self._utterances.values() if self._names[u.id] not in done]
+
+    def file_of(self, utterance: Utterance) -> str:
+        return self._names[utterance.id]
+
+    def _is_finished(self, name: str) -> bool:
+        return bool(self._finished and self._finished.has(self._files[name], self._parts[name]))
 
     def __enter__(self) -> Self:
         if self._folder:
@@ -136,6 +138,8 @@ class TranscriptWriter:
         if self._awaited[name] > 0 or name not in self._gathered:
             return
         timeline = self._timeline(name, self._utterances.get(utterance_id))
+        if self._is_finished(name):  # it was decoded for its speaker's sake, or for an index
+            return
         text = render_timeline(self._format, timeline, alternatives, phones=self._phones)
         if self._folder is None:
             if self._format == "paragraphs" and len(self._awaited) > 1:
@@ -144,8 +148,7 @@ class TranscriptWriter:
             sys.stdout.flush()
             return
         file, content = self._files[name], text.encode(errors="surrogateescape")
-        if not self._folder.may_replace(file):
-            raise _not_ours(self._folder.path / file)
+        self._folder.check([file], [])
         self._folder.write(file, content)
         is_whole = len(timeline.segments) == len(self._parts[name]) and not timeline.truncated
         if self._finished and is_whole:
@@ -162,19 +165,3 @@ class TranscriptWriter:
                     duration = max(duration, audio_info(utterance.recording).seconds)
         folder = self._folder.path if self._folder else None
         return Timeline(name, duration, segments, self._per_recording, audio, folder)
-
-    def _check_folder(self, folder: OutputFolder) -> None:
-        out = folder.path
-        named_like_a_file = out.suffix.lower() in map(str.lower, EXTENSIONS.values())
-        if not out.is_dir() and (out.exists() or named_like_a_file):
-            raise AsrError(f"--out {out}: name a folder; for a single file, use `> {out}` instead")
-        for file in self._files.values():
-            if not folder.may_replace(file):
-                raise _not_ours(out / file)
-
-
-def _not_ours(path: Path) -> AsrError:
-    return AsrError(
-        f"{path}: exists, and asr did not write it or it has been changed since, so it is left "
-        "alone; move it away, or choose another --out folder"
-    )

@@ -28,6 +28,7 @@ Remedy = Literal[
     "letters",
     "more text",
     "more speech",
+    "untranscribed",
     "corrected",
     "encoder",
     "neural lm",
@@ -154,6 +155,11 @@ def _candidates(found: Findings) -> Iterator[tuple[str, Remedy, str]]:
             "new corpus."
         )
         yield "speech", "more speech", reason
+        reason = (
+            "The model can learn from recordings that have no text, the more the better. ARCHIVE "
+            "is a folder of them, from outside dev and test."
+        )
+        yield "untranscribed audio", "untranscribed", reason
     if found.unknown >= _SOME_UNKNOWN:
         yield from _vocabulary(found)
     oracle, tuned = found.oracle_wer, found.tuned_wer

@@ -27,6 +27,7 @@ def write_results(exp: Experiment, seconds: Mapping[str, float]) -> None:
         "synthetic": exp.inputs.synthetic,
         "pretrained_encoder": pretrained_encoder(exp),
         "dropped": {name: len(dropped_utterances(exp, name)) for name in catalog.sets},
+        "second_round": exp.require("model").results.get("second_round"),
         "leaked": {item.name: item.leak.count for item in sets},
     }
     RESULTS.write(exp.paths.results, results)

@@ -36,7 +36,16 @@ from asr.text.rule import TextRule
 
 DOWNLOADS = Path("downloads")
 _NAME_A_CORPUS = ("corpus", "download", "train")
-_NAME_FILES = ("lexicon", "lm", "lm_text", "rescore_lm", "noise", "rooms", "text_dir")
+_NAME_FILES = (
+    "lexicon",
+    "lm",
+    "lm_text",
+    "rescore_lm",
+    "noise",
+    "rooms",
+    "text_dir",
+    "untranscribed",
+)
 _NAME_AN_LM = ("lm", "lm_text", "subwords")
 _LIBRISPEECH_SIZES = {"mini": "5-hours", "100": "100-hours", "960": "960-hours"}
 

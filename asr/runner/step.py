@@ -24,6 +24,7 @@ class Step:
     inputs: Callable[..., Mapping[str, Any]] | None = None
     """`inputs(exp)`: the settings and files that it reads. None if `run` keeps its own stamps."""
     needs: Sequence[str] | Callable[[str], Sequence[str]] = ()
+    also_needs: Callable[[Experiment], Sequence[str]] = lambda exp: ()  # in some experiments
     outputs: Sequence[str] = ()  # it runs again if one is missing
     extras: Sequence[str] = ()  # also written, and not shared by `--from`
     parts: Callable[[Experiment], Sequence[str]] | None = None
@@ -63,7 +64,7 @@ class Step:
         return self.changes(exp) if stamp and self.changes else []
 
     def _after(self, exp: Experiment, name: str) -> list[str]:
-        return _filled(self.needed(*_part(name)), exp, name)
+        return _filled([*self.needed(*_part(name)), *self.also_needs(exp)], exp, name)
 
 
 def _part(name: str) -> list[str]:

@@ -13,6 +13,7 @@ from asr.corpus.utterance import Utterance
 from asr.experiment.folder import Experiment
 from asr.experiment.resources import Resources
 from asr.experiment.sets import Catalog
+from asr.runner import second_round
 from asr.runner.results import write_results
 from asr.runner.seed import train_seed
 from asr.runner.step import Step
@@ -25,11 +26,13 @@ from asr.stages import (
     evaluation,
     features,
     graph,
+    guesses,
     language,
     model,
     network,
     samples,
     segments,
+    untranscribed,
 )
 
 
@@ -61,6 +64,11 @@ def _train_seed(exp: Experiment, short: Mapping[Utterance, float], resources: Re
     return train_seed(exp, short, resources, [step for step in STEPS if 2 <= step.stage <= 6])
 
 
+def _train_again(exp: Experiment, resources: Resources) -> dict[str, Any]:
+    steps = [step for step in STEPS if 2 <= step.stage <= 4 and step.name != "lm"]
+    return second_round.train_again(exp, resources, steps)
+
+
 def _write_results(exp: Experiment, resources: Resources) -> None:
     seconds: dict[str, float] = {}
     for step in STEPS:
@@ -77,6 +85,8 @@ STEPS = (
     Step("segments", 1, None, outputs=["segments"], extras=["seed"], timed_as="corpus"),
     Step("audio", 1, None, parts=_all_sets, timed_as="corpus"),
     Step("text", 1, None, parts=_all_sets, timed_as="corpus"),
+    Step("untranscribed", 1, untranscribed.list_untranscribed, when=untranscribed.is_given,
+         outputs=["data/untranscribed"], timed_as="corpus"),
 
     Step("features", 2, features.extract, features.inputs, parts=_all_sets,
          needs=["audio/{}"], outputs=["feats/{}/fbank", "feats/{}/means"],
@@ -104,13 +114,22 @@ STEPS = (
          needs=samples.needs, outputs=["samples/{}"], timed_as="encoder"),
 
     Step("train", 5, network.train_network, changes=network.changes,
-         needs=["alignments", "encoder"], outputs=["nnet"]),
+         needs=["alignments", "encoder"], outputs=["nnet"], extras=["parts"]),
+    Step("first_model", 5, model.make_first_model, model.tuning_inputs, when=untranscribed.is_given,
+         needs=["train", "graph", "features/{dev}", "text/{dev}"],
+         outputs=["round2/first_model/model.json"], timed_as="round 2"),
+    Step("guesses", 5, guesses.make_guesses, guesses.inputs, when=untranscribed.is_given,
+         needs=["first_model", "untranscribed"], outputs=["round2/guesses"], timed_as="round 2"),
+    Step("retrain", 5, _train_again, second_round.inputs, when=untranscribed.is_given,
+         needs=["guesses"], outputs=["round2"], timed_as="round 2"),
 
     # Training builds the graph ahead of its turn, for the dev WER.
     Step("graph", 6, graph.make_graph, _no_inputs,
          needs=["alignments", "lm"], outputs=["graph"]),
+    Step("punctuation", 6, None, needs=["lm"], outputs=["punctuation"]),
     Step("model", 6, model.make_model, model.inputs,
          needs=["train", "graph", "features/{dev}", "text/{dev}"],
+         also_needs=lambda exp: ["retrain"] * untranscribed.is_given(exp),
          outputs=["model/model.json"], extras=["lattices"], timed_as="tuning"),
 
     Step("decode", 7, evaluation.decode_set, _no_inputs, parts=lambda exp: Catalog.load(exp).scored,

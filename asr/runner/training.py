@@ -7,13 +7,14 @@ from typing import Any
 
 from asr.console import log
 from asr.errors import AsrError
-from asr.experiment.folder import Experiment, is_experiment, last_prepared
+from asr.experiment.folder import Experiment, is_experiment, last_prepared, locked
 from asr.experiment.resources import Resources
 from asr.model.location import find_model
 from asr.runner.branching import check_branch, copy_same_network
 from asr.runner.schedule import ensure_graph, next_stage, require_stages_before, run_stages
 from asr.runner.setup import Request, configure, store_config
 from asr.runner.starting import check_network, is_trained_network, model_around
+from asr.runner.table import STEPS
 from asr.stages.network import make_job
 from asr.storage.settings import override
 from asr.training.checkpoint import load_latest
@@ -91,6 +92,14 @@ def record_flags(
         exp = store_config(root, config, old, Request(names_network="network" in flags))
     if not restart:
         copy_same_network(exp)
+
+
+def train_second_round(exp: Experiment, resources: Resources) -> None:
+    """The steps of the stage that follow training, which only `--untranscribed` has."""
+    with locked(exp.root):
+        for step in STEPS:
+            if step.stage == TRAINING_STAGE and step.name != "train":
+                step.execute(exp, resources)
 
 
 def _epochs_to_resume(exp: Experiment, identity: Identity, is_typed: bool) -> int:

@@ -40,6 +40,10 @@ class Consensus:
         votes = self._votes(words)[1::2]
         return np.minimum(votes[np.arange(len(words)), np.searchsorted(self._words, words)], 1.0)
 
+    def slots(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The lattice's words, and their posteriors in each gap and at each of `words` in turn."""
+        return self._words[1:], self._votes(words)[:, 1:]
+
     def _votes(self, words: np.ndarray) -> np.ndarray:
         """`[places, labels]`. The places are a gap, the first word, a gap, and so on."""
         places = np.full(2 * len(words) + 2, _NOTHING)  # and one before them all

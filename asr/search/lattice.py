@@ -37,6 +37,27 @@ class Lattice(NamedTuple):
         penalties = settings.word_penalty * (self.word >= 0)
         return self.acoustic / settings.lm_weight + self.graph + penalties
 
+    def split(self, lengths: np.ndarray) -> tuple["Lattice", np.ndarray, np.ndarray]:
+        """With each arc as a chain of `lengths` arcs, of which the first has its costs.
+
+        Also returns, for each new arc, the old one and its place in that one's chain.
+        """
+        arc = np.repeat(np.arange(len(lengths)), lengths)
+        place = np.arange(len(arc)) - (np.cumsum(lengths) - lengths)[arc]
+        is_first, is_last = place == 0, place == lengths[arc] - 1
+
+        # The nodes inside an arc are numbered just before the one that it leads to.
+        added = np.cumsum(np.bincount(self.target, lengths - 1)).astype(int)
+        moved = np.arange(len(added)) + added
+        inside = self.target[arc] + np.arange(len(arc)) - arc
+        source = np.where(is_first, moved[self.source[arc]], inside - 1)
+        target = np.where(is_last, moved[self.target[arc]], inside)
+
+        costs = self.acoustic[arc] * is_first, self.graph[arc] * is_first
+        columns = source, target, self.word[arc], self.frame[arc], *costs
+        order = np.argsort(target, kind="stable")
+        return Lattice.build(*(column[order] for column in columns)), arc[order], place[order]
+
     def forward(self, costs: np.ndarray, *, total: bool = False) -> np.ndarray:
         """For each node, the cost of the best path to it, or with `total` of all paths."""
         return _sweep(self.source, self.target, costs, self.target[-1] + 1, total)
@@ -56,6 +77,19 @@ def best_path(lattice: Lattice, settings: SearchSettings) -> np.ndarray:
     costs = lattice.costs(settings)
     arrivals = lattice.forward(costs)[lattice.source] + costs
     return _trace_back(lattice.source, lattice.target, arrivals)[::-1][:-1]
+
+
+def sampled_paths(
+    lattice: Lattice, count: int, settings: SearchSettings, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """The word arcs of paths that are drawn by their posteriors.
+
+    With Gumbel noise on their costs, each arc into a node is the cheapest as often as it is likely.
+    """
+    costs = lattice.costs(settings)
+    arrivals = lattice.forward(costs, total=True)[lattice.source] + costs
+    drawn = (arrivals - rng.gumbel(size=len(costs)) for _ in range(count))
+    return [_trace_back(lattice.source, lattice.target, each)[::-1][:-1] for each in drawn]
 
 
 def n_best(

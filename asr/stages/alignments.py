@@ -4,11 +4,14 @@ They come from a GMM trained from a flat start, or with `--init` from that model
 """
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from asr.alignment.aligner import align_frames
 from asr.audio.samples import read_audio
@@ -18,16 +21,18 @@ from asr.decoding.decoder import Decoder
 from asr.decoding.loading import load_decoders
 from asr.errors import AsrError
 from asr.experiment.folder import Experiment
+from asr.experiment.parts import Work, shared_map
 from asr.experiment.resources import Resources
 from asr.experiment.sets import TRAIN, Catalog, features_of, utterances_of
-from asr.features.fbank import FeatureSettings
+from asr.features.fbank import FRAMES_PER_SECOND, FeatureSettings
 from asr.features.segmentation import Segment
 from asr.gmm.bootstrap import System, bootstrap
-from asr.gmm.corpus import Corpus
+from asr.gmm.corpus import Corpus, attempts
 from asr.gmm.misfit import Misfit
 from asr.hmm.alignment import Alignment
 from asr.hmm.phones import PhoneSet
 from asr.hmm.tree import Tree
+from asr.model.directory import Model
 from asr.model.front_end import FrontEnd, load_encoder
 from asr.model.location import find_model
 from asr.model.vocabulary import Vocabulary
@@ -88,18 +93,18 @@ def _corpus(exp: Experiment, name: str, folder: str, phones: PhoneSet, jobs: int
 
 def align_training_set(exp: Experiment, resources: Resources) -> dict[str, Any]:
     results: dict[str, Any] = {}
-    jobs = resources.jobs
+    jobs, passes = resources.jobs, _Passes(exp, resources)
     if exp.inputs.init:
-        decoders = decoders_of(Path(exp.inputs.init), exp, resources)
-        results["encoder"] = decoders[0].model.front_end.encoder is not None
-        system, corpus, failures = _align_with_model(exp, decoders, jobs)
+        model = Model.load(Path(exp.inputs.init), allow_code=exp.allows("code"))
+        results["encoder"] = model.front_end.encoder is not None
+        system, corpus, failures = _align_with_model(exp, model, passes, jobs)
     else:
         phones = PhoneSet(Vocabulary.load(exp.paths.lang).lexicon.phones)
         corpus = _corpus(exp, TRAIN, TRAIN, phones, jobs)
         independent, system, trained = bootstrap(corpus, phones, exp.settings.gmm)
         if len(trained.transcripts) < len(corpus.transcripts):
-            trained = corpus.realigned(*independent)[0].adapted(*system, passes=2)
-        corpus, failures = trained.adapted(*system).realigned(*system)
+            trained = passes.adapted(passes.realigned(corpus, independent)[0], system, passes=2)
+        corpus, failures = passes.realigned(passes.adapted(trained, system), system)
     features = exp.require(f"features/{TRAIN}")
     settings = FeatureSettings(**features.inputs["features"])
     FrontEnd(settings, features.results["bandwidth"], system.model).save(exp.paths.gmm_front_end)
@@ -111,16 +116,65 @@ def align_training_set(exp: Experiment, resources: Resources) -> dict[str, Any]:
     return results | {"suspects": _suspects(corpus, system)}
 
 
+class _Passes:
+    """Passes over the whole training set, which torchrun's processes share."""
+
+    def __init__(self, exp: Experiment, resources: Resources) -> None:
+        self._exp, self._resources, self._numbers = exp, resources, count(1)
+
+    def aligned(self, corpus: Corpus, work: Work[str]) -> tuple[Corpus, list[Dropped]]:
+        results = self._map(work, list(corpus.transcripts), lambda key: _seconds(corpus, [key]))
+        return corpus.with_alignments(results)
+
+    def realigned(self, corpus: Corpus, system: System) -> tuple[Corpus, list[Dropped]]:
+        return self.aligned(corpus, partial(_align_with_gmm, corpus, system))
+
+    def adapted(self, corpus: Corpus, system: System, passes: int = 1) -> Corpus:
+        work, groups = partial(_adapt, corpus, system, passes), list(corpus.speakers().values())
+        return corpus.with_transforms(self._map(work, groups, partial(_seconds, corpus)))
+
+    def _map(self, work: Work, items: Sequence, seconds: Callable[[Any], float]) -> Iterable[Any]:
+        label = f"pass-{next(self._numbers)}"
+        return shared_map(self._exp, self._resources, label, work, items, seconds)
+
+
+def _seconds(corpus: Corpus, ids: Sequence[str]) -> float:
+    return sum(len(corpus.store.fbank[key]) for key in ids) / FRAMES_PER_SECOND
+
+
+def _align_with_gmm(
+    corpus: Corpus, system: System, resources: Resources, ids: Sequence[str]
+) -> Iterable[np.ndarray | str]:
+    return attempts([corpus.aligner(*system)], ids, resources.own_jobs)
+
+
+def _adapt(
+    corpus: Corpus, system: System, passes: int, resources: Resources, groups: Sequence[list[str]]
+) -> Iterable[np.ndarray]:
+    return thread_map(partial(corpus.transform, *system, passes), groups, resources.own_jobs)
+
+
 def _align_with_model(
-    exp: Experiment, decoders: Sequence[Decoder], jobs: int
+    exp: Experiment, model: Model, passes: _Passes, jobs: int
 ) -> tuple[System, Corpus, list[Dropped]]:
-    model, init = decoders[0].model, exp.inputs.init
     system = System(model.tree, model.front_end.adapter)
     corpus = _corpus(exp, TRAIN, TRAIN, model.tree.phone_set, jobs)
     if sum(map(bool, corpus.lexicon.values())) < len(corpus.lexicon) / 2:
-        raise AsrError(f"{init}: has other phones than this lexicon; leave out --lexicon or --init")
+        raise AsrError(
+            f"{exp.inputs.init}: has other phones than this lexicon; leave out --lexicon or --init"
+        )
+    corpus, failures = passes.aligned(corpus, partial(_align_with_network, exp, corpus))
+    corpus = passes.adapted(corpus, system, passes=2)
+    if model.front_end.adapts:
+        corpus, failures = passes.aligned(corpus, partial(_align_with_network, exp, corpus))
+    return system, corpus, failures
 
-    front_end, store = model.front_end, corpus.store
+
+def _align_with_network(
+    exp: Experiment, corpus: Corpus, resources: Resources, ids: Sequence[str]
+) -> Iterable[np.ndarray | str]:
+    decoders = decoders_of(Path(exp.inputs.init or ""), exp, resources)
+    front_end, store = decoders[0].model.front_end, corpus.store
     audio = {u.id: u for u in utterances_of(exp, TRAIN)} if front_end.needs_samples else {}
 
     def align(decoder: Decoder, key: str) -> Alignment:
@@ -131,10 +185,7 @@ def _align_with_model(
         transform = corpus.transforms.get(speaker)
         return align_frames(decoder, frames, corpus.transcripts[key], corpus.lexicon, transform)[0]
 
-    aligners = [partial(align, decoder) for decoder in decoders]
-    corpus, failures = corpus.aligned(*aligners)
-    corpus = corpus.adapted(*system, passes=2)
-    return system, *(corpus.aligned(*aligners) if front_end.adapts else (corpus, failures))
+    return attempts([partial(align, decoder) for decoder in decoders], ids, resources.own_jobs)
 
 
 def align_heldout(exp: Experiment, resources: Resources) -> None:

@@ -3,7 +3,8 @@
 A copy has the frames of the clean audio, so the clean audio's labels serve for it.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from asr.augment.settings import WAVEFORM_SETTINGS
 from asr.console import log, progress
 from asr.experiment.folder import Experiment
+from asr.experiment.parts import shared_map
 from asr.experiment.resources import Resources
 from asr.experiment.sets import TRAIN, features_of, utterances_of
 from asr.features.fbank import FRAMES_PER_SECOND, fbank_at
@@ -75,7 +77,10 @@ def sounds_fingerprint(folder: str | None) -> str | None:
     return folder and fingerprint(list(map(file_fingerprint, sound_files(Path(folder)))))
 
 
-def write_copy(exp: Experiment, resources: Resources, number: str) -> None:
+def _perturbed(
+    exp: Experiment, resources: Resources, scenes: Sequence["Scene"]
+) -> Iterable[tuple[list[np.ndarray], np.ndarray, np.ndarray]]:
+    """For each scene, its utterances' filterbanks, their mean and their fMLLR transform."""
     clean, tree, front_end = features_of(exp, TRAIN), tree_of(exp), gmm_front_end_of(exp)
     alignments = ArrayStore(exp.paths.alignments(TRAIN) / "alignments")
     perturber = perturber_of(exp, TRAIN)
@@ -87,7 +92,7 @@ def write_copy(exp: Experiment, resources: Resources, number: str) -> None:
         padded = np.pad(samples, (0, rate // 10), "symmetric")
         return fbank_at(padded, starts.round().astype(np.intp), front_end.features)
 
-    def compute(scene: "Scene") -> tuple["Scene", list[np.ndarray], np.ndarray, np.ndarray]:
+    def compute(scene: "Scene") -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
         speed, clips = perturber(scene)
         frames = [filterbanks(x, speed, key) for x, key in zip(clips, scene.ids, strict=True)]
         mean = speech_mean(frames)
@@ -95,21 +100,29 @@ def write_copy(exp: Experiment, resources: Resources, number: str) -> None:
             (adapter.project(normalize(own, mean)), tree.labels(Alignment(alignments[key])))
             for own, key in zip(frames, scene.ids, strict=True)
         ]
-        return scene, frames, mean, adapter.estimate(lambda: labelled, passes=_ADAPTATION_PASSES)
+        transform = adapter.estimate(lambda: labelled, passes=_ADAPTATION_PASSES)
+        return [own.astype(np.float16) for own in frames], mean, transform
 
+    results = thread_map(compute, scenes, resources.own_jobs)
+    return progress(results, "perturbing", total=len(scenes))
+
+
+def write_copy(exp: Experiment, resources: Resources, number: str) -> None:
+    clean = features_of(exp, TRAIN)
+    alignments = ArrayStore(exp.paths.alignments(TRAIN) / "alignments")
     scenes, directory = scenes_in(clean, alignments, int(number)), exp.paths.copy(number)
     means, transforms, scene_of = {}, {}, {}
 
+    def seconds(scene: "Scene") -> float:
+        return sum(len(clean.fbank[key]) for key in scene.ids) / FRAMES_PER_SECOND
+
     def utterances() -> Iterator[tuple[str, np.ndarray]]:
-        results = thread_map(compute, scenes, resources.jobs)
-        for scene, frames, mean, transform in progress(
-            results, f"copy {number}", total=len(scenes)
-        ):
+        results = shared_map(exp, resources, "scenes", partial(_perturbed, exp), scenes, seconds)
+        for scene, (frames, mean, transform) in zip(scenes, results, strict=True):
             name = str(scene.seed[1])
             means[name], transforms[name] = mean, transform
             scene_of.update(dict.fromkeys(scene.ids, name))
-            for key, own in zip(scene.ids, frames, strict=True):
-                yield key, own.astype(np.float16)
+            yield from zip(scene.ids, frames, strict=True)
 
     ArrayStore.write(directory / "fbank", utterances())
     ArrayStore.write(directory / "means", means.items(), speakers=scene_of)

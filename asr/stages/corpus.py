@@ -32,7 +32,7 @@ from asr.storage.settings import differences, to_mapping
 from asr.text.rule import TextRule
 
 HASHES = Format("audio-hashes", 1)
-_NAME_THE_CORPUS = ("corpus", "download", "train", "dev", "test")
+_NAME_THE_CORPUS = ("corpus", "download", "train", "dev", "test", "untranscribed")
 
 Sets = Mapping[str, Sequence[Utterance]]
 Hashes = Mapping[Recording, str]
@@ -72,7 +72,7 @@ def lexicon_path(exp: Experiment, catalog: Catalog) -> Path | None:
 def prepare_corpus(exp: Experiment, jobs: int, cut: Cutter | None = None) -> None:
     """The corpus is listed on every run, since it may have changed or moved."""
     corpora, scored, resources = _find(exp)
-    hashes = _audio_hashes(exp, [*corpora, *scored.values()], jobs)
+    hashes = audio_hashes(exp, [*corpora, *scored.values()], jobs)
     sets = _with_dev(exp, cut(corpora, hashes) if cut else corpora, scored)
     paths = resources.lexicon, resources.lm, resources.rescore_lm
     catalog = Catalog(list(sets), *(str(path) if path else None for path in paths))
@@ -193,7 +193,7 @@ def _check(exp: Experiment, sets: Sets, lexicon: Path | None, jobs: int) -> dict
     }
 
 
-def _audio_hashes(exp: Experiment, corpora: Corpora, jobs: int) -> dict[Recording, str]:
+def audio_hashes(exp: Experiment, corpora: Corpora, jobs: int) -> dict[Recording, str]:
     """A hash of each recording's content. A file is read again only if its size or time changed."""
     path = exp.paths.audio_hashes
     known: dict[str, str] = {}
@@ -211,7 +211,8 @@ def _audio_hashes(exp: Experiment, corpora: Corpora, jobs: int) -> dict[Recordin
     recordings = {utterance.recording for corpus in corpora for utterance in corpus}
     files = sorted({recording.source for recording in recordings if not recording.is_command})
     found = dict(zip(files, thread_map(identify, files, jobs), strict=True))
-    HASHES.write(path, {"hashes": dict(found.values())})
+    kept = known if exp.inputs.untranscribed else {}  # which is listed apart from the rest
+    HASHES.write(path, {"hashes": kept | dict(found.values())})
     return {
         r: f"{r.source if r.is_command else found[r.source][1]} {r.channel} {r.sample_rate}"
         + (f" track {r.track}" if r.track else "")

@@ -1,7 +1,8 @@
 """Stage 4, continued: the encoder's output for all that is trained on, in `EXP/encoded`."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -67,36 +68,52 @@ def _check_space(exp: Experiment, names: Sequence[str], dim: int) -> None:
 
 
 def encode_set(exp: Experiment, resources: Resources, name: str) -> dict[str, Any]:
-    stored, jobs = load_encoder(exp.paths.encoder), resources.jobs
-    _check_space(exp, names(exp), stored.dim)
-    workers = [stored.on(device) for device in resources.devices]
+    _check_space(exp, names(exp), load_encoder(exp.paths.encoder).dim)
     source, steps = _aligned(exp, name)
-    audio, copy = perturber_of(exp, source), int(name) if name.isdecimal() else 0
-
-    def encode(encoder: Encoder, scene: "Scene") -> list[tuple[str, np.ndarray]]:
-        speed, clips = audio(scene) if copy else (1.0, list(map(audio.clean, scene.ids)))
-        return [
-            (key, at_times(own, np.arange(steps[key]) / speed).astype(np.float16))
-            for key, own in zip(scene.ids, encoder.encode(clips, audio.rate), strict=True)
-        ]
-
-    parts = _parts(scenes_in(features_of(exp, source), steps, copy), steps)
+    parts = _parts(scenes_in(features_of(exp, source), steps, _copy_number(name)), steps)
     directory = exp.paths.encoded(name)
     made_from = fingerprint([exp.require(step).fingerprint for step in needs(name)])
     left = {n: part for n, part in enumerate(parts) if not is_written(directory, n, made_from)}
     if len(left) < len(parts):
         log.info("encoded/%s: resuming, with %d of %d parts to do", name, len(left), len(parts))
-    count = sum(len(scene.ids) for part in left.values() for scene in part)
+    resources.everywhere(partial(_write_parts, exp, name, left, made_from))
+    return {"parts": len(parts)}
+
+
+def _copy_number(name: str) -> int:
+    return int(name) if name.isdecimal() else 0
+
+
+def _write_parts(
+    exp: Experiment,
+    name: str,
+    parts: Mapping[int, list["Scene"]],
+    made_from: str,
+    resources: Resources,
+) -> None:
+    stored, own = load_encoder(exp.paths.encoder), resources.own(list(parts))
+    workers = [stored.on(device) for device in resources.devices]
+    source, steps = _aligned(exp, name)
+    audio, jobs = perturber_of(exp, source), max(resources.own_jobs, len(workers))
+
+    def encode(encoder: Encoder, scene: "Scene") -> list[tuple[str, np.ndarray]]:
+        is_clean = not _copy_number(name)
+        speed, clips = (1.0, list(map(audio.clean, scene.ids))) if is_clean else audio(scene)
+        return [
+            (key, at_times(own, np.arange(steps[key]) / speed).astype(np.float16))
+            for key, own in zip(scene.ids, encoder.encode(clips, audio.rate), strict=True)
+        ]
+
+    count = sum(len(scene.ids) for number in own for scene in parts[number])
     with progress(None, f"encoding {name}", total=count, unit=" utterances") as bar:
 
         def counted(part: list["Scene"]) -> Iterator[tuple[str, np.ndarray]]:
-            for items in round_robin_map(encode, workers, part, max(jobs, len(workers))):
+            for items in round_robin_map(encode, workers, part, jobs):
                 bar.update(len(items))
                 yield from items
 
-        for number, part in left.items():
-            write_part(directory, number, made_from, counted(part))
-    return {"parts": len(parts)}
+        for number in own:
+            write_part(exp.paths.encoded(name), number, made_from, counted(parts[number]))
 
 
 def _parts(scenes: Sequence["Scene"], steps: dict[str, int]) -> list[list["Scene"]]:

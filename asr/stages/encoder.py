@@ -58,7 +58,8 @@ def _choose_layers(exp: Experiment, name: str, resources: Resources) -> dict[str
     from asr.nnet.encoder_probe import Labelled, weigh_layers
 
     layers = open_layers(name).to(resources.devices[0])
-    wanted = exp.settings.encoder.layers or range(1, layers.depth + 1)
+    allowed = max(1, round(exp.settings.encoder.depth * layers.depth))
+    wanted = exp.settings.encoder.layers or range(1, allowed + 1)
     if max(wanted) > layers.depth:
         raise AsrError(f"--encoder {name}: has {layers.depth} layers; correct [encoder] layers")
     layers.keep(max(wanted))

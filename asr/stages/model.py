@@ -4,21 +4,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from asr.console import log
 from asr.decoding.loading import decoders_on
 from asr.experiment.folder import Experiment
 from asr.experiment.origin import origin_in
+from asr.experiment.paths import Paths
 from asr.experiment.resources import Resources
 from asr.experiment.sets import Catalog
 from asr.lm.arpa import load_lm
 from asr.model.neural_lm import NO_NEURAL_LM, chosen_neural_lm
+from asr.scoring.wer import as_characters, compare, word_error_rate
 from asr.stages.graph import assemble_model
+from asr.stages.punctuation import ensure_tagger
 from asr.storage.fingerprint import path_fingerprint
 from asr.storage.shards import ArrayStore
+from asr.training.history import finished_model
 from asr.tuning.dev import DevSet
-from asr.tuning.weights import tune
+from asr.tuning.weights import Tuned, tune
 
 
-def inputs(exp: Experiment) -> dict[str, Any]:
+def tuning_inputs(exp: Experiment) -> dict[str, Any]:
     rescore_lm = _rescore_lm(exp)
     return {
         "search": exp.settings.search,
@@ -28,10 +33,65 @@ def inputs(exp: Experiment) -> dict[str, Any]:
     }
 
 
+def inputs(exp: Experiment) -> dict[str, Any]:
+    more = {
+        "punctuation": exp.settings.punctuation,
+        "untranscribed": bool(exp.inputs.untranscribed),
+    }
+    return tuning_inputs(exp) | more
+
+
+def make_first_model(exp: Experiment, resources: Resources) -> dict[str, Any]:
+    """The one that transcribes `--untranscribed`."""
+    tuned = _tuned(exp, resources, exp.paths.final_network)
+    tuned.model.save(exp.paths.first_model)
+    return {"hypotheses": tuned.hypotheses}
+
+
 def make_model(exp: Experiment, resources: Resources) -> dict[str, Any]:
+    has_second = exp.inputs.untranscribed and exp.require("retrain").results["epochs"]
+    first = exp.paths.final_network
+    tuned = _better_round(exp, resources) if has_second else _tuned(exp, resources, first)
+    lattices = (
+        (f"{key} {piece.start} {scale:g}", lattice.rows())
+        for key, pieces in tuned.pieces.items()
+        for piece in pieces
+        for scale, lattice in piece.lattices.items()
+    )
+    ArrayStore.write(exp.paths.lattices, lattices, lm=exp.require("lm").fingerprint)
+    origin, tagger = origin_in(exp, tuned.results), ensure_tagger(exp, resources)
+    replace(tuned.model, origin=origin, tagger=tagger).save(exp.paths.model)
+    return tuned.results
+
+
+def _better_round(exp: Experiment, resources: Resources) -> Tuned:
+    """The second round's model, if it lowers the dev WER and CER together; or else the first's."""
+    tuned = _tuned(exp, resources, Paths(exp.paths.second_round).final_network)
+    both = exp.require("first_model").results["hypotheses"], tuned.hypotheses
+    words = (_dev(exp).references, *both)
+    report: dict[str, Any] = {"minutes": exp.require("guesses").results}
+    change = 0.0
+    for name, (references, *found) in {"wer": words, "cer": map(as_characters, words)}.items():
+        first, second = (word_error_rate(references, hypotheses) for hypotheses in found)
+        paired = compare(references, *found)
+        report[name] = {"first": first, "second": second, "interval": paired.interval}
+        change += (second - first) / max(first, 1e-9)
+    report["kept"] = "second" if change < 0 else "first"
+    report["first_weights"] = finished_model(exp.paths.nnet)
+    if report["kept"] == "first":
+        log.warning("the second round's model is no better on dev, so the first is kept")
+        tuned = _tuned(exp, resources, exp.paths.final_network)
+    return tuned._replace(results=tuned.results | {"second_round": report})
+
+
+def _dev(exp: Experiment) -> DevSet:
+    return DevSet(exp, exp.settings.tuning.minutes)
+
+
+def _tuned(exp: Experiment, resources: Resources, network: Path) -> Tuned:
     from asr.nnet.acoustic import AcousticModel
 
-    network, (device, *others) = exp.paths.final_network, resources.devices
+    device, *others = resources.devices
     model = assemble_model(exp, AcousticModel.load(network, device, exp.allows("code")), device)
     if path := _rescore_lm(exp):
         rescore_lm = load_lm(Path(path), model.vocabulary.rule, exp.inputs.encoding)
@@ -40,17 +100,8 @@ def make_model(exp: Experiment, resources: Resources) -> dict[str, Any]:
     if neural_lm is not None:
         neural_lm = replace(neural_lm, device=device)
         neural_lm.load()
-    dev, scales = DevSet(exp, exp.settings.tuning.minutes), exp.settings.tuning.prior_scales
-    tuned = tune(decoders_on(model, network, others), neural_lm, dev, scales, resources.jobs)
-    lattices = (
-        (f"{key} {piece.start} {scale:g}", lattice.rows())
-        for key, pieces in tuned.pieces.items()
-        for piece in pieces
-        for scale, lattice in piece.lattices.items()
-    )
-    ArrayStore.write(exp.paths.lattices, lattices, lm=exp.require("lm").fingerprint)
-    replace(tuned.model, origin=origin_in(exp, tuned.results)).save(exp.paths.model)
-    return tuned.results
+    decoders, scales = decoders_on(model, network, others), exp.settings.tuning.prior_scales
+    return tune(decoders, neural_lm, _dev(exp), scales, resources.jobs)
 
 
 def _rescore_lm(exp: Experiment) -> str | None:

@@ -45,7 +45,7 @@ def make_job(exp: Experiment, resources: Resources) -> Job:
         directory=exp.paths.nnet,
         identity=_identity(exp),
         init=_init_network(exp),
-        evaluate=partial(_dev_wer, exp, resources),
+        evaluate=partial(dev_wer, exp, resources),
         allow_code=exp.allows("code"),
         identity_defaults=_spelled_out(to_mapping(Settings())),
         bands=gmm_front_end_of(exp).features.num_bins,
@@ -124,7 +124,7 @@ def _spelled_out(sections: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
     return {f"{s}.{name}": str(value) for s in sections for name, value in sections[s].items()}
 
 
-def _dev_wer(exp: Experiment, resources: Resources, network: "AcousticModel") -> DevResult:
+def dev_wer(exp: Experiment, resources: Resources, network: "AcousticModel") -> DevResult:
     decoder, dev = (
         Decoder(assemble_model(exp, network, resources.devices[0])),
         DevSet(exp, _DEV_MINUTES),

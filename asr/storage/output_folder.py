@@ -2,9 +2,11 @@
 
 import hashlib
 import os
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
+from asr.errors import AsrError
 from asr.storage.atomic import atomic_file
 from asr.storage.ownership import add_file, added_files
 
@@ -20,6 +22,18 @@ class OutputFolder:
             return True
         is_plain = file.is_file() and not file.is_symlink()
         return is_plain and (name, _digest(file.read_bytes())) in self._ours
+
+    def check(self, names: Iterable[str], like_files: Iterable[str]) -> None:
+        """Refuse to write those files. A new folder must not end as one of `like_files` does."""
+        out, suffixes = self.path, {Path(name).suffix.lower() for name in like_files}
+        if not out.is_dir() and (out.exists() or out.suffix.lower() in suffixes):
+            raise AsrError(f"--out {out}: name a folder; for a single file, use `> {out}` instead")
+        for name in names:
+            if not self.may_replace(name):
+                raise AsrError(
+                    f"{out / name}: exists, and asr did not write it or it has been changed since, "
+                    "so it is left alone; move it away, or choose another --out folder"
+                )
 
     def write(self, name: str, content: bytes) -> None:
         entry = name, _digest(content)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from asr.training.data.audio import AudioExamples
 from asr.training.data.examples import Examples
+from asr.training.data.guesses import Guesses
 from asr.training.settings import TrainSettings
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class Job:
     allow_code: bool = False  # whether `init` may run its own network's code
     elsewhere: str = "choose another --exp"  # how to train it without losing the run that is here
     bands: int = 0  # how many of the first columns are filterbanks; 0 if that is not known
+    guesses: Guesses | None = None  # where some of `train` has no true labels
 
     @property
     def audio(self) -> AudioExamples | None:

@@ -1,6 +1,6 @@
 """One update of the weights, the same on any arrangement of devices."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -9,15 +9,18 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from asr.nnet.acoustic import load_weights
+from asr.nnet.blstm import seed_thread_dropout
 from asr.nnet.devices import Replicas, keep_fp32_exact
 from asr.nnet.factory import Network
 from asr.nnet.trainable_encoder import TrainableEncoder
 from asr.nnet.user_network import UserNetwork
 from asr.training.averaging import Average, stored_buffers
+from asr.training.cores import Cores
 from asr.training.data.batches import Layout, Part
 from asr.training.loss import FrameLoss
 from asr.training.muon import Muon
 from asr.training.ranks import Ranks
+from asr.training.sequence.loss import SequenceLoss
 from asr.training.settings import TrainSettings
 
 # Under autocast, cuDNN's LSTM may compute in fp16 whatever dtype was asked for, and there the
@@ -46,10 +49,16 @@ def encoder_rate(settings: TrainSettings, position: float, warmup_from: float = 
     return share * settings.encoder_lr
 
 
+def sequence_weight(settings: TrainSettings, position: float) -> float:
+    is_due = position > (1 - settings.sequence_share) * settings.epochs
+    return settings.sequence_weight * is_due
+
+
 class Learner:
     """A network on its devices, its optimiser, and the running average of its weights.
 
-    An `encoder` in front of the network learns with it, at a rate of its own.
+    An `encoder` in front of the network learns with it, at a rate of its own. `cores` with more
+    than one replica are for the BLSTM on a CPU, in a run of one process.
     """
 
     def __init__(
@@ -59,12 +68,16 @@ class Learner:
         devices: Sequence[str],
         ranks: Ranks,
         encoder: TrainableEncoder | None = None,
+        sequence: SequenceLoss | None = None,
+        cores: Cores | None = None,
     ) -> None:
         self.settings = settings
+        self.cores = cores or Cores()
         self.ranks = ranks
         self.device = torch.device(devices[0])
         is_users = isinstance(network, UserNetwork)
-        self.layout = Layout(ranks.rank, ranks.size, settings.accumulate, len(devices), is_users)
+        passes = settings.accumulate * self.cores.replicas
+        self.layout = Layout(ranks.rank, ranks.size, passes, len(devices), is_users)
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
         keep_fp32_exact(self.device)
@@ -81,7 +94,8 @@ class Learner:
         self.updates = 0
 
         self._group = ranks.gradient_group(self.device)
-        self._objective: nn.Module = FrameLoss(network, settings.label_smoothing, encoder)
+        self.loss = FrameLoss(network, settings.label_smoothing, encoder, sequence)
+        self._objective: nn.Module = self.loss
         self._measure: nn.Module = FrameLoss(self.averaged, encoder=self.averaged_encoder)
         if ranks.size > 1:
             self._objective = DistributedDataParallel(
@@ -150,8 +164,8 @@ class Learner:
     def measure(self, parts: Sequence[Part]) -> Tensor:
         """The averaged network's summed loss, correct frames and frames, on this rank's rows."""
         total = torch.zeros(3, dtype=torch.float64, device=self.device)
-        for part in parts:
-            by_row = self._measure(*self._inputs(part))[1]
+        measure = torch.no_grad()(lambda part: self._measure(*self._inputs(part))[1])
+        for part, by_row in zip(parts, self.cores.map(measure, parts), strict=True):
             frames = (part.labels >= 0).sum(1, keepdim=True).to(self.device)
             total += torch.cat([by_row, frames], 1).where(by_row[:, :1].isfinite(), 0).sum(0)
         return total
@@ -199,11 +213,8 @@ class Learner:
         scale = LOSS_SCALE * self.ranks.size / frames  # DDP averages over the ranks
         if self.encoder:
             self.encoder.learns = encoder_learns
-        for part in parts:
-            defers = self.ranks.size > 1 and part is not parts[-1]
-            with self._objective.no_sync() if defers else nullcontext():  # type: ignore[operator]
-                objective, by_row = self._objective(*self._inputs(part))
-                (objective.sum() * scale).backward()
+        passes = self._side_by_side if self.cores.replicas > 1 else self._in_turn
+        for part, by_row in zip(parts, passes(parts, scale), strict=True):
             sums.index_add_(0, part.places.to(self.device, non_blocking=True), by_row.detach())
         if self.encoder and not encoder_learns:
             self.encoder.zero_grad()  # DataParallel leaves zeros, which Adam would count as steps
@@ -214,6 +225,36 @@ class Learner:
             for (weight, gradient), norm in zip(found, norms, strict=True):
                 weight.grad = gradient if norm else None
         return self.ranks.sum(sums, self._group)[:rows]
+
+    def _in_turn(self, parts: Sequence[Part], scale: float) -> Iterator[Tensor]:
+        for part in parts:
+            defers = self.ranks.size > 1 and part is not parts[-1]
+            with self._objective.no_sync() if defers else nullcontext():  # type: ignore[operator]
+                objective, by_row = self._objective(*self._inputs(part))
+                (objective.sum() * scale).backward()
+            yield by_row
+
+    def _side_by_side(self, parts: Sequence[Part], scale: float) -> Iterator[Tensor]:
+        """Gradients are added in the order of the parts, whichever thread is done first."""
+        weights = self._weights + self._encoder_weights
+
+        def differentiate(work: tuple[Part, int]) -> tuple[Tensor, Sequence[Tensor | None]]:
+            seed_thread_dropout(work[1])
+            objective, by_row = self._objective(*self._inputs(work[0]))
+            return by_row, torch.autograd.grad(objective.sum() * scale, weights, allow_unused=True)
+
+        seeded = list(zip(parts, torch.randint(2**32, [len(parts)]).tolist(), strict=True))
+        for first in range(0, len(parts), self.cores.replicas):
+            group = seeded[first : first + self.cores.replicas]
+            for by_row, gradients in self.cores.map(differentiate, group):
+                for weight, gradient in zip(weights, gradients, strict=True):
+                    if gradient is not None and weight.grad is not None:
+                        weight.grad += gradient
+                    elif (
+                        gradient is not None
+                    ):  # it may be another weight's too, or have other strides
+                        weight.grad = torch.empty_like(weight).copy_(gradient)
+                yield by_row
 
     def _copy_buffers(self) -> dict[str, Tensor]:
         return {name: self.network.get_buffer(name).clone() for name in self._buffers}

@@ -21,7 +21,7 @@ from asr.training.checkpoint import Checkpoint, Position
 from asr.training.data.batches import Augmentation, Batches, Layout, Part, batches_of
 from asr.training.history import Epoch, write_history
 from asr.training.job import DevResult, Job
-from asr.training.learner import Learner, encoder_rate, learning_rate
+from asr.training.learner import Learner, encoder_rate, learning_rate, sequence_weight
 from asr.training.monitor import Monitor, StepReport
 from asr.training.statistics import some
 
@@ -79,8 +79,10 @@ class Loop:
     def batches(self) -> Batches:
         """Those of the unfinished epoch."""
         mean = self.learner.network.input_mean.cpu().numpy()
-        augmentation = Augmentation(self.settings, self.position.epoch, mean)
-        return batches_of(self.job.train, self.settings, self.learner.layout, augmentation)
+        augmentation = Augmentation(self.settings, self.position.epoch, mean, self.job.guesses)
+        batches = batches_of(self.job.train, self.settings, self.learner.layout, augmentation)
+        cores = self.learner.cores
+        return replace(batches, map=cores.map) if cores.replicas > 1 else batches
 
     def model(self) -> AcousticModel:
         encoder, trained = None, self.learner.averaged_encoder
@@ -90,6 +92,7 @@ class Loop:
 
     def _rehearse(self, batches: Batches) -> None:
         """Try the largest batch, so that a lack of memory shows now and not in some hours."""
+        self.learner.loss.sequence_weight = sequence_weight(self.settings, self.settings.epochs)
         for step, parts in batches.load([batches.plan.largest()]):
             rows = batches.plan[step]
             self.learner.rehearse(parts, len(rows), int(rows["frames"].sum()))
@@ -138,6 +141,7 @@ class Loop:
         lr = learning_rate(self.settings, middle, position.warmup_from)
         frames = int(rows["frames"].sum())
         encoder_lr = encoder_rate(self.settings, middle, position.warmup_from)
+        self.learner.loss.sequence_weight = sequence_weight(self.settings, middle)
         results = self.learner.step(parts, len(rows), frames, lr, encoder_lr)
         position.step += 1
         report = StepReport(

@@ -20,13 +20,21 @@ class FrameLoss(nn.Module):
     """What is replicated in training: a replica returns sums, and its logits never leave it."""
 
     def __init__(
-        self, model: Network, label_smoothing: float = 0.0, encoder: nn.Module | None = None
+        self,
+        model: Network,
+        label_smoothing: float = 0.0,
+        encoder: nn.Module | None = None,
+        sequence: nn.Module | None = None,
     ) -> None:
-        """`encoder(rows, lengths)`, if there is one, makes the model's features."""
+        """`encoder(rows, lengths)`, if there is one, makes the model's features.
+
+        `sequence(logits, labels)` is a second loss, with `sequence_weight` of the objective.
+        """
         super().__init__()
         self.encoder = encoder
         self.model = model
         self.label_smoothing = label_smoothing
+        self.sequence, self.sequence_weight = sequence, 0.0
 
     def forward(self, features: Tensor, lengths: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """The summed objective `[1]`, and each row's summed cross-entropy and number of correct
@@ -35,6 +43,10 @@ class FrameLoss(nn.Module):
             raise ValueError(f"labels {list(labels.shape)} for features {list(features.shape)}")
         if self.encoder is not None:
             features = self.encoder(features, lengths)
+        if self.sequence is not None and (weight := self.sequence_weight):
+            logits = self.model(features, lengths)
+            objective, by_row = _cross_entropy(logits, labels, self.label_smoothing)
+            return (1 - weight) * objective + weight * self.sequence(logits, labels), by_row
         if not isinstance(self.model, BLSTM):
             return _cross_entropy(self.model(features, lengths), labels, self.label_smoothing)
         hidden, positions, _ = self.model.encode(features, lengths)
@@ -51,7 +63,7 @@ class FrameLoss(nn.Module):
 
 
 def _cross_entropy(logits: Tensor, labels: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
-    """`FrameLoss` for a network whose output layer is its own affair."""
+    """`FrameLoss` from whole logits, as a user's network gives and a sequence loss needs."""
     real, targets = (labels != IGNORE_INDEX).flatten(), labels.clamp(min=0).view(-1, 1)
     scores = logits.flatten(0, 1).float().log_softmax(1)
     loss = -scores.gather(1, targets)[:, 0]

@@ -26,6 +26,10 @@ PATIENCE = timedelta(days=7)
 TIMEOUT = timedelta(minutes=30)  # for joining, and for a step
 
 
+class _TaskError(AsrError):
+    """From inside `everywhere`, where the other ranks are not listening for the writer's word."""
+
+
 @dataclass(frozen=True)
 class Ranks:
     """Decisions travel over gloo, between the CPUs, so that agreeing never stalls a GPU."""
@@ -40,19 +44,43 @@ class Ranks:
         return self.rank == 0
 
     def on_writer(self, work: Callable[[], Result]) -> Result:
-        """Run `work` on the writing rank alone. Every rank gets its result, or its error."""
+        """Run `work` on the writing rank alone. Every rank gets its result, or its error.
+
+        Meanwhile the others take part in whatever it runs `everywhere`.
+        """
         if self.size == 1:
             return work()
-        message: list[Any] = [None, None]
         if self.writes:
             try:
-                message[0] = work()
+                kind, value = self._tell("result", work())
+            except _TaskError:
+                raise
             except (AsrError, OSError) as error:
-                message[1] = error
+                kind, value = self._tell("error", error)
+        else:
+            while (message := self._tell())[0] == "task":
+                self._take_part(message[1])
+            kind, value = message
+        if kind == "error":
+            raise value
+        return value
+
+    def everywhere(self, task: Callable[["Ranks"], object]) -> None:
+        """Inside `on_writer`: run `task`, which is pickled, on every rank, and wait for them."""
+        self._take_part(self._tell("task", task)[1])
+
+    def _take_part(self, task: Callable[["Ranks"], object]) -> None:
+        try:
+            task(self)
+        except (AsrError, OSError) as error:
+            raise _TaskError(str(error)) from None
+        dist.barrier()
+
+    def _tell(self, kind: str = "", value: Any = None) -> list[Any]:
+        """The writer's `kind` and `value`, on every rank."""
+        message = [kind, value]
         dist.broadcast_object_list(message, src=0)
-        if message[1] is not None:
-            raise message[1]
-        return message[0]
+        return message
 
     def writer_first(self, work: Callable[[], Result]) -> Result:
         """Run `work` on every rank; on the others, once the writer has prepared what it needs."""
@@ -111,7 +139,7 @@ def join_ranks() -> Iterator[Ranks]:
             ) from None
         raise AsrError(
             f"rank {rank} lost contact with another rank ({_gist(error)}); "
-            "rerun the command on every machine to resume from the last checkpoint"
+            "rerun the command on every machine to resume"
         ) from None
     finally:
         log.setLevel(level)

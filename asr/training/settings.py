@@ -57,6 +57,11 @@ class TrainSettings:
     priors: Literal["counts", "posteriors"] = "counts"
     seed: Count = 0
 
+    # Sequence training (lattice-free MMI)
+    sequence_share: Share = 0.0  # of the run, at its end; 0 for none
+    sequence_weight: Share = 0.8  # of the objective then; the cross-entropy keeps the rest
+    sequence_states: Count = 2000  # histories in the denominator's n-gram model
+
     # A pretrained encoder
     encoder_lr: NonNegative = 0.0  # its peak; 0 keeps it frozen
     encoder_delay: NonNegative = 0.5  # epochs in which only the network on top of it learns

@@ -1,7 +1,7 @@
 """Start, resume or recognise as finished a training run, and leave its final model."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ import torch
 
 from asr.console import log
 from asr.errors import AsrError
-from asr.nnet.blstm import Architecture
+from asr.nnet.blstm import BLSTM, Architecture
 from asr.nnet.devices import choose_precision, cpu_tuned, training_devices
 from asr.nnet.factory import AnyArchitecture, Network, build_network
 from asr.nnet.trainable_encoder import TrainableEncoder
@@ -18,6 +18,8 @@ from asr.nnet.user_code import is_out_of_memory
 from asr.storage.atomic import exclusive, remove_directory
 from asr.training import statistics
 from asr.training.checkpoint import Checkpoint, Position, discard, load_latest
+from asr.training.cores import Cores
+from asr.training.data.batches import Layout, batches_of
 from asr.training.history import finished_model, read_history, write_history
 from asr.training.identity import IDENTITY, Identity
 from asr.training.initial import first_encoder, first_network
@@ -25,6 +27,8 @@ from asr.training.job import Job
 from asr.training.learner import Learner
 from asr.training.loop import Loop
 from asr.training.ranks import Ranks, join_ranks, relaunched
+from asr.training.sequence.graphs import Graph, denominator
+from asr.training.sequence.loss import SequenceLoss
 
 MOST_LOADER_WORKERS = 8
 
@@ -38,6 +42,7 @@ class _Start:
     weights: dict[str, torch.Tensor]
     occupancy: np.ndarray  # of each pdf, for the priors
     checkpoint: Checkpoint | None
+    denominator: Graph | None
 
 
 def train(
@@ -59,7 +64,8 @@ def train(
         occupancy = start.occupancy
         loop = _make_loop(job, start, devices, cores, ranks)
         del start  # a second copy of the weights and the optimiser's state
-        loop.run()
+        with closing(loop.learner.cores):
+            loop.run()
         ranks.on_writer(lambda: _write_final(loop, occupancy))
     return True
 
@@ -82,8 +88,9 @@ def _prepare(job: Job, restart: bool) -> _Start | None:
         discard(directory)
     remove_directory(directory / "final")
     IDENTITY.write(directory / "identity.json", identity.values)
-    weights = network.state_dict()
-    return _Start(identity.values, network.architecture, weights, occupancy, checkpoint)
+    weights, settings = network.state_dict(), job.settings
+    graph = denominator(job.train, settings.sequence_states) if settings.sequence_share else None
+    return _Start(identity.values, network.architecture, weights, occupancy, checkpoint, graph)
 
 
 def _check_examples(job: Job) -> np.ndarray:
@@ -106,7 +113,12 @@ def _make_loop(job: Job, start: _Start, devices: Sequence[str], cores: int, rank
     precision = choices.pop() if len(choices) == 1 else torch.float32
     network = build_network(start.architecture, settings.dropout, settings.route, precision)
     network.load_state_dict(start.weights)
-    learner = Learner(network, settings, devices, ranks, first_encoder(job, precision))
+    log_priors = statistics.log_priors(start.occupancy)
+    sequence = SequenceLoss(start.denominator, log_priors) if start.denominator else None
+    shares_cores = list(devices) == ["cpu"] and ranks.size == 1 and isinstance(network, BLSTM)
+    replicas = Cores(cores, _most_replicas(job)) if shares_cores else None
+    encoder = first_encoder(job, precision)
+    learner = Learner(network, settings, devices, ranks, encoder, sequence, replicas)
     _describe(job, network, devices, cores, ranks)
     if learner.encoder:
         _describe_encoder(learner.encoder)
@@ -121,8 +133,16 @@ def _make_loop(job: Job, start: _Start, devices: Sequence[str], cores: int, rank
     position.epochs = settings.epochs
     # On a CPU a loading process would only take a core from the network.
     workers = 0 if devices[0] == "cpu" else min(max(1, cores - 1), MOST_LOADER_WORKERS)
-    log_priors = statistics.log_priors(start.occupancy)
     return Loop(job, start.identity, learner, position, log_priors, workers)
+
+
+def _most_replicas(job: Job) -> int:
+    """As many as leave each two rows of a usual batch. With fewer, one would idle for long."""
+    plan = batches_of(job.train, job.settings, Layout()).plan
+    rows = len(plan.rows) // len(plan)
+    if chunk := job.settings.chunk_frames:
+        rows = min(job.settings.batch_size, job.settings.batch_frames // chunk)
+    return rows // 2
 
 
 def _describe(job: Job, network: Network, devices: Sequence[str], cores: int, ranks: Ranks) -> None:

@@ -50,6 +50,7 @@ class Tuned(NamedTuple):
     model: Model
     results: dict[str, Any]
     pieces: dict[str, list[Piece]]
+    hypotheses: dict[str, list[str]]  # as they are scored
 
 
 def tune(
@@ -106,7 +107,8 @@ def tune(
     evidence, right = _label_words(Decoder(tuned), model.search, pieces, lattices, counter)
     tuned = replace(tuned, confidence=fit_confidence(evidence, right))
     counts = {"words": len(right), "errors": right.count(False)}
-    return Tuned(tuned, {**results, "confidence": asdict(tuned.confidence) | counts}, pieces)
+    results["confidence"] = asdict(tuned.confidence) | counts
+    return Tuned(tuned, results, pieces, counter.hypotheses(lattices, search))
 
 
 class _ErrorCounter:
@@ -136,11 +138,15 @@ class _ErrorCounter:
         self, lattices: Lattices, settings: SearchSettings
     ) -> list[tuple[list[str], list[str]]]:
         """Each utterance's reference and hypothesis."""
-        pairs = []
+        found = self.hypotheses(lattices, settings)
+        return [(self.dev.references[key], words) for key, words in found.items()]
+
+    def hypotheses(self, lattices: Lattices, settings: SearchSettings) -> dict[str, list[str]]:
+        found = {}
         for key, pieces in lattices.items():
             words = [word for each in pieces for word in self._decoder.best_words(each, settings)]
-            pairs.append((self.dev.references[key], self.dev.scored_words(words)))
-        return pairs
+            found[key] = self.dev.scored_words(words)
+        return found
 
     def oracle_wer(self, lattices: Lattices) -> float | None:
         """That of the paths nearest to the references. Paths of subwords have none."""

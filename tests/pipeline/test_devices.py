@@ -84,7 +84,7 @@ def test_the_dev_wer(with_encoder, given, monkeypatch, gpus, wanted):
     monkeypatch.setattr(network, "Decoder", stop)
     trained = AcousticModel.load(with_encoder.paths.final_network)
     with pytest.raises(Reached):
-        network._dev_wer(with_encoder, Resources(1, gpus), trained)
+        network.dev_wer(with_encoder, Resources(1, gpus), trained)
     assert given["encoder"] == wanted[:1]
 
 

@@ -1,6 +1,15 @@
+import threading
+from contextlib import closing
+
+import pytest
+import torch
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from asr.nnet.devices import cpu_tuned
+from asr.training.cores import Cores
+from asr.training.history import finished_model
+from asr.training.loss import FrameLoss
+from asr.training.trainer import train
 
 
 def numpy_threads():
@@ -14,3 +23,28 @@ def test_numpy_does_not_compete_with_torch_for_cores():
         with cpu_tuned(2):
             assert numpy_threads() <= {1}
         assert numpy_threads() == before
+
+
+@pytest.mark.parametrize(
+    ("count", "most", "replicas"), [(1, 8, 1), (2, 8, 2), (2, 0, 1), (16, 4, 4)]
+)
+def test_cores_are_shared_among_as_many_replicas_as_have_rows(count, most, replicas):
+    with closing(Cores(count, most)) as cores:
+        assert cores.replicas == replicas
+
+
+def test_a_run_on_two_cores_has_two_replicas_and_repeats_exactly_with_dropout(
+    make_job, monkeypatch
+):
+    threads, real = set(), FrameLoss.forward
+
+    def forward(self, *inputs):
+        threads.add((threading.current_thread().name.split("_")[0], torch.get_num_threads()))
+        return real(self, *inputs)
+
+    monkeypatch.setattr(FrameLoss, "forward", forward)
+    jobs = [make_job(name, dropout=0.3, optimizer="muon", accumulate=2) for name in "ab"]
+    for job in jobs:
+        train(job, gpus="cpu", jobs=2)
+    assert threads == {("replica", 1)}
+    assert finished_model(jobs[0].directory) == finished_model(jobs[1].directory)

@@ -18,7 +18,7 @@ from measure import in_new_process
 from asr.corpus.datadir import read_data_dir, write_data_dir
 from asr.experiment.folder import Experiment
 from asr.experiment.sets import TRAIN, utterances_of
-from asr.features.store import FeatureStore, extract_features
+from asr.features.store import FeatureStore, filterbanks_of, write_features
 from asr.gmm.corpus import Corpus
 from asr.graph.decoding import DecodingGraph
 from asr.graph.hclg import build_graph
@@ -39,9 +39,9 @@ TRAINING_STEPS = 200
 
 def features(exp: Experiment, folder: Path, jobs: int) -> float:
     utterances, settings = read_data_dir(folder / "data"), front_end_of(exp).features
-    extract_features(utterances[:1], folder / "feats", settings, jobs)  # imports
+    list(filterbanks_of(utterances[:1], settings, jobs))  # imports
     start = time.perf_counter()
-    extract_features(utterances, folder / "feats", settings, jobs)
+    write_features(utterances, filterbanks_of(utterances, settings, jobs), folder / "feats")
     return time.perf_counter() - start
 
 

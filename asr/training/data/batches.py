@@ -1,8 +1,9 @@
 """From a plan's rows to padded tensors."""
 
 import sys
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from asr.features.encoder import AudioColumns
 from asr.training.data.audio import AudioExamples
 from asr.training.data.augment import mask, stretch, stretch_labels, time_masks
 from asr.training.data.examples import IGNORE_INDEX, Examples
+from asr.training.data.guesses import Guesses
 from asr.training.data.loader import read_ahead
 from asr.training.data.plan import Plan, deal, plan_epoch, plan_evaluation
 from asr.training.settings import TrainSettings
@@ -63,6 +65,7 @@ class Augmentation:
     settings: TrainSettings
     epoch: int
     mean: np.ndarray  # what masked features are set to
+    guesses: Guesses | None = None
 
     def generator(self, step: int, place: int) -> np.random.Generator:
         """One for each row, so that it is the same row on whichever device."""
@@ -77,13 +80,14 @@ class Batches(Dataset):
     plan: Plan
     layout: Layout
     augmentation: Augmentation | None = None
+    map: Callable[..., Iterable[Part]] = map  # or one that makes the parts side by side
 
     def __len__(self) -> int:
         return len(self.plan)
 
     def __getitem__(self, step: int) -> list[Part]:
         frames = self.plan[step]["frames"].tolist()
-        return [self._part(step, places) for places in self.layout.parts(frames)]
+        return list(self.map(partial(self._part, step), self.layout.parts(frames)))
 
     def load(
         self, steps: Iterable[int], workers: int = 0, pin: bool = False
@@ -111,14 +115,24 @@ class Batches(Dataset):
 
     def _row(self, step: int, place: int) -> tuple[np.ndarray, np.ndarray]:
         utterance, start, stop, frames = self.plan[step][place].item()
-        labels = self.examples.labels(utterance, start, stop)
         if self.augmentation is None:
-            return self.examples.features(utterance, start, stop, None), labels
+            features = self.examples.features(utterance, start, stop, None)
+            return features, self.examples.labels(utterance, start, stop)
         rng = self.augmentation.generator(step, place)
+        labels = self._drawn_labels(utterance, start, stop, rng)
         features = self.examples.features(utterance, start, stop, rng)
         features, labels = stretch(features, labels, frames)
         mask(features, self.augmentation.mean, self.augmentation.settings, rng)
         return features, labels
+
+    def _drawn_labels(
+        self, utterance: int, start: int, stop: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        labels = self.examples.labels(utterance, start, stop)
+        guesses = self.augmentation and self.augmentation.guesses
+        return (
+            guesses.drawn(self.examples.ids[utterance], start, labels, rng) if guesses else labels
+        )
 
 
 @dataclass(frozen=True)
@@ -133,10 +147,11 @@ class AudioBatches(Batches):
 
     def _row(self, step: int, place: int) -> tuple[np.ndarray, np.ndarray]:
         utterance, start, stop, frames = self.plan[step][place].item()
-        labels = stretch_labels(self.examples.labels(utterance, start, stop), frames)
         if self.augmentation is None:
+            labels = stretch_labels(self.examples.labels(utterance, start, stop), frames)
             return self.examples.row(utterance, start, stop, frames, None), labels
         rng = self.augmentation.generator(step, place)
+        labels = stretch_labels(self._drawn_labels(utterance, start, stop, rng), frames)
         row = self.examples.row(utterance, start, stop, frames, rng)
         for masked in time_masks(frames, self.augmentation.settings, rng):
             row[masked, AudioColumns.BANDS], row[masked, AudioColumns.MASKED] = 0, 1
@@ -154,7 +169,11 @@ def batches_of(
     Rows of audio are no longer than the windows that the encoder gets in decoding.
     """
     longest = examples.window_frames if isinstance(examples, AudioExamples) else sys.maxsize
-    if augmentation:
+    if augmentation and augmentation.guesses:
+        order = augmentation.guesses.epoch_order(examples.ids)
+        plan = plan_epoch(examples.num_frames[order], settings, augmentation.epoch, longest)
+        plan.rows["utterance"] = order[plan.rows["utterance"]]
+    elif augmentation:
         plan = plan_epoch(examples.num_frames, settings, augmentation.epoch, longest)
     else:
         plan = plan_evaluation(examples.num_frames, settings, longest)

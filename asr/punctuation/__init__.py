@@ -1,0 +1,1 @@
+"""Punctuation and capitals for recognised words, learnt from the user's own texts."""

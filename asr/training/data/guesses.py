@@ -1,0 +1,37 @@
+"""Utterances whose labels a model has guessed, among those with true ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from asr.storage.shards import ArrayStore
+
+BEST_SHARE = 1 / 3  # of the rows, which keep the labels of the words with the least expected error
+
+
+@dataclass(frozen=True)
+class Guesses:
+    """Each row takes the labels of a path that was drawn from its lattice by its probability.
+
+    Over the epochs, the cross-entropy is then that towards the lattice's posteriors: where the
+    model was in doubt, it is taught no more than that.
+    """
+
+    rivals: ArrayStore  # `[frames, paths]`, for each guessed utterance
+    repeats: int = 1  # of each other utterance, in an epoch
+
+    def epoch_order(self, ids: Sequence[str]) -> np.ndarray:
+        """The places in `ids` of what an epoch trains on."""
+        counts = [1 if key in self.rivals else self.repeats for key in ids]
+        return np.repeat(np.arange(len(ids)), counts)
+
+    def drawn(
+        self, key: str, start: int, labels: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """In place of `labels`, which begin at frame `start` of that utterance."""
+        if key not in self.rivals or rng.random() < BEST_SHARE:
+            return labels
+        paths = self.rivals.read(key, start, start + len(labels))
+        # Resampling may have given the audio a frame more than it had in decoding.
+        return np.append(paths[:, rng.integers(paths.shape[1])], labels[len(paths) :])

@@ -1,0 +1,1 @@
+"""Lattice-free MMI: the graphs, their forward-backward, and the loss."""

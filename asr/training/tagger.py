@@ -1,0 +1,162 @@
+"""Trains the punctuation tagger on the texts that have punctuation."""
+
+import copy
+from collections.abc import Container, Iterable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from asr.console import log, progress
+from asr.lm.prose import ProseReader
+from asr.model.vocabulary import Vocabulary
+from asr.nnet.devices import cpu_tuned
+from asr.punctuation import tagger as shape
+from asr.punctuation.labels import UNLABELLED, Labelled, is_stop, read_labelled
+from asr.punctuation.settings import PunctuationSettings
+from asr.punctuation.tagger import EDGE, RARE, ROW_WORDS, Tagger
+from asr.training.cores import Cores
+from asr.training.muon import Muon
+
+FEWEST_STOPS = 40
+_MOST_OWN_EMBEDDINGS, _FEWEST_USES = 20_000, 3
+_WIDTH = 128
+_MOST_EPOCHS, _MOST_ROWS, _FEWEST_STEPS = 6, 48, 20  # steps of an epoch, where there are rows
+_LR, _EMBEDDING_LR = 4e-3, 2e-2
+_WORD_DROPOUT = 0.02  # and more with little text
+_EDGE_SHARE = 0.04  # of sentences, after which the tagger is told that a turn ends
+_MOST_HELD_OUT_ROWS = 500
+
+
+class _Rows(NamedTuple):
+    inputs: Tensor  # [rows, words, 2]
+    labels: Tensor  # [rows, words, (mark, case)]
+
+
+class _Network(nn.Module):
+    def __init__(self, num_words: int, num_symbols: int) -> None:
+        super().__init__()
+        self.words = nn.Embedding(shape.NUM_SPECIAL + num_words, _WIDTH)
+        self.endings = nn.Embedding(shape.ENDINGS, _WIDTH)
+        self.lstm = nn.LSTM(_WIDTH, _WIDTH, shape.LAYERS, bidirectional=True, batch_first=True)
+        self.output = nn.Linear(2 * _WIDTH, num_symbols + 2)
+        for table in (self.words, self.endings):
+            nn.init.normal_(table.weight, std=0.2)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.output(self.lstm(self.words(inputs[..., 0]) + self.endings(inputs[..., 1]))[0])
+
+    def loss(self, rows: _Rows) -> Tensor:
+        """Summed over the words."""
+        device = self.output.bias.device
+        logits, labels = self(rows.inputs.to(device)).flatten(0, 1), rows.labels.flatten(0, 1)
+        marks, cases = (
+            nn.functional.cross_entropy(part, wanted.to(device).long(), reduction="sum")
+            for part, wanted in ((logits[:, :-2], labels[:, 0]), (logits[:, -2:], labels[:, 1]))
+        )
+        return marks + cases
+
+
+def read_punctuated(
+    vocabulary: Vocabulary,
+    spoken: Container[str],
+    transcripts: Iterable[str],
+    files: Sequence[Path],
+    settings: PunctuationSettings,
+    encoding: str | None,
+) -> Labelled | None:
+    """None if the texts have too little punctuation, or if their marks are part of the words."""
+    if vocabulary.rule.as_written or not settings.training_words:
+        return None
+    words = replace(vocabulary).words  # a copy, since it remembers all that it has read
+    reader = ProseReader(vocabulary.rule, words, spoken, vocabulary.lexicon)
+    text = read_labelled(reader, transcripts, files, encoding, settings.training_words)
+    has_enough = _stops(text).sum() >= FEWEST_STOPS and len(text.tokens) >= 4 * ROW_WORDS
+    return text if has_enough else None
+
+
+def train_tagger(
+    text: Labelled, vocabulary: Vocabulary, settings: PunctuationSettings, jobs: int, device: str
+) -> Tagger:
+    counts = np.bincount(text.tokens, minlength=len(text.words))
+    commonest = np.argsort(-counts, kind="stable")[:_MOST_OWN_EMBEDDINGS]
+    own = [text.words[number] for number in commonest[counts[commonest] >= _FEWEST_USES]]
+    tagger = Tagger(own, text.symbols, text.openers, len(text.tokens), {})
+    usual = (vocabulary.written.write(word, vocabulary.rule) for word in text.words)
+    inputs = tagger.inputs(text.words, [form[:1].isupper() for form in usual])[text.tokens]
+    log.info(
+        "punctuation: learning %s from %s words", " ".join(text.symbols[1:]), f"{len(inputs):,}"
+    )
+
+    rng = np.random.default_rng(0)
+    torch.manual_seed(0)
+    network = _Network(len(own), len(text.symbols)).to(device)
+    with cpu_tuned(jobs), closing(Cores(jobs if device == "cpu" else 1, 4)) as cores:
+        best = _fit(network, _rows(inputs, text, rng), settings.training_words, cores, rng)
+    weights = {name: weight.cpu().numpy() for name, weight in best.items()}
+    weights["words.weight"] = weights["words.weight"].astype(np.float16)
+    return replace(tagger, weights=weights)
+
+
+def _stops(text: Labelled) -> np.ndarray:
+    return np.isin(text.marks, [n for n, symbol in enumerate(text.symbols) if is_stop(symbol)])
+
+
+def _rows(inputs: np.ndarray, text: Labelled, rng: np.random.Generator) -> _Rows:
+    stops = np.flatnonzero(_stops(text))
+    edges = 1 + stops[rng.random(len(stops)) < _EDGE_SHARE]
+    columns = (
+        np.insert(inputs, edges, (EDGE, 0), axis=0),
+        np.insert(np.column_stack([text.marks, text.cases]), edges, UNLABELLED, axis=0),
+    )
+    whole = len(columns[0]) // ROW_WORDS * ROW_WORDS
+    return _Rows(*(torch.from_numpy(part[:whole]).reshape(-1, ROW_WORDS, 2) for part in columns))
+
+
+def _fit(
+    network: _Network, rows: _Rows, most_words: int, cores: Cores, rng: np.random.Generator
+) -> dict[str, Tensor]:
+    """The weights after the epoch that did best on some rows that are held out."""
+    order = rng.permutation(len(rows.inputs))
+    held, order = np.split(order, [np.clip(len(order) // 20, 1, _MOST_HELD_OUT_ROWS)])
+    size = int(np.clip(len(order) // _FEWEST_STEPS, 1, _MOST_ROWS))
+    steps = len(order) // size
+    total = max(1, min(_MOST_EPOCHS * steps, most_words // (size * ROW_WORDS)))
+    dropout = _WORD_DROPOUT + 0.1 * (total > 2 * steps)
+
+    weights = list(network.parameters())
+    matrices = [weight for weight in network.lstm.parameters() if weight.dim() > 1]
+    muon = Muon(matrices, 0.01, torch.float32)
+    others = [weight for weight in weights[2:] if all(weight is not m for m in matrices)]
+    groups = [{"params": weights[:2], "peak": _EMBEDDING_LR}, {"params": others, "peak": _LR}]
+    adam = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
+    one = torch.ones((), device=network.output.bias.device)
+
+    def differentiate(part: _Rows) -> Sequence[Tensor]:
+        return torch.autograd.grad(network.loss(part) / (size * ROW_WORDS), weights)
+
+    best, least = network.state_dict(), np.inf
+    for step in progress(range(total), "training the punctuation tagger"):
+        if step % steps == 0:
+            order = rng.permutation(order)
+        batch = _Rows(*(part[order[step % steps * size :][:size]] for part in rows))
+        words = batch.inputs[..., 0]
+        words[torch.from_numpy(rng.random(words.shape) < dropout) & (words != EDGE)] = RARE
+        parts = map(_Rows, *(part.chunk(cores.replicas) for part in batch))
+        for weight, first, *more in zip(weights, *cores.map(differentiate, parts), strict=True):
+            weight.grad = sum(more, first).contiguous()
+        share = min(1.0, (step + 1) / (0.02 * total), (total - step) / (0.6 * total))
+        for group in adam.param_groups:
+            group["lr"] = share * group["peak"]
+        adam.step()
+        muon.step(share * _LR, one, 0 * one)
+        if (step + 1) % steps == 0 or step + 1 == total:
+            with torch.no_grad():
+                loss = network.loss(_Rows(*(part[held] for part in rows))).item()
+            if loss < least:
+                best, least = copy.deepcopy(network.state_dict()), loss
+    return best
