@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from asr.console import run_command
 from asr.decoding.loading import load_decoders
+from asr.diarization.encoder import load_encoder
 from asr.errors import AsrError
 from asr.experiment.folder import default_model
 from asr.experiment.staleness import refuse_stale_model
@@ -51,7 +52,9 @@ def main(argv: Sequence[str] | None = None) -> None:
             allow_code=args.allow_code,
         )
         name = model.parent.name if model.name == "model" else model.name
-        serve(listener, Service(decoders, name, limits, access, args.sample_rate))
+        if args.diarize:
+            load_encoder()
+        serve(listener, Service(decoders, name, limits, access, args.sample_rate, args.diarize))
 
 
 def _origin(text: str) -> str:
@@ -78,6 +81,11 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         "--key",
         default=os.environ.get("ASR_KEY"),
         help="what clients must send (default: $ASR_KEY, which other users cannot see; or none)",
+    )
+    add(
+        "--diarize",
+        action="store_true",
+        help="name a file's speakers, on the page and in subtitles",
     )
     add("--no-key", action="store_true", help="let other machines use the server without a key")
     add(

@@ -1,11 +1,15 @@
 """Transcription in which each word gets a speaker."""
 
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
 from asr.decoding.decoder import Decoder
+from asr.decoding.speakers import Scored, Speech, map_pieces
 from asr.decoding.transcription import Source, recognize_all
 from asr.diarization.channels import frame_powers, personal_channels, without_crosstalk
 from asr.diarization.clustering import MAX_SPEAKERS
@@ -13,7 +17,12 @@ from asr.diarization.encoder import load_encoder
 from asr.diarization.spectrogram import Spectrogram
 from asr.diarization.voices import speakers_by_voice
 from asr.errors import AsrError
+from asr.features.fbank import FRAMES_PER_SECOND
+from asr.features.segmentation import Segment
 from asr.output.transcript import Transcript, Word
+
+Said = Sequence[tuple[Word, int]]  # each word, and its speaker's number
+_SHORTEST_FRAMES = 3  # of a phone
 
 
 def diarize_all(
@@ -59,9 +68,25 @@ class _Diarizer:
 
     def _by_voice(self, source: Source) -> Transcript:
         encoder, spectrogram = load_encoder(), Spectrogram(self._rate)
+        pieces: list[Segment] = []
+        if self._decoders[0].model.front_end.adapts:
+            source = source._replace(on_piece=lambda p: pieces.append(p._replace(samples=None)))
         heard = self._recognize(source._replace(samples=spectrogram.listen(source.samples)))
         speakers = speakers_by_voice(heard.words, spectrogram.frames(), encoder, self._count)
-        return _labelled(heard, list(zip(heard.words, speakers, strict=True)))
+        said = list(zip(heard.words, speakers, strict=True))
+        return _labelled(heard, self._adapted(pieces, said) if pieces and said else said)
+
+    def _adapted(self, pieces: Sequence[Segment], said: Said) -> Said:
+        """The words once more, with the model adapted to all that each speaker says."""
+        own = defaultdict(list)
+        for speaker, part in _by_turn(pieces, said):
+            own[speaker].append(part)
+        speeches = [Speech(str(speaker), str(speaker), parts) for speaker, parts in own.items()]
+        found = []
+        for key, parts in map_pieces(_words, self._decoders, speeches, self._jobs, lambda: None):
+            assert not isinstance(parts, AsrError)  # nothing is read
+            found += [(word, int(key)) for words in parts for word in words]
+        return sorted(found, key=lambda pair: pair[0].start or 0.0)
 
     def _recognize(self, source: Source) -> Transcript:
         ((_, result),) = recognize_all(
@@ -72,7 +97,24 @@ class _Diarizer:
         return result
 
 
-def _labelled(transcript: Transcript, said: Sequence[tuple[Word, int]]) -> Transcript:
+def _words(decoder: Decoder, piece: Scored) -> list[Word]:
+    return decoder.hypothesis(piece.scores, piece.start).words
+
+
+def _by_turn(pieces: Sequence[Segment], said: Said) -> Iterator[tuple[int, Segment]]:
+    """The pieces, cut half way between the words of two speakers, each with its speaker."""
+    changes = [(a, b, now) for (a, before), (b, now) in pairwise(said) if now != before]
+    cuts = [round(FRAMES_PER_SECOND * ((a.end or 0) + (b.start or 0)) / 2) for a, b, _ in changes]
+    speakers = [said[0][1], *(speaker for *_, speaker in changes)]
+    for start, frames, _ in pieces:
+        first, last = bisect_right(cuts, start), bisect_left(cuts, start + len(frames))
+        edges = pairwise([start, *cuts[first:last], start + len(frames)])
+        for speaker, (a, b) in zip(speakers[first:], edges, strict=False):
+            if b - a >= _SHORTEST_FRAMES:
+                yield speaker, Segment(a, frames[a - start : b - start])
+
+
+def _labelled(transcript: Transcript, said: Said) -> Transcript:
     """Speakers are numbered from 1, in the order of their first words."""
     order = list(dict.fromkeys(speaker for _, speaker in said))
     words = (replace(word, speaker=f"Speaker {order.index(speaker) + 1}") for word, speaker in said)

@@ -28,6 +28,8 @@ class Source(NamedTuple):
     truncated: Event | None = None  # set, while `samples` is read, if some of the audio is lost
     channels: Callable[[], list[Iterable[np.ndarray]]] = list
     """Opens each of the channels that `samples` mixes, to be read like it."""
+    on_piece: Callable[[Segment], object] = len
+    """Is given each piece of speech, before it is decoded."""
     on_parts: Callable[[Sequence[Hypothesis]], object] = len
     """Is given the hypothesis of each piece, before they are joined."""
 
@@ -91,7 +93,9 @@ def recognize_all(
 
     def pieces_of(source: Source) -> Iterator[Segment]:
         filterbanks = FilterbankStream(source.id, source.samples, decoders[0].model.front_end)
-        yield from filterbanks.speech() if decoders[0].vad else filterbanks.segments()
+        for piece in filterbanks.speech() if decoders[0].vad else filterbanks.segments():
+            source.on_piece(piece)
+            yield piece
         seconds[source.id] = filterbanks.seconds
 
     def decode(decoder: Decoder, piece: Scored) -> Hypothesis:

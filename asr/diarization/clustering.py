@@ -1,12 +1,17 @@
 """Finds the voices among speaker embeddings, by spectral clustering (von Luxburg, 2007)."""
 
+from itertools import combinations
+
 import numpy as np
 
 MAX_SPEAKERS = 20
 _MAX_FOUND = 10  # where the number is not given
 _MAX_POINTS = 1500  # an even sample of more is clustered, which bounds time and memory
 _NEIGHBOURS, _MIN_NEIGHBOURS = 0.06, 6  # a share of the points, and a number
-_SAME_VOICE = 0.88  # the cosine between two clusters' means above which they are merged
+# The `_separation` under which two clusters are merged. One voice more than the eigenvalues show
+# is tried too, and must differ more.
+_SAME_VOICE, _SAME_AS_SPARE = 0.3, 0.5
+_OVERLAP = 2  # neighbouring windows, which share their audio and so count as one
 _ROUNDS = 20
 
 
@@ -16,10 +21,17 @@ def find_voices(vectors: np.ndarray, count: int | None) -> np.ndarray:
     if len(vectors) <= (count or 1):
         return vectors
     values, axes = np.linalg.eigh(_laplacian(vectors))
-    wanted = max(count or 1, 1 + int(np.diff(values[: _MAX_FOUND + 1]).argmax()))
-    labels = _k_means(_unit(axes[:, :wanted]), wanted)
-    sums = np.array([vectors[labels == label].sum(axis=0) for label in np.unique(labels)])
-    return _unit(_merged(sums, count))
+
+    def clustered(number: int) -> list[np.ndarray]:
+        labels = _k_means(_unit(axes[:, :number]), number)
+        return [vectors[labels == label] for label in np.unique(labels)]
+
+    shown = 1 + int(np.diff(values[: _MAX_FOUND + 1]).argmax())
+    clusters = _merged(clustered(max(count or 1, shown)), count, _SAME_VOICE)
+    if count is None and shown < _MAX_FOUND:
+        more = _merged(clustered(shown + 1), None, _SAME_AS_SPARE)
+        clusters = more if len(more) > len(clusters) else clusters
+    return _unit(np.array([cluster.mean(axis=0) for cluster in clusters]))
 
 
 def _laplacian(vectors: np.ndarray) -> np.ndarray:
@@ -49,17 +61,26 @@ def _k_means(points: np.ndarray, count: int) -> np.ndarray:
     return labels
 
 
-def _merged(sums: np.ndarray, count: int | None) -> np.ndarray:
-    """Join the two most similar clusters until `count` are left, or else until they differ."""
-    while len(sums) > (count or 1):
-        similarities = _unit(sums) @ _unit(sums).T
-        similarities[np.tril_indices(len(sums))] = -np.inf
-        if count is None and similarities.max() < _SAME_VOICE:
+def _merged(clusters: list[np.ndarray], count: int | None, same: float) -> list[np.ndarray]:
+    """Join the two least separate clusters until `count` are left, or else until they differ."""
+    while len(clusters) > (count or 1):
+        pairs = combinations(range(len(clusters)), 2)
+        least, first, second = min((_separation(clusters[a], clusters[b]), a, b) for a, b in pairs)
+        if count is None and least > same:
             break
-        first, second = np.unravel_index(similarities.argmax(), similarities.shape)
-        sums[first] += sums[second]
-        sums = np.delete(sums, second, axis=0)
-    return sums
+        clusters[first] = np.vstack([clusters[first], clusters.pop(second)])
+    return clusters
+
+
+def _separation(first: np.ndarray, second: np.ndarray) -> float:
+    """The squared distance between two clusters' means over their variance, less that by chance.
+
+    A room makes all voices more alike, and each one steadier too, so no fixed distance would do.
+    """
+    centred = np.vstack([first - first.mean(axis=0), second - second.mean(axis=0)])
+    variance = np.square(centred).sum() / max(1, len(centred) - 2)
+    distance = np.square(first.mean(axis=0) - second.mean(axis=0)).sum()
+    return float(distance / max(variance, 1e-6)) - _OVERLAP * (1 / len(first) + 1 / len(second))
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

@@ -52,7 +52,8 @@ class Slots:
 class Service:
     """Streams have threads of their own, so that no long file can hold them up.
 
-    `stream_rate` is the sample rate of a stream that states none.
+    `stream_rate` is the sample rate of a stream that states none. With `diarizes`, the words of a
+    file get speakers.
     """
 
     def __init__(
@@ -62,7 +63,9 @@ class Service:
         limits: Limits,
         access: Access,
         stream_rate: int,
+        diarizes: bool = False,
     ) -> None:
+        self.diarizes = diarizes
         self.decoders, self.model_name, self.started = cycle(decoders), model_name, time.time()
         self.limits, self.access, self.stream_rate = limits, access, stream_rate
         self.sample_rate = decoders[0].model.front_end.features.sample_rate

@@ -18,6 +18,7 @@ from asr.audio.opening import open_recording
 from asr.audio.recording import Recording
 from asr.audio.samples import stream_audio
 from asr.console import log
+from asr.decoding.diarized import diarize_all
 from asr.decoding.transcription import Source, transcribe_all
 from asr.errors import AsrError
 from asr.output.transcript import Transcript
@@ -108,7 +109,8 @@ class Upload:
                 self.progress = min(1.0, share)
 
         decoder = next(self._service.decoders)
-        ((_, result),) = transcribe_all([decoder], [Source("an upload", None, counted())])
+        run = diarize_all if self._service.diarizes else transcribe_all
+        ((_, result),) = run([decoder], [Source("an upload", None, counted())])
         if isinstance(result, AsrError):
             raise result
         return replace(result, truncated=self._truncated.is_set())

@@ -3,9 +3,10 @@
     python tools/bench/deployment.py --model DIR --data dev-clean-2 [--released CHECKOUT] [PART...]
 
 `files` decodes each file alone on one core, and times whole commands in CPU seconds. It includes
-the first release if CHECKOUT holds that (DIR must then be a model of its making), and the peers
-that `--systems` names: `pip install pocketsphinx transformers`. `live` joins each chapter of
-LibriSpeech into one recording. `streams` is timed by the clock, so it needs two idle cores.
+an earlier release if CHECKOUT holds that (DIR must then be a model of its making), and the peers
+that `--systems` names: `pip install pocketsphinx transformers faster-whisper`. `live`, and `files`
+with `--chapters`, join each chapter of LibriSpeech into one recording.
+`streams` is timed by the clock, so it needs two idle cores.
 """
 
 import argparse
@@ -32,6 +33,7 @@ from asr.text.rule import FIRST_RULE
 RATE, BLOCK = 16000, 1600
 CHECKOUT = Path(__file__).parents[2]
 SYSTEMS = ["released", "torch", "onnx", "int8", "fast", "pocketsphinx", "whisper-tiny"]
+SYSTEMS += ["faster-whisper"]
 
 
 def references(data: Path) -> dict[Path, list[str]]:
@@ -49,7 +51,7 @@ def wer(pairs: list[tuple[list[str], str]]) -> str:
 
 def model_of(system: str, args: argparse.Namespace, scratch: Path) -> Path:
     if system in ("released", "torch"):
-        return args.model
+        return (system == "released" and args.released_model) or args.model
     if not (out := scratch / system).exists():
         flags = {"onnx": [], "int8": ["--int8"], "fast": ["--int8", "--fast"]}[system]
         export.main(["--model", str(args.model), "--out", str(out), "--whole-lm", *flags])
@@ -69,6 +71,11 @@ def timed(command: list[object], checkout: Path) -> tuple[float, dict[str, str]]
 
 def files(args: argparse.Namespace, scratch: Path) -> Iterator[str]:
     chosen = dict(list(references(args.data).items())[:: args.every])
+    if args.chapters:
+        chosen = {}
+        for number, (samples, words) in enumerate(chapters(args)):
+            soundfile.write(scratch / f"chapter{number}.flac", samples, RATE)
+            chosen[scratch / f"chapter{number}.flac"] = words
     lengths = {file: soundfile.info(file).duration for file in chosen}
     short, audio = scratch / "short.wav", sum(lengths.values())
     soundfile.write(
@@ -178,10 +185,12 @@ def main() -> None:
     add("--model", type=lambda text: Path(text).resolve(), required=True)
     add("--data", type=lambda text: Path(text).resolve(), required=True)
     add("--released", type=Path, metavar="CHECKOUT")
+    add("--released-model", type=lambda text: Path(text).resolve(), help="such as its own export")
     add("--systems", type=lambda text: text.split(","), default=SYSTEMS, help=",".join(SYSTEMS))
     add("--live-system", choices=SYSTEMS[1:5], default="int8")
     add("--every", type=int, default=1, metavar="N", help="take every Nth file")
     add("--every-chapter", type=int, default=1, metavar="N")
+    add("--chapters", action="store_true", help="decode those, and not single utterances")
     add("--starts", type=int, default=3, metavar="N", help="runs on the 5 s file; the best counts")
     args = parser.parse_args()
     for name in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE"):  # each checkout runs its own, compiled

@@ -1,4 +1,4 @@
-"""Prints `id words…` for 16 kHz files, by pocketsphinx or whisper-tiny as they come."""
+"""Prints `id words…` for 16 kHz files, by pocketsphinx or Whisper as they come."""
 
 import sys
 from collections.abc import Callable
@@ -41,7 +41,28 @@ def whisper_tiny() -> Callable[[np.ndarray], str]:
     return transcribe
 
 
+def faster_whisper() -> Callable[[np.ndarray], str]:
+    """whisper-base in int8, greedy. The first run converts it, and keeps that in the cache."""
+    import platformdirs
+    from faster_whisper import WhisperModel
+
+    folder = platformdirs.user_cache_path("asr-bench") / "whisper-base-int8"
+    if not folder.exists():
+        from ctranslate2.converters import TransformersConverter
+
+        converter = TransformersConverter("openai/whisper-base", copy_files=["tokenizer.json"])
+        converter.convert(str(folder), quantization="int8")
+    model = WhisperModel(str(folder), "cpu", compute_type="int8", cpu_threads=1)
+
+    def transcribe(samples: np.ndarray) -> str:
+        segments, _ = model.transcribe(samples.astype("f4") / 32768, "en", beam_size=1)
+        return " ".join(segment.text for segment in segments)
+
+    return transcribe
+
+
 if __name__ == "__main__":
-    transcribe = {"pocketsphinx": pocketsphinx, "whisper-tiny": whisper_tiny}[sys.argv[1]]()
+    peers = {"pocketsphinx": pocketsphinx, "whisper-tiny": whisper_tiny}
+    transcribe = (peers | {"faster-whisper": faster_whisper})[sys.argv[1]]()
     for file in map(Path, sys.argv[2:]):
         print(file.stem, transcribe(soundfile.read(file, dtype="int16")[0]))

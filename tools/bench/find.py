@@ -46,8 +46,8 @@ def report(name: str, rows: list, said: Counter, written: Counter, seconds: floa
     plain = Counter({key: count for key, count in written.items() if key[0] in counts})
     matched = (plain & said).total()
     print(
-        f"{name}: {len(counts)} terms, said {said.total()} times. The index: recall {recall:.1%} at "
-        f"{PRECISION:.0%} precision, TWV {value.max(initial=0):.3f}. The transcripts: recall "
+        f"{name}: {len(counts)} terms, said {said.total()} times. The index: recall {recall:.1%} "
+        f"at {PRECISION:.0%} precision, TWV {value.max(initial=0):.3f}. The transcripts: recall "
         f"{matched / said.total():.1%} at {matched / max(1, plain.total()):.0%} precision"
     )
 
@@ -70,7 +70,8 @@ def time_queries(folder: Path, terms: list[str], seconds: float, hours: float) -
             index.find(term, 0.05)
             times.append(time.process_time() - start)
     print(
-        f"{hours:g} hours, {size:.1f} MB each: a query takes {np.median(times):.2f} s, at most {max(times):.2f}"
+        f"{hours:g} hours, {size:.1f} MB each: a query takes {np.median(times):.2f} s, and at "
+        f"most {max(times):.2f}"
     )
 
 
