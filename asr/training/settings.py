@@ -59,7 +59,7 @@ class TrainSettings:
 
     # Sequence training (lattice-free MMI)
     sequence_share: Share = 0.0  # of the run, at its end; 0 for none
-    sequence_weight: Share = 0.8  # of the objective then; the cross-entropy keeps the rest
+    sequence_weight: Share = 0.9  # of the objective then; the cross-entropy keeps the rest
     sequence_states: Count = 2000  # histories in the denominator's n-gram model
 
     # A pretrained encoder

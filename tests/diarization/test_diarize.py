@@ -7,6 +7,8 @@ import pytest
 import soundfile
 
 import asr
+from asr.decoding import diarized
+from asr.decoding.decoder import Decoder
 from asr.diarization import encoder
 from asr.diarization.channels import frame_powers, personal_channels
 
@@ -91,3 +93,25 @@ def test_two_voices_in_one_channel(recognizer):
         "Speaker 1"
     }
     assert recognizer.transcribe(QUIET, RATE, diarize=True).words == ()
+
+
+def test_the_model_adapts_to_all_of_each_speaker_that_is_found(monkeypatch):
+    recognizer, heard = asr.Recognizer.load(ROOT / "tests/released/v3/convolutions"), []
+    real, turn = Decoder.adapt, np.concatenate([SPEECH, QUIET])
+
+    def adapt(self, pieces):
+        pieces = list(pieces)
+        heard.append(sum(len(frames) for frames, _ in pieces))
+        return real(self, pieces)
+
+    def by_voice(words, *_):
+        heard.clear()
+        return [int(word.end * RATE / len(turn)) % 2 for word in words]
+
+    monkeypatch.setattr(Decoder, "adapt", adapt)
+    monkeypatch.setattr(diarized, "load_encoder", lambda: None)
+    monkeypatch.setattr(diarized, "speakers_by_voice", by_voice)
+    words = recognizer.transcribe(np.tile(turn, 3), RATE, diarize=True).words
+    expected = [(word, f"Speaker {number}") for number in (1, 2, 1) for word in SAID.split()]
+    assert [(word.text, word.speaker) for word in words] == expected
+    assert heard == pytest.approx(np.array([2, 1]) * len(SPEECH) / RATE * 100, rel=0.2)

@@ -44,7 +44,8 @@ def test_both_forward_backwards_agree_with_a_sum_over_every_path(compute, kind):
     torch.testing.assert_close(found, torch.autograd.grad(wanted.sum(), scores)[0])
 
 
-def test_the_gradient_is_that_of_finite_differences():
+def test_the_gradient_is_that_of_finite_differences(monkeypatch):
+    monkeypatch.setattr(loss, "BOOST", 0.0)
     examples = Toy(30)
     objective = loss.SequenceLoss(denominator(examples, 20), np.zeros(NUM_PDFS, np.float32))
     labels = torch.full((3, 12), IGNORE_INDEX)

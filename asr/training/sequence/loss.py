@@ -5,8 +5,6 @@ one output layer. Its scores are scaled as in decoding, so they stay log posteri
 alignment and confidences work as before.
 """
 
-import os
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -14,11 +12,9 @@ from torch import Tensor, nn
 from asr.training.sequence.graphs import Graph, numerator
 from asr.training.sequence.occupancy import occupancies
 
-ACOUSTIC_SCALE = float(os.environ.get("KAPPA", 0.2))
-TOLERANCE = int(
-    os.environ.get("TOL", 5)
-)  # frames by which a state may move from where it was aligned
-BOOST = float(os.environ.get("BOOST", 0.0))
+ACOUSTIC_SCALE = 0.3
+TOLERANCE = 5  # frames by which a state may move from where it was aligned
+BOOST = 0.15  # a rival must lose by this for each frame that it has wrong (Povey et al. 2008)
 _FLOOR = -20.0  # of a scaled score under its frame's best, so that no path's probability is 0
 
 
@@ -26,7 +22,7 @@ class SequenceLoss(nn.Module):
     """`log p(any sequence) - log p(the labels' sequence)`, summed over the rows.
 
     It is divided by the scale, so that its gradient is as large as the cross-entropy's. The labels'
-    own LM probability is a constant, and is left out.
+    own LM probability is a constant, and is left out. The boost is taken as a constant too.
     """
 
     def __init__(self, denominator: Graph, log_priors: np.ndarray) -> None:
@@ -47,8 +43,7 @@ class SequenceLoss(nn.Module):
             lengths = [len(runs[index]) for index in used]
             graphs = [numerator(runs[index], TOLERANCE) for index in used]
             right, wanted = occupancies(graphs, likelihoods, lengths)
-            if BOOST:
-                likelihoods = likelihoods * (-BOOST * wanted).exp()
+            likelihoods *= (-BOOST * wanted).exp_()
             every, expected = occupancies([self.denominator], likelihoods, lengths)
         # The first term has the loss's gradient, and the value 0.
         slope = ((scores - scores.detach()) * (expected - wanted)).sum()
