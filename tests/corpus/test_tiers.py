@@ -219,9 +219,9 @@ def test_only_the_touched_sentences_of_a_draft_are_transcripts(tmp_path, logged,
     timeline, path = Timeline("a", 15, [segment]), tmp_path / f"a.{suffix}"
     draft = write(timeline, make_tiers(timeline, phones=False))
     path.write_text(draft)
-    with pytest.raises(AsrError, match="3 of the 3 sentences"):
+    with pytest.raises(AsrError, match="3 of its 3 sentences"):
         read(path)
     assert len(read_corpus(path, need_text=False)) == 3
     path.write_text(draft.replace("red kite", "red kites").replace("grey owl", "grey owl*"))
     assert [TextRule().words(u.text) for u in read(path)] == [["RED", "KITES"], ["GREY", "OWL"]]
-    assert "1 of the 3" in logged[0]
+    assert "1 of its 3" in logged[0]

@@ -14,7 +14,10 @@ import pytest
 import asr
 from asr import train
 from asr.alignment.cutting import Cut
+from asr.experiment import parts
 from asr.experiment.folder import Experiment
+from asr.index.search import Index
+from asr.punctuation.tagger import Tagger
 from asr.search.lattice import Lattice
 from asr.stages.segments import CUT
 from asr.storage.ownership import edited_files, foreign_files, stored_document
@@ -77,7 +80,20 @@ def test_every_format_is_here_in_its_present_version():
     formats = {(name, int(n)) for name, n in re.findall(r'= Format\(\s*"(.*?)",\s*(\d+)', source)}
     documents = filter(None, map(stored_document, [*HERE.rglob("*.json"), *HERE.rglob("*.model")]))
     stored = {(document["format"], document["version"]) for document in documents}
-    assert formats - stored == {("checkpoint", 1)}  # in last.pt
+    assert formats - stored == {("checkpoint", 1), ("part", 1)}  # in last.pt and 0-2.msgpack
+
+
+def test_its_index_is_searched():
+    (hit,) = Index(HERE / "v4/index").find("shoes", 0.5)
+    assert (hit.document.id, hit.document.audio) == ("speech", "/archive/speech.flac")
+
+
+def test_its_tagger_and_its_parts_open():
+    tagger = Tagger.load(HERE / "v4/punctuation")
+    logits = tagger.logits(tagger.inputs(["HOY", "CANTA", "ROSA", "PERO", "NADIE"], [False] * 5))
+    assert [tagger.symbols[n] for n in logits[:3, :-2].argmax(1)] == ["", "", ","]
+    frames, reason = parts._read_part(HERE / "v4/pipeline/0-2.msgpack")
+    assert (frames.tolist(), reason) == ([0, 1, 2], "why not")
 
 
 def test_a_config_of_version_3_opens_with_its_outdated_steps():
