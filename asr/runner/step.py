@@ -24,7 +24,8 @@ class Step:
     inputs: Callable[..., Mapping[str, Any]] | None = None
     """`inputs(exp)`: the settings and files that it reads. None if `run` keeps its own stamps."""
     needs: Sequence[str] | Callable[[str], Sequence[str]] = ()
-    also_needs: Callable[[Experiment], Sequence[str]] = lambda exp: ()  # in some experiments
+    also_needs: Callable[[Experiment], Sequence[str]] = lambda exp: ()
+    """Steps that only some experiments have, or that are run ahead of their turn."""
     outputs: Sequence[str] = ()  # it runs again if one is missing
     extras: Sequence[str] = ()  # also written, and not shared by `--from`
     parts: Callable[[Experiment], Sequence[str]] | None = None

@@ -116,14 +116,14 @@ STEPS = (
     Step("train", 5, network.train_network, changes=network.changes,
          needs=["alignments", "encoder"], outputs=["nnet"], extras=["parts"]),
     Step("first_model", 5, model.make_first_model, model.tuning_inputs, when=untranscribed.is_given,
-         needs=["train", "graph", "features/{dev}", "text/{dev}"],
+         needs=["train", "features/{dev}", "text/{dev}"], also_needs=lambda exp: ["graph"],
          outputs=["round2/first_model/model.json"], timed_as="round 2"),
     Step("guesses", 5, guesses.make_guesses, guesses.inputs, when=untranscribed.is_given,
          needs=["first_model", "untranscribed"], outputs=["round2/guesses"], timed_as="round 2"),
     Step("retrain", 5, _train_again, second_round.inputs, when=untranscribed.is_given,
          needs=["guesses"], outputs=["round2"], timed_as="round 2"),
 
-    # Training builds the graph ahead of its turn, for the dev WER.
+    # Training builds the graph ahead of its turn, for the dev WER and the first model.
     Step("graph", 6, graph.make_graph, _no_inputs,
          needs=["alignments", "lm"], outputs=["graph"]),
     Step("punctuation", 6, None, needs=["lm"], outputs=["punctuation"]),

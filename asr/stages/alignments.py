@@ -32,7 +32,6 @@ from asr.gmm.misfit import Misfit
 from asr.hmm.alignment import Alignment
 from asr.hmm.phones import PhoneSet
 from asr.hmm.tree import Tree
-from asr.model.directory import Model
 from asr.model.front_end import FrontEnd, load_encoder
 from asr.model.location import find_model
 from asr.model.vocabulary import Vocabulary
@@ -95,9 +94,11 @@ def align_training_set(exp: Experiment, resources: Resources) -> dict[str, Any]:
     results: dict[str, Any] = {}
     jobs, passes = resources.jobs, _Passes(exp, resources)
     if exp.inputs.init:
-        model = Model.load(Path(exp.inputs.init), allow_code=exp.allows("code"))
-        results["encoder"] = model.front_end.encoder is not None
-        system, corpus, failures = _align_with_model(exp, model, passes, jobs)
+        model = find_model(Path(exp.inputs.init))
+        front_end = FrontEnd.load(model / "front_end")
+        results["encoder"] = front_end.encoder is not None
+        system = System(Tree.load(model / "tree"), front_end.adapter)
+        corpus, failures = _align_with_model(exp, system, front_end.adapts, passes, jobs)
     else:
         phones = PhoneSet(Vocabulary.load(exp.paths.lang).lexicon.phones)
         corpus = _corpus(exp, TRAIN, TRAIN, phones, jobs)
@@ -155,19 +156,18 @@ def _adapt(
 
 
 def _align_with_model(
-    exp: Experiment, model: Model, passes: _Passes, jobs: int
-) -> tuple[System, Corpus, list[Dropped]]:
-    system = System(model.tree, model.front_end.adapter)
-    corpus = _corpus(exp, TRAIN, TRAIN, model.tree.phone_set, jobs)
+    exp: Experiment, system: System, adapts: bool, passes: _Passes, jobs: int
+) -> tuple[Corpus, list[Dropped]]:
+    corpus = _corpus(exp, TRAIN, TRAIN, system.tree.phone_set, jobs)
     if sum(map(bool, corpus.lexicon.values())) < len(corpus.lexicon) / 2:
         raise AsrError(
             f"{exp.inputs.init}: has other phones than this lexicon; leave out --lexicon or --init"
         )
     corpus, failures = passes.aligned(corpus, partial(_align_with_network, exp, corpus))
     corpus = passes.adapted(corpus, system, passes=2)
-    if model.front_end.adapts:
+    if adapts:
         corpus, failures = passes.aligned(corpus, partial(_align_with_network, exp, corpus))
-    return system, corpus, failures
+    return corpus, failures
 
 
 def _align_with_network(

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from asr.console import log
 from asr.corpus.transcripts import read_kaldi_text
 from asr.experiment.folder import Experiment
 from asr.experiment.resources import Resources
@@ -33,7 +34,10 @@ def _make_tagger(exp: Experiment, resources: Resources) -> dict[str, Any]:
     vocabulary, settings, tagger = vocabulary_of(exp), exp.settings.punctuation, _inherited(exp)
     spoken = {word for words in transcripts_of(exp, TRAIN, vocabulary).values() for word in words}
     transcripts = read_kaldi_text(exp.paths.data(TRAIN) / "text").values()
-    files = [file for source in find_sources(exp.inputs.lm_texts) for file in source.files]
+    there = [path for path in exp.inputs.lm_texts if path.exists()]
+    for path in set(exp.inputs.lm_texts).difference(there):  # the LM needs it no more
+        log.warning("%s: is gone, so no punctuation is learnt from it", path)
+    files = [file for source in find_sources(there) for file in source.files]
     text = read_punctuated(vocabulary, spoken, transcripts, files, settings, exp.inputs.encoding)
     if text and (tagger is None or len(text.tokens) >= tagger.text_words):
         tagger = train_tagger(text, vocabulary, settings, resources.jobs, resources.devices[0])

@@ -112,7 +112,7 @@ def test_the_choice_of_its_layers(with_encoder, given, monkeypatch, gpus, wanted
 @each_choice
 def test_aligning_with_the_init_model(exp, given, monkeypatch, gpus, wanted):
     monkeypatch.setattr("asr.runner.training.next_stage", lambda exp: 2)
-    monkeypatch.setattr("asr.stages.alignments._align_with_model", stop)
+    monkeypatch.setattr("asr.stages.alignments.attempts", stop)
     with pytest.raises(Reached):
         train.main([*flags(gpus), "--init", str(RELEASED / "model")])
     assert given["network"] == wanted

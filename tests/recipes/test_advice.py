@@ -126,6 +126,22 @@ def test_a_change_of_options_gives_a_scored_experiment(source, remedy, made, cha
     assert results(made)["wer"].keys() == results(source)["wer"].keys()
 
 
+@pytest.mark.parametrize("options", ["", "--freeze-encoder"])
+def test_untranscribed_audio_is_trained_on_with_an_encoder(sample, options):
+    Path("ARCHIVE").mkdir(exist_ok=True)
+    for utterance in sample["train"][14:20]:
+        shutil.copy(utterance.recording.source, "ARCHIVE")
+    Path("all.toml").write_text(f"{TINY}[untranscribed]\nleast_confidence = 0.0\n")
+    first = f"heard{len(options)}"
+    run(
+        f"asr recipe custom --from own --exp {first} --encoder {ENCODER} {options} --config all.toml"
+    )
+    run(remedies(first)["untranscribed"])
+    assert results(f"{first}-untranscribed")["second_round"]["minutes"]["used"] > 0
+    second = Path(f"{first}-untranscribed/round2/exp")
+    assert (second / "nnet/final/encoder").is_dir() == (not options)
+
+
 def test_corrected_transcripts_are_trained_on():
     shutil.copytree("train", "growing-corpus")
     run("asr recipe custom --from own --exp growing --train growing-corpus")

@@ -62,6 +62,7 @@ def test_another_lm_keeps_the_alignments_and_the_network(finished, sample):
     assert steps_run_again(done) == {
         "lm",
         "graph",
+        "punctuation",
         "model",
         "decode/dev-sample",
         "decode/test-sample",

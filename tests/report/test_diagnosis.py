@@ -73,5 +73,5 @@ def test_with_little_speech_and_many_errors_it_says_to_transcribe_more():
     def advised(**changes):
         return [step.command for step in diagnose(replace(USUAL, **changes), COMMANDS).steps]
 
-    assert advised(minutes=17) == ["encoder", "more speech", "more text"]
+    assert advised(minutes=17) == ["encoder", "more speech", "untranscribed"]
     assert "more speech" not in advised(minutes=600) + advised(minutes=17, wer=8)

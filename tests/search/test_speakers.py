@@ -3,21 +3,21 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from asr.decoding.decoder import Decoder
 from asr.decoding.speakers import Speech, map_pieces
 from asr.errors import AsrError
 from asr.features.segmentation import Segment
 
 
-class FakeDecoder:
+class FakeDecoder(Decoder):
     """Notes each pass over a piece."""
 
     def __init__(self, adapts, events):
-        front_end = SimpleNamespace(adapts=adapts, frames=lambda piece, mean: piece.frames)
-        self.model, self.events = SimpleNamespace(front_end=front_end), events
+        front_end = SimpleNamespace(adapts=adapts, frames_of=lambda all: [p.frames for p, _ in all])
+        self.model, self.events = SimpleNamespace(front_end=front_end, network=None), events
 
     def adapt(self, pieces):
-        for _ in pieces:
-            self.events.append("pass")
+        list(pieces)
 
     def scores(self, frames, transform):
         self.events.append("pass")

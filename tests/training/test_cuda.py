@@ -37,6 +37,14 @@ def test_replicas_match_the_cpu_with_flat_weights_and_lengths_on_the_gpu(three):
     torch.testing.assert_close(actual, expected, check_device=False, atol=1e-3, rtol=0)
 
 
+def test_the_sequence_loss_gives_the_cpu_s_updates(three, make_job, assert_same_run):
+    job, choices = make_job(dropout=0.0, lr=0.003, sequence_share=1.0), ["cpu", "0"]
+    for gpus in [*choices, replicas := ",".join(map(str, three))]:
+        train(replace(job, directory=job.directory / gpus), gpus=gpus, jobs=2)
+    for gpus in ("0", replicas):
+        assert_same_run(job.directory / "cpu", job.directory / gpus, 2e-3)
+
+
 @pytest.mark.parametrize("optimizer", ["adamw", "muon"])
 def test_one_gpu_and_three_replicas_give_the_cpu_s_updates(
     three, make_job, assert_same_run, optimizer

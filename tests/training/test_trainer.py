@@ -41,11 +41,11 @@ def steps(monkeypatch):
 
     taken, step = Steps(), Learner.step
 
-    def spy(self, parts, rows, frames, lr):
+    def spy(self, parts, rows, frames, lr, encoder_lr):
         taken.append(lr)
         if len(taken) in taken.signal_at:
             os.kill(os.getpid(), taken.signal_at[len(taken)])
-        return step(self, parts, rows, frames, lr)
+        return step(self, parts, rows, frames, lr, encoder_lr)
 
     monkeypatch.setattr(Learner, "step", spy)
     return taken
@@ -304,7 +304,7 @@ def test_the_largest_batch_goes_first_and_lack_of_memory_names_the_setting(make_
     job = make_job(chunk_frames=0, stretch=0.0)
     shapes = []
 
-    def exhaust(self, parts, rows, frames):
+    def exhaust(self, parts, rows, frames, encoder_learns):
         shapes.append(parts[0].labels.shape)
         torch.empty(1 << 60, dtype=torch.uint8)
 
