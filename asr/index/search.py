@@ -27,7 +27,7 @@ _LOST_UNIT, _LOST_BOUNDARY = 0.02, 0.1
 _LEAST_SCORE = 1e-4
 # A match of units is right with these log odds: a constant, and weights for the log of its score
 # and for the log of its number of units. They were fitted on Mboshi's dev set.
-_CALIBRATION = (-2.0, 0.9, 2.0)
+_CALIBRATION = (-4.77, 0.94, 4.77)
 
 
 class Hit(NamedTuple):

@@ -144,7 +144,8 @@ class TranscriptWriter:
         if self._folder is None:
             if self._format == "paragraphs" and len(self._awaited) > 1:
                 text = f"# {name}\n\n{text}\n"
-            tqdm.write(text, file=sys.stdout, end="")  # clears any progress bar first
+            write = tqdm.write if sys.stderr.isatty() else print  # tqdm redraws its bars each time
+            write(text, file=sys.stdout, end="")
             sys.stdout.flush()
             return
         file, content = self._files[name], text.encode(errors="surrogateescape")
