@@ -1,4 +1,5 @@
 import logging
+import os
 
 import pytest
 from hypothesis import settings
@@ -7,6 +8,14 @@ pytest_plugins = ["tests.fixtures.corpora", "tests.fixtures.encoders"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Each of pytest-xdist's workers keeps to its own cores, since a command takes all it sees."""
+    if hasattr(config, "workerinput") and hasattr(os, "sched_setaffinity"):
+        cores, count = sorted(os.sched_getaffinity(0)), config.workerinput["workercount"]
+        own = cores[int(config.workerinput["workerid"].removeprefix("gw")) :: count]
+        os.sched_setaffinity(0, own or cores)
 
 
 @pytest.fixture(autouse=True)

@@ -18,6 +18,7 @@ _PAUSES = (0.0, 0.2, 0.5, 1.0, 2.0)
 _FOR_A_STOP = (-1.0, 0.5, 2.5, 4.5, 7.0)
 _FOR_A_COMMA = (-0.3, 1.0, 1.8, 2.0, 2.0)
 _LEAST_PROBABILITY = 0.4  # of any mark; the F-measure is best a little below a half
+_LEAST_FOR_A_STOP = 0.45  # a wrong one makes a capital wrong too
 _LONGEST_SENTENCE_SECONDS = 25.0  # a draft's sentences must be short enough to train on
 
 
@@ -54,7 +55,7 @@ class Punctuation:
         return written
 
     def _marks(self, logits: np.ndarray, words: Sequence[Word]) -> list[str]:
-        """A stop or a comma is chosen by all its kind together, and then which of them it is."""
+        """Whether a sentence ends is judged by all the stops together, and then which it has."""
         symbols = self.tagger.symbols
         stops = np.array(list(map(is_stop, symbols)))
         commas = ~stops & (np.arange(len(symbols)) > 0)
@@ -65,7 +66,7 @@ class Punctuation:
         odds = np.exp(logits - logits.max(1, keepdims=True)) + 1e-30
         odds /= odds.sum(1, keepdims=True)
         is_marked = 1 - odds[:, 0] >= _LEAST_PROBABILITY
-        ends = (is_marked & (odds @ stops >= odds @ commas)) | (pauses >= _PAUSES[-1])
+        ends = (odds @ stops >= _LEAST_FOR_A_STOP) | (pauses >= _PAUSES[-1])
         for first, stop in pairwise([0, *(np.flatnonzero(ends) + 1).tolist()]):
             _shorten(ends, first, stop, odds @ stops, words)
         kinds = np.where(ends[:, None], stops, commas & is_marked[:, None])

@@ -97,6 +97,16 @@ def test_three_replicas_give_the_weights_of_one(data, cpu_replicas, assert_same_
     assert any("layers.0" in name for name in changed_weights(data, one))
 
 
+@both_families
+def test_two_cores_give_the_weights_of_one_with_the_sequence_loss(data, assert_same_run):
+    job = audio_job(data, "cores", batch_size=8, sequence_share=0.5, recompute="always")
+    assert trainer._most_replicas(job) >= 2
+    train(job, gpus="cpu", jobs=2)
+    assert_same_run(
+        run(audio_job(data, "one", batch_size=8, sequence_share=0.5)), job.directory, 2e-4
+    )
+
+
 @pytest.mark.slow
 def test_two_ranks_give_the_weights_of_one(tiny_encoder, tmp_path, assert_same_run):
     folders = [write_audio_data(tmp_path / k, tiny_encoder(k)) for k in ("whisper", "wav2vec2")]

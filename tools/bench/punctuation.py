@@ -53,7 +53,8 @@ def scores(step: Punctuation, vocabulary: Vocabulary, books: list[Path], most: i
         precision, recall = (right / max(1, count) for count in counts)
         f1 = 2 * right / max(1, sum(counts))
         print(f"{name:<12}precision {precision:.3f}  recall {recall:.3f}  F1 {f1:.3f}")
-    print(f"the right case: {np.mean([right for _, right in cases]):.2%} of {len(cases):,} words")
+    overall = np.mean([right for _, right in cases])
+    print(f"the right case: {overall:.2%} of {len(cases):,} words")
     print(f"tagging: {seconds / len(true) * 1000:.3f} ms a word")
 
 
