@@ -132,10 +132,8 @@ def test_untranscribed_audio_is_trained_on_with_an_encoder(sample, options):
     for utterance in sample["train"][14:20]:
         shutil.copy(utterance.recording.source, "ARCHIVE")
     Path("all.toml").write_text(f"{TINY}[untranscribed]\nleast_confidence = 0.0\n")
-    first = f"heard{len(options)}"
-    run(
-        f"asr recipe custom --from own --exp {first} --encoder {ENCODER} {options} --config all.toml"
-    )
+    first, more = f"heard{len(options)}", f"--encoder {ENCODER} {options} --config all.toml"
+    run(f"asr recipe custom --from own --exp {first} {more}")
     run(remedies(first)["untranscribed"])
     assert results(f"{first}-untranscribed")["second_round"]["minutes"]["used"] > 0
     second = Path(f"{first}-untranscribed/round2/exp")
