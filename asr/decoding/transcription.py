@@ -13,6 +13,7 @@ from asr.corpus.utterance import Utterance
 from asr.decoding.decoder import Decoder, Hypothesis
 from asr.decoding.filterbanks import FilterbankStream
 from asr.decoding.speakers import Scored, Speech, map_pieces
+from asr.decoding.tracks import personal_tracks, summed
 from asr.errors import AsrError
 from asr.features.segmentation import Segment
 from asr.output.transcript import Alternative, Transcript
@@ -41,7 +42,9 @@ class Source(NamedTuple):
 
         def read(channel: int | None) -> Iterable[np.ndarray]:
             chosen = replace(recording, channel=channel)
-            return stream_audio(chosen, rate, span, on_truncated=truncated.set)
+            tracks = personal_tracks(chosen) if span == WHOLE else [chosen]
+            streams = [stream_audio(t, rate, span, on_truncated=truncated.set) for t in tracks]
+            yield from summed(streams) if len(streams) > 1 else streams[0]
 
         def channels() -> list[Iterable[np.ndarray]]:
             count = count_channels(recording) if recording.channel is None else 0

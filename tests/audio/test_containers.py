@@ -13,6 +13,7 @@ from asr.audio.recording import Recording, Span
 from asr.audio.samples import audio_info, read_audio, stream_audio
 from asr.corpus.sources import utterances_from_paths
 from asr.corpus.wavscp import format_entry, parse_entry
+from asr.decoding.transcription import Source
 from asr.errors import AsrError
 
 RATE = 16000
@@ -127,3 +128,17 @@ def test_channels_that_cancel_in_small_blocks():
     mix, pair = Mixer("live", None), np.c_[tone(1), -tone(1)]
     mono = np.concatenate([mix(block) for block in np.split(pair, 100)])
     np.testing.assert_allclose(mono[320:], tone(1)[320:])
+
+
+@pytest.mark.parametrize(("guest_starts", "heard"), [(4, True), (0.5, False)])
+def test_tracks_that_take_turns_are_decoded_together_and_a_dub_is_not(
+    tmp_path, guest_starts, heard
+):
+    host = np.concatenate([tone(3, 300), np.zeros(4 * RATE, np.float32)])
+    guest = np.concatenate([np.zeros(int(guest_starts * RATE), np.float32), tone(3, 900)])
+    recording = write_video(tmp_path / "call.mp4", [(0, host)], [(0, guest)])
+    samples = np.concatenate(list(Source.of("call", None, recording, RATE).samples))
+    assert len(samples) / RATE == pytest.approx(7, abs=0.15)
+    levels = np.abs(np.fft.rfft(samples, 8 * RATE))
+    assert levels[8 * 300] > 5000
+    assert (levels[8 * 900] > 5000) == heard
