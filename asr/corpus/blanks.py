@@ -6,9 +6,9 @@ The copy is the file's own text with those places changed, so nothing else in it
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from html import escape
 from pathlib import Path
 from xml.parsers import expat
-from xml.sax.saxutils import escape
 
 from asr.audio.recording import Recording
 from asr.corpus.elan import read_elan
@@ -119,7 +119,8 @@ def _filled_elan(path: Path, texts: Mapping[str, str]) -> bytes:
         if tag == "ANNOTATION_VALUE" and place in texts:
             if not (empty := _EMPTY_VALUE.match(content, parser.CurrentByteIndex)):
                 raise AsrError(f"{path}: cannot write into {place}; open and save it in ELAN")
-            value = f"<{tag}>{escape(texts[place])}</{tag}>".encode(encoding, "xmlcharrefreplace")
+            text = f"<{tag}>{escape(texts[place], quote=False)}</{tag}>"
+            value = text.encode(encoding, "xmlcharrefreplace")
             pieces.extend([content[done : empty.start()], value])
             done = empty.end()
 

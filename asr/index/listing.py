@@ -6,8 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import jinja2
-
 from asr.audio.recording import Span
 from asr.audio.samples import audio_info, read_audio
 from asr.console import log
@@ -65,6 +63,8 @@ def elan_files(hits: Sequence[Hit], folder: Path | None) -> Iterator[tuple[str, 
 
 def page(terms: Sequence[str], hits: Sequence[Hit]) -> str:
     """It holds a clip of each of the likeliest hits, so it plays wherever it is sent."""
+    import jinja2  # which the small install lacks
+
     played = set(sorted(hits, key=lambda hit: -hit.score)[:MOST_CLIPS])
     rows = defaultdict(list)
     for hit in hits:
