@@ -14,7 +14,7 @@ from asr.errors import AsrError
 from asr.index.search import Hit
 from asr.output.elan import elan
 from asr.output.names import file_stems
-from asr.output.tiers import SHORTEST_INTERVAL, Tier
+from asr.output.tiers import Tier, disjoint
 from asr.output.timeline import Timeline, clock
 from asr.report.clips import SAMPLE_RATE, as_mp3
 
@@ -52,12 +52,10 @@ def elan_files(hits: Sequence[Hit], folder: Path | None) -> Iterator[tuple[str, 
     for audio, own in by_audio.items():
         tiers: dict[str, list[tuple[float, float, str]]] = defaultdict(list)
         for hit in sorted(own, key=lambda hit: hit.start):
-            start = round(max(hit.start, tiers[hit.term][-1][1] if tiers[hit.term] else 0), 3)
-            end = round(max(hit.end, start + SHORTEST_INTERVAL), 3)
-            tiers[hit.term].append((start, end, f"{hit.term} ({hit.score:.2f})"))
+            tiers[hit.term].append((hit.start, hit.end, f"{hit.term} ({hit.score:.2f})"))
         linked = Path(audio) if own[0].document.audio else None
         timeline = Timeline(names[audio], 0.0, [], audio=linked, folder=folder)
-        listed = [Tier(f"hits - {term}", "hits", "", spans) for term, spans in tiers.items()]
+        listed = [Tier(f"hits - {term}", "hits", "", disjoint(at)) for term, at in tiers.items()]
         yield f"{stems[names[audio]]}.hits.eaf", elan(timeline, listed)
 
 

@@ -37,8 +37,8 @@ def make_tiers(timeline: Timeline, *, phones: bool) -> list[Tier]:
         parents = {"words": next(iter(kinds)), "confidence": "words"} if is_draft else {}
         if phones or not is_draft:
             words = (word for segment in segments for word in segment.words)
-            kinds["phones"] = _disjoint((p.start, p.end, p.symbol) for w in words for p in w.phones)
-        kinds["untranscribed"] = _disjoint((*gap, "?") for s in segments for gap in s.untranscribed)
+            kinds["phones"] = disjoint((p.start, p.end, p.symbol) for w in words for p in w.phones)
+        kinds["untranscribed"] = disjoint((*gap, "?") for s in segments for gap in s.untranscribed)
         names = {kind: prefix + kind + suffix for kind in kinds}
         tiers += [
             Tier(names[kind], kind, speaker, intervals, names.get(parents.get(kind, "")))
@@ -46,15 +46,15 @@ def make_tiers(timeline: Timeline, *, phones: bool) -> list[Tier]:
             if intervals or kind == "words" or kind == parents.get("words")
         ]
     if ends := [segment.end for segment in timeline.segments if segment.truncated]:
-        notes = _disjoint((end - 1, end, TRUNCATION_NOTE) for end in sorted(set(ends)))
+        notes = disjoint((end - 1, end, TRUNCATION_NOTE) for end in sorted(set(ends)))
         tiers.append(Tier("truncated", "truncated", "", notes))
     return tiers
 
 
 def _aligned(segments: Sequence[Segment], per_recording: bool) -> dict[str, list[Interval]]:
     return {
-        "utterances": _disjoint((s.start, s.end, s.text) for s in segments if per_recording),
-        "words": _disjoint((a, b, s.label(w)) for s in segments for a, b, w in times_of(s.words)),
+        "utterances": disjoint((s.start, s.end, s.text) for s in segments if per_recording),
+        "words": disjoint((a, b, s.label(w)) for s in segments for a, b, w in times_of(s.words)),
     }
 
 
@@ -62,15 +62,15 @@ def _draft(segments: Sequence[Segment]) -> dict[str, list[Interval]]:
     """Where the user has cut the recording into utterances, those stand in for sentences."""
     sentences: list[tuple[Segment, Passage]] = [(s, p) for s in segments for p in s.sentences()]
     timed = [(s, *entry) for s, sentence in sentences for entry in times_of(sentence.words)]
-    words = _disjoint((start, end, segment.label(word)) for segment, start, end, word in timed)
+    words = disjoint((start, end, segment.label(word)) for segment, start, end, word in timed)
     confidences = [
         (start, end, "" if word.confidence is None else f"{word.confidence:.2f}")
         for (start, end, _), (*_, word) in zip(words, timed, strict=True)
     ]
     if all(s.is_excerpt and s.end - s.start <= _LONGEST_UTTERANCE_SECONDS for s in segments):
-        top = {"utterances": _disjoint((s.start, s.end, s.text) for s in segments)}
+        top = {"utterances": disjoint((s.start, s.end, s.text) for s in segments)}
     else:
-        top = {"sentences": _disjoint(_sentence_intervals(sentences, words))}
+        top = {"sentences": disjoint(_sentence_intervals(sentences, words))}
     return {**top, "words": words, "confidence": confidences}
 
 
@@ -117,7 +117,7 @@ def _by_speaker(segment: Segment) -> list[Segment]:
     ] or [segment]
 
 
-def _disjoint(intervals: Iterable[Interval]) -> list[Interval]:
+def disjoint(intervals: Iterable[Interval]) -> list[Interval]:
     """Round to milliseconds, and move what would overlap or vanish, so that no label is lost."""
     result = []
     previous_end = 0.0
