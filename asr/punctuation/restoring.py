@@ -66,9 +66,10 @@ class Punctuation:
         odds = np.exp(logits - logits.max(1, keepdims=True)) + 1e-30
         odds /= odds.sum(1, keepdims=True)
         is_marked = 1 - odds[:, 0] >= _LEAST_PROBABILITY
-        ends = (odds @ stops >= _LEAST_FOR_A_STOP) | (pauses >= _PAUSES[-1])
+        for_a_stop = odds @ stops
+        ends = (for_a_stop >= _LEAST_FOR_A_STOP) | (pauses >= _PAUSES[-1])
         for first, stop in pairwise([0, *(np.flatnonzero(ends) + 1).tolist()]):
-            _shorten(ends, first, stop, odds @ stops, words)
+            _shorten(ends, first, stop, for_a_stop, words)
         kinds = np.where(ends[:, None], stops, commas & is_marked[:, None])
         return [symbols[number] for number in (odds * kinds).argmax(1).tolist()]
 
