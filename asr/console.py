@@ -1,13 +1,15 @@
 """What every command shares: logs and progress on stderr, errors without tracebacks."""
 
+import _thread
 import errno
 import io
 import logging
 import os
 import re
 import sys
+import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TextIO
 
 from tqdm import tqdm
 
@@ -22,8 +24,14 @@ _SHORT_WRITE = re.compile(r"^\d+ requested and \d+ written|^Not enough free spac
 class _ProgressAwareHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        write = tqdm.write if sys.stderr.isatty() else print  # tqdm redraws its bars each time
-        write(prefix + record.getMessage(), file=sys.stderr)
+        write_past_bars(f"{prefix}{record.getMessage()}\n", sys.stderr)
+
+
+def write_past_bars(text: str, file: TextIO) -> None:
+    """On a terminal, progress bars are cleared first and drawn again below the text."""
+    write = tqdm.write if sys.stderr.isatty() else print
+    write(text, file=file, end="")
+    file.flush()
 
 
 def progress(items: Iterable[Any] | None, description: str, **options: Any) -> "tqdm[Any]":
@@ -52,11 +60,20 @@ def _limit_spinning() -> None:
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 
+def _keep_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that comes in a destructor or a callback, so it is sent again."""
+    if issubclass(unraisable.exc_type, KeyboardInterrupt):
+        threading.Timer(0.05, _thread.interrupt_main).start()
+    else:
+        sys.__unraisablehook__(unraisable)
+
+
 def run_command(
     main: Callable[[Sequence[str] | None], int | None], argv: Sequence[str] | None = None
 ) -> NoReturn:
     """Run a command's `main` and exit with its status."""
     _limit_spinning()
+    sys.unraisablehook = _keep_interrupt
     if not log.handlers:
         log.addHandler(_ProgressAwareHandler())
     log.setLevel(logging.INFO)
@@ -87,6 +104,7 @@ def run_command(
         log.error("out of memory; lower --jobs, or give the process more, then rerun")
         status = 1
     except KeyboardInterrupt:
+        sys.unraisablehook = lambda _: None  # half-built objects fail in their destructors
         log.error("interrupted")
         status = 130
     sys.exit(status)

@@ -7,11 +7,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Self
 
-from tqdm import tqdm
-
 from asr.audio.recording import WHOLE
 from asr.audio.samples import audio_info
-from asr.console import log
+from asr.console import log, write_past_bars
 from asr.corpus.utterance import Utterance
 from asr.errors import AsrError
 from asr.output.formats import (
@@ -144,9 +142,7 @@ class TranscriptWriter:
         if self._folder is None:
             if self._format == "paragraphs" and len(self._awaited) > 1:
                 text = f"# {name}\n\n{text}\n"
-            write = tqdm.write if sys.stderr.isatty() else print  # tqdm redraws its bars each time
-            write(text, file=sys.stdout, end="")
-            sys.stdout.flush()
+            write_past_bars(text, sys.stdout)
             return
         file, content = self._files[name], text.encode(errors="surrogateescape")
         self._folder.check([file], [])

@@ -17,6 +17,7 @@ def run(monkeypatch, capsys):
     """Run a command's `main`, and give its status and stderr. The logger is put back after."""
     monkeypatch.setattr(log, "handlers", [])
     monkeypatch.setattr(log, "propagate", True)
+    monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
     level = log.level
 
     def run(main):
@@ -77,6 +78,27 @@ def test_a_log_file_gets_a_line_a_minute(run, monkeypatch):
 
     lines = [line.split()[1] for line in run(main)[1].splitlines() if line.strip()]
     assert lines == ["60/200", "120/200", "180/200"]
+
+
+@pytest.mark.parametrize(
+    "main",
+    [
+        # In a progress bar's constructor, whose destructor then fails.
+        "tqdm._get_free_pos = interrupt; progress(None, 'working')",
+        # In a destructor, from which no exception gets out.
+        "type('Doomed', (), {'__del__': interrupt})(); [time.sleep(0.01) for _ in range(3000)]",
+    ],
+)
+def test_ctrl_c_at_an_awkward_moment_is_one_line_too(main):
+    code = (
+        "import signal, time; from asr.console import progress, run_command, tqdm\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "def interrupt(*_): raise KeyboardInterrupt\n"
+        f"def main(argv): {main}\n"
+        "run_command(main)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "error: interrupted\n")
 
 
 def run_printing(text, **options):
