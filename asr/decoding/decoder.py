@@ -114,12 +114,16 @@ class Decoder:
         return adapter.estimate(lambda: labelled, passes=_ADAPTATION_PASSES)
 
     def lattice(self, scores: np.ndarray) -> Lattice:
-        return self.rescored(search(self.model.graph, scores, self.model.search))
+        return self.lattices([scores])[0]
 
-    def rescored(self, lattice: Lattice) -> Lattice:
+    def lattices(self, pieces: Sequence[np.ndarray]) -> list[Lattice]:
+        """Of each piece's scores. A neural LM reads them all at once."""
+        return self._rescored([search(self.model.graph, s, self.model.search) for s in pieces])
+
+    def _rescored(self, lattices: list[Lattice]) -> list[Lattice]:
         for rescorer in self.model.rescorers:
-            lattice = rescorer(lattice, self.model.search)
-        return lattice
+            lattices = rescorer(lattices, self.model.search)
+        return lattices
 
     def text(self, tokens: Sequence[int] | np.ndarray) -> list[str]:
         return [word for word, _ in self._words(tokens)]
@@ -128,7 +132,7 @@ class Decoder:
         self, scores: np.ndarray, start_frame: int, nbest: int = 0, lattice: Lattice | None = None
     ) -> Hypothesis:
         """`lattice` is that of a `Search` of `scores`, where the caller has made one already."""
-        rescored = self.lattice(scores) if lattice is None else self.rescored(lattice)
+        rescored = self.lattice(scores) if lattice is None else self._rescored([lattice])[0]
         return self.read(rescored, scores, start_frame, nbest)
 
     def read(

@@ -68,6 +68,21 @@ def map_pieces(
 
     `on_progress` is called once for each speech, at a steady pace and by one thread at a time.
     """
+
+    def each(decoder: Decoder, pieces: Sequence[Scored]) -> list[Result]:
+        return [function(decoder, piece) for piece in pieces]
+
+    return map_batches(each, decoders, speeches, jobs, on_progress)
+
+
+def map_batches(
+    function: Callable[[Decoder, Sequence[Scored]], list[Result]],
+    decoders: Sequence[Decoder],
+    speeches: Sequence[Speech],
+    jobs: int,
+    on_progress: Callable[[], object],
+) -> Iterator[tuple[str, list[Result] | AsrError]]:
+    """`map_pieces` for a `function` of as many pieces as the decoder's device takes at once."""
     lock = threading.Lock()
 
     def report() -> None:
@@ -75,7 +90,9 @@ def map_pieces(
             on_progress()
 
     def work(decoder: Decoder, bundle: list[_Batch]) -> tuple[list[_Batch], list[Result]]:
-        return bundle, [function(decoder, piece) for piece in _score(decoder, bundle, report)]
+        scored = _score(decoder, bundle, report)
+        batches = filled_to(decoder.batch_frames, scored, lambda piece: len(piece.scores))
+        return bundle, [result for batch in batches for result in function(decoder, batch)]
 
     # A GPU gets the pieces of many speakers and files at once.
     bundles = filled_to(decoders[0].batch_frames, _batches(speeches), lambda b: b.num_frames)

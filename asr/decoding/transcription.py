@@ -12,7 +12,7 @@ from asr.audio.samples import count_channels, stream_audio
 from asr.corpus.utterance import Utterance
 from asr.decoding.decoder import Decoder, Hypothesis
 from asr.decoding.filterbanks import FilterbankStream
-from asr.decoding.speakers import Scored, Speech, map_pieces
+from asr.decoding.speakers import Scored, Speech, map_batches
 from asr.decoding.tracks import personal_tracks, summed
 from asr.errors import AsrError
 from asr.features.segmentation import Segment
@@ -101,13 +101,15 @@ def recognize_all(
             yield piece
         seconds[source.id] = filterbanks.seconds
 
-    def decode(decoder: Decoder, piece: Scored) -> Hypothesis:
-        return decoder.hypothesis(piece.scores, piece.start, nbest)
+    def decode(decoder: Decoder, pieces: Sequence[Scored]) -> list[Hypothesis]:
+        lattices = decoder.lattices([piece.scores for piece in pieces])
+        pairs = zip(lattices, pieces, strict=True)
+        return [decoder.read(lattice, piece.scores, piece.start, nbest) for lattice, piece in pairs]
 
     speeches = [Speech(source.id, source.speaker, pieces_of(source)) for source in sources]
     results: dict[str, Transcript | AsrError] = {}
     given, listeners = 0, {source.id: source.on_parts for source in sources}
-    for key, parts in map_pieces(decode, decoders, speeches, jobs, on_progress):
+    for key, parts in map_batches(decode, decoders, speeches, jobs, on_progress):
         if isinstance(parts, AsrError):
             results[key] = parts
         else:

@@ -3,12 +3,14 @@
 import inspect
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from asr.console import log
 from asr.errors import AsrError
@@ -19,6 +21,7 @@ from asr.text.normalize import is_unspaced
 
 FLAG = "--neural-lm"
 _ROW_LENGTH = 512  # tokens; attention grows with its square, and repeated context with its inverse
+_GPU_BATCH_LOGITS = 1 << 27  # 0.5 GB for each thread: five rows of GPT-2
 _LIMITS = ("max_position_embeddings", "sliding_window", "window_size")  # on a row, in configs
 _WORDS_PER_SECOND, _UNSHARED_WORDS_PER_SECOND = 40, 10
 _FULL_STOP = "."
@@ -58,6 +61,8 @@ class CausalLm:
         config = model.config.get_text_config()
         self._length = min([_ROW_LENGTH, *(n for n in _limits(config) if n > 0)])
         self._num_tokens = min(len(self._tokenizer), model.get_input_embeddings().num_embeddings)
+        most_rows = max(1, _GPU_BATCH_LOGITS // (self._length * self._num_tokens))
+        self.batch_rows = 1 if self._device.type == "cpu" else most_rows
         starts = self._tokenizer.bos_token_id, self._tokenizer.eos_token_id
         self._start = next((t for t in starts if t is not None and t < self._num_tokens), None)
         self._tokens = lru_cache(1 << 16)(self._tokens_of)
@@ -84,37 +89,42 @@ class CausalLm:
 
     def token_costs(self, tree: TokenTree) -> np.ndarray:
         """`-log p` of the tokens from the root to each node."""
-        costs = np.zeros(len(tree.tokens))
-        for row in tree.rows(self._length, self.branches):
-            logits = self._logits([tree.tokens[node] for node in row.nodes], row, self.branches)
+        costs, rows = np.zeros(len(tree.tokens)), tree.rows(self._length, self.branches)
+        while batch := list(islice(rows, self.batch_rows)):
+            read = [([tree.tokens[node] for node in row.nodes], row) for row in batch]
+            new = (row.nodes[place] for row in batch for place in row.new)
             edges = [
                 (line, token, child)
-                for line, place in enumerate(row.new)
-                for token, child in tree.children[row.nodes[place]].items()
+                for line, node in enumerate(new)
+                for token, child in tree.children[node].items()
             ]
             lines, tokens, children = map(list, zip(*edges, strict=True))
+            logits = self._logits(read, self.branches)
             with one_thread():
                 costs[children] = -logits.log_softmax(1)[lines, tokens].cpu().numpy()
         for node in range(1, len(costs)):
             costs[node] += costs[tree.parents[node]]
         return costs
 
-    def _logits(self, tokens: list[int], row: Row, masked: bool) -> Tensor:
-        """float32 `[new nodes, vocabulary]`. Unless `masked`, the row is read as a sequence."""
-        new = torch.tensor(row.new, device=self._device)
-        options: dict[str, Any] = {"logits_to_keep": new} if self._keeps_logits else {}
+    def _logits(self, batch: Sequence[tuple[list[int], Row]], masked: bool) -> Tensor:
+        """float32 `[new nodes, vocabulary]`, of each row's tokens. Unless `masked`, a row is read
+        as a sequence. Either way, the padding at its end is seen by none of its tokens."""
+        ids = pad_sequence([torch.tensor(tokens) for tokens, _ in batch], batch_first=True)
+        lines, new = torch.tensor([(n, p) for n, (_, row) in enumerate(batch) for p in row.new]).T
+        options: dict[str, Any] = {}
+        if self._keeps_logits:
+            kept, new = new.unique(return_inverse=True)
+            options["logits_to_keep"] = kept.to(self._device)
         if masked:
-            visible = torch.from_numpy(row.visible()).to(self._device)
+            masks = np.stack([row.visible(ids.shape[1]) for _, row in batch])
+            visible = torch.from_numpy(masks).to(self._device)
             mask = torch.where(visible, 0.0, -torch.inf).to(self._model.dtype)
-            options |= {
-                "attention_mask": mask[None, None],
-                "position_ids": visible.sum(1)[None] - 1,
-            }
+            options |= {"attention_mask": mask[:, None], "position_ids": visible.sum(2) - 1}
         bf16 = torch.autocast(self._device.type, torch.bfloat16, enabled=self._autocast)
         with torch.inference_mode(), one_thread(), bf16:
-            ids = torch.tensor([tokens], device=self._device)
-            logits: Tensor = self._model(input_ids=ids, use_cache=False, **options).logits[0]
-            return (logits if self._keeps_logits else logits[new]).float()
+            output = self._model(input_ids=ids.to(self._device), use_cache=False, **options)
+            is_all = len(batch) == 1 and self._keeps_logits  # which spares a large copy
+            return (output.logits[0] if is_all else output.logits[lines, new]).float()
 
     def _reads_trees(self, source: str | Path) -> bool:
         """Whether a branch scores the same beside another as alone, and not just about the same.
@@ -124,10 +134,11 @@ class CausalLm:
         count = min(self._length, 12)
         tokens = np.random.default_rng(0).integers(self._num_tokens, size=count).tolist()
         both = Row(list(range(count)), [*range(-1, count - 3), 0, count - 2], [0, count - 1])
-        alone = self._logits([tokens[0], *tokens[-2:]], Row([], [], [0, 2]), False).log_softmax(1)
+        branch = [tokens[0], *tokens[-2:]], Row([], [], [0, 2])
+        alone = self._logits([branch], False).log_softmax(1)
 
         def errors(masked: bool) -> list[float]:
-            found = self._logits(tokens, both, masked).log_softmax(1)
+            found = self._logits([(tokens, both)], masked).log_softmax(1)
             return (found - alone).abs().mean(1).tolist()
 
         foresight, unmasked = errors(False)

@@ -14,9 +14,9 @@ class Row(NamedTuple):
     parents: list[int]  # places in the row; -1 where the context is cut
     new: list[int]  # places in the row
 
-    def visible(self) -> np.ndarray:
-        """bool `[nodes, nodes]`: each node sees itself and its ancestors."""
-        mask = np.eye(len(self.nodes), dtype=bool)
+    def visible(self, length: int) -> np.ndarray:
+        """bool `[length, length]`: each node sees itself and its ancestors, and padding itself."""
+        mask = np.eye(length, dtype=bool)
         for place, parent in enumerate(self.parents):
             if parent >= 0:
                 mask[place] |= mask[parent]

@@ -1,7 +1,7 @@
 """Word lattices: the best path and the n best."""
 
 import heapq
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -68,8 +68,8 @@ class Lattice(NamedTuple):
         return _sweep(source, target, costs[::-1].copy(), self.target[-1] + 1, False)
 
 
-Rescorer = Callable[[Lattice, SearchSettings], Lattice]
-"""Gives a lattice new graph costs. It may split nodes and drop unlikely paths."""
+Rescorer = Callable[[Sequence[Lattice], SearchSettings], list[Lattice]]
+"""Gives each lattice new graph costs. It may split nodes and drop unlikely paths."""
 
 
 def best_path(lattice: Lattice, settings: SearchSettings) -> np.ndarray:

@@ -65,28 +65,32 @@ class NeuralRescorer:
     pieces: bool  # whether those are pieces of words
     written: Callable[[str], str]  # how a word is usually written
 
-    def __call__(self, lattice: Lattice, settings: SearchSettings) -> Lattice:
-        if not self.weights.weight:
-            return self.weights.apply(NeuralLattice(lattice, np.zeros(len(lattice.word))))
-        return self.weights.apply(self.score(lattice, settings))
+    def __call__(self, lattices: Sequence[Lattice], settings: SearchSettings) -> list[Lattice]:
+        scored = self.score(lattices, settings) if self.weights.weight else map(_unscored, lattices)
+        return list(map(self.weights.apply, scored))
 
-    def score(self, lattice: Lattice, settings: SearchSettings) -> NeuralLattice:
-        """The likeliest part of `lattice`, split by history, with its own costs unchanged."""
-        if len(lattice.word) == lattice.target[-1]:  # one path, so nothing to choose
-            return NeuralLattice(lattice, np.zeros(len(lattice.word)))
-        texts = _Texts(self.tokens, self.pieces)
-        budget = self.model.words_per_second * (1 + lattice.frame[-1] / FRAMES_PER_SECOND)
-        expansion = _Expansion(lattice, lattice.costs(settings), texts)
-        expansion.grow(settings.lattice_beam, budget)
+    def score(self, lattices: Sequence[Lattice], settings: SearchSettings) -> list[NeuralLattice]:
+        """The likeliest part of each lattice, split by history, with its own costs unchanged.
+
+        The sentences of all of them make one tree, so the model gets them in full batches.
+        """
+        texts, expansions = _Texts(self.tokens, self.pieces), {}
+        for place, lattice in enumerate(lattices):
+            if len(lattice.word) != lattice.target[-1]:  # or there is one path, and no choice
+                budget = self.model.words_per_second * (1 + lattice.frame[-1] / FRAMES_PER_SECOND)
+                expansions[place] = _Expansion(lattice, lattice.costs(settings), texts)
+                expansions[place].grow(settings.lattice_beam, budget)
+        if not expansions:
+            return list(map(_unscored, lattices))
         costs = self.model.costs(texts.parents, [w and self.written(w) for w in texts.words])
+        return [
+            expansions[place].scored(lattice, costs) if place in expansions else _unscored(lattice)
+            for place, lattice in enumerate(lattices)
+        ]
 
-        old_node, text = np.array([(node.old, node.text) for node in expansion.nodes]).T
-        number = np.argsort(np.argsort(old_node, kind="stable"))
-        arcs = np.array(expansion.arcs)
-        source, target, arc, after = arcs[np.argsort(number[arcs[:, 1]], kind="stable")].T
-        copied = (column[arc] for column in lattice[2:])
-        expanded = Lattice.build(number[source], number[target], *copied)
-        return NeuralLattice(expanded, costs[after] - costs[text[source]])
+
+def _unscored(lattice: Lattice) -> NeuralLattice:
+    return NeuralLattice(lattice, np.zeros(len(lattice.word)))
 
 
 class _Texts:
@@ -142,6 +146,16 @@ class _Expansion:
             if excess > beam and self.arcs:
                 break
             self._follow(node, arc, excess)
+
+    def scored(self, lattice: Lattice, costs: np.ndarray) -> NeuralLattice:
+        """What has grown from `lattice`, given the cost of each node of the texts."""
+        old_node, text = np.array([(node.old, node.text) for node in self.nodes]).T
+        number = np.argsort(np.argsort(old_node, kind="stable"))
+        arcs = np.array(self.arcs)
+        source, target, arc, after = arcs[np.argsort(number[arcs[:, 1]], kind="stable")].T
+        copied = (column[arc] for column in lattice[2:])
+        expanded = Lattice.build(number[source], number[target], *copied)
+        return NeuralLattice(expanded, costs[after] - costs[text[source]])
 
     def _follow(self, node: int, arc: int, excess: float) -> None:
         """Copy `arc` and the best path after it, up to a node that the expansion already has."""

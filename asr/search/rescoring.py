@@ -1,5 +1,6 @@
 """Swaps a lattice's LM scores for those of another n-gram model, of any order."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,13 +36,18 @@ class _Expansion(NamedTuple):
 class NgramRescorer:
     def __init__(self, old: NgramModel, new: NgramModel) -> None:
         self.old, self.new = old, new
-        unknown = new.word_ids.get(UNKNOWN_WORD, -1)
-        self._new_ids = np.array([new.word_ids.get(word, unknown) for word in old.words])
+        unknown = new.words.index(UNKNOWN_WORD) if UNKNOWN_WORD in new.words else -1
+        self._new_ids = np.arange(len(old.words))
+        if old.words != new.words:
+            self._new_ids = np.array([new.word_ids.get(word, unknown) for word in old.words])
         # The words that the new LM lacks share its unknown word's probability.
         self._is_unknown = self._new_ids == unknown
         self._unknown_cost = np.log(max(1, self._is_unknown.sum()))
 
-    def __call__(self, lattice: Lattice, settings: SearchSettings) -> Lattice:
+    def __call__(self, lattices: Sequence[Lattice], settings: SearchSettings) -> list[Lattice]:
+        return [self._rescored(lattice, settings) for lattice in lattices]
+
+    def _rescored(self, lattice: Lattice, settings: SearchSettings) -> Lattice:
         words = np.where(lattice.word < 0, self.old.eos, lattice.word).astype(np.int64)
         lattice = lattice._replace(
             graph=lattice.graph + self._unknown_cost * self._is_unknown[words]

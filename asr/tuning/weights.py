@@ -233,7 +233,7 @@ def _tune_neural_lm(
 ) -> tuple[NeuralWeights, Lattices]:
     rescorer = neural_lm.rescorer(model.lm.words, model.vocabulary)
     read = thread_map(
-        lambda pieces: [rescorer.score(lattice, model.search) for lattice in pieces],
+        lambda pieces: [rescorer.score([lattice], model.search)[0] for lattice in pieces],
         lattices.values(),
         counter.jobs,
     )

@@ -38,6 +38,18 @@ def test_a_tree_scores_as_its_sentences_do_alone(tmp_path, kind):
     assert lm.costs(PARENTS, WORDS) == pytest.approx(expected, abs=0.001)
 
 
+@pytest.mark.parametrize("kind", ["gpt2", "llama", "bloom"])
+def test_padded_batches_of_rows_score_as_single_rows_do(tmp_path, kind):
+    rng, tree = np.random.default_rng(0), TokenTree(0)
+    for _ in range(30):
+        tree.extend(
+            rng.integers(len(tree.tokens)), rng.integers(99, size=rng.integers(40)).tolist()
+        )
+    lm = CausalLm(save_tiny_lm(tmp_path, kind), precision="fp32")
+    alone, lm.batch_rows = lm.token_costs(tree), 3
+    assert lm.token_costs(tree) == pytest.approx(alone, abs=0.001)
+
+
 def test_bf16_gives_nearly_the_same_costs(gpt2):
     exact, rounded = (CausalLm(gpt2, precision=p).costs(PARENTS, WORDS) for p in ("fp32", "bf16"))
     assert rounded == pytest.approx(exact, rel=0.01)
@@ -88,7 +100,7 @@ def test_rows_hold_each_inner_node_once_with_its_context(seed, branching):
         tree.extend(rng.integers(len(tree.tokens)), rng.integers(3, size=rng.integers(6)).tolist())
     new = []
     for row in tree.rows(length, branching):
-        visible = row.visible()
+        visible = row.visible(len(row.nodes))
         assert len(row.nodes) <= length
         assert branching or (visible == np.tri(len(visible))).all()
         for place in row.new:

@@ -42,7 +42,7 @@ def decode(world):
 
 
 def rescore(model, lattice, tokens, pieces=False, weights=WEIGHTS, settings=SETTINGS):
-    return NeuralRescorer(model, weights, tokens, pieces, str.lower)(lattice, settings)
+    return NeuralRescorer(model, weights, tokens, pieces, str.lower)([lattice], settings)[0]
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -69,6 +69,15 @@ def test_the_work_is_bounded_and_the_best_path_is_scored_whole(decode, frames):
     assert len(best) < rescored.target[-1] < 30 * (frames / 100 + 1) + len(best)
     assert (rescored.source < rescored.target).all()
     assert np.isfinite(rescored.backward(rescored.costs(SETTINGS))).all()
+
+
+def test_lattices_that_are_read_together_score_as_they_do_alone(decode):
+    tokens, model = decode[0], HashedModel(10**6, 30)
+    lattices = [decode[1](frames, seed) for seed, frames in enumerate([40, 3, 100, 24])]
+    together = NeuralRescorer(model, WEIGHTS, tokens, False, str.lower)(lattices, SETTINGS)
+    assert model.asked.count(()) == 1
+    for lattice, found in zip(lattices, together, strict=True):
+        np.testing.assert_array_equal(found.rows(), rescore(model, lattice, tokens).rows())
 
 
 def test_pieces_are_scored_as_the_words_that_they_spell():

@@ -155,7 +155,7 @@ def test_rescoring_swaps_exactly_the_lm_cost(world, seed):
     lattice = search(graph_of(world, old), world.scores(20, seed), replace(WIDE, lattice_beam=2.0))
     before = sentences(lattice, old, WIDE, 100_000)
     expected = {w: c + old.log_probability(w) - new.log_probability(w) for w, c in before.items()}
-    after = sentences(NgramRescorer(old, new)(lattice, WIDE), old, WIDE, 5)
+    after = sentences(NgramRescorer(old, new)([lattice], WIDE)[0], old, WIDE, 5)
     assert list(after.values()) == pytest.approx(sorted(expected.values())[:5], abs=0.01)
     assert after == pytest.approx({words: expected[words] for words in after}, abs=0.01)
 
@@ -163,7 +163,7 @@ def test_rescoring_swaps_exactly_the_lm_cost(world, seed):
 def test_rescoring_survives_an_lm_that_lacks_every_word(world):
     old = language_model(2)
     lattice = search(graph_of(world, old), world.scores(20, 0), WIDE)
-    rescored = NgramRescorer(old, estimate([["OTHER"]], 2))(lattice, WIDE)
+    (rescored,) = NgramRescorer(old, estimate([["OTHER"]], 2))([lattice], WIDE)
     assert best_words(rescored, old) in sentences(lattice, old, WIDE, 100_000)
 
 
