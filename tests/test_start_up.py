@@ -28,7 +28,16 @@ def test_kernels_run_where_no_cache_can_be_written():
 
 def test_no_kernel_asks_numba_for_a_cache_itself():
     asking = [path.name for path in ROOT.glob("asr/**/*.py") if "cache=True" in path.read_text()]
-    assert asking == ["compiled.py"]
+    assert asking == []
+
+
+def test_a_cached_kernel_runs_without_numbas_compiler():
+    code = (
+        "import sys, numpy as np; from asr.gmm.transforms import _dot\n"
+        "print(_dot(np.ones(3), np.ones(3)), 'numba.np.polynomial' in sys.modules)"
+    )
+    python(code)
+    assert python(code).stdout == "3.0 False\n"
 
 
 def test_openmp_threads_spin_briefly_unless_the_user_says_otherwise():

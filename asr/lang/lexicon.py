@@ -1,7 +1,9 @@
 """Pronunciation lexicons, and lists of new words."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +18,7 @@ MAX_PHONES = 2000  # in a user's lexicon
 
 _NOT_WORDS = {"<s>", "</s>", UNKNOWN_WORD}
 _SILENCE_WORDS = {"!SIL", "!SILENCE", "!NULL", "!ENTER", "!EXIT", "SENT-START", "SENT-END"}
-_STORED_LINE = re.compile(r"([^\t]+)\t(\d+\.?\d*(?:e-\d+)?)\t([^\t]+)")
+_STORED_LINES = re.compile(r"(?:[^\t\n]++\t[0-9]++\.?[0-9]*+(?:e-[0-9]+)?\t[^\t\n]++(?:\n|\Z))*+")
 
 
 class Pronunciation(NamedTuple):
@@ -28,13 +30,13 @@ class Lexicon(Mapping[str, tuple[Pronunciation, ...]]):
     """Words with their pronunciations. Silence and the unknown word are not among them."""
 
     def __init__(self, entries: Mapping[str, Iterable[Pronunciation]]) -> None:
-        self._entries = {word: tuple(variants) for word, variants in entries.items()}
+        self._entries: Mapping[str, tuple[Pronunciation, ...]] = {
+            word: tuple(variants) for word, variants in entries.items()
+        }
 
     def __or__(self, other: "Lexicon") -> "Lexicon":
         """The words of both. Where both have a word, its pronunciations are `other`'s."""
-        joined = Lexicon({})
-        joined._entries = self._entries | other._entries
-        return joined
+        return Lexicon._of({**self._entries, **other._entries})
 
     @property
     def phones(self) -> list[str]:
@@ -57,13 +59,16 @@ class Lexicon(Mapping[str, tuple[Pronunciation, ...]]):
             text = path.read_text(encoding="utf-8-sig")
         except (FileNotFoundError, NotADirectoryError, UnicodeError):
             raise AsrError(f"{path}: missing or damaged; restore it from a copy") from None
-        entries: dict[str, list[Pronunciation]] = {}
-        for number, line in enumerate(text.removesuffix("\n").split("\n") if text else [], 1):
-            if not (fields := _STORED_LINE.fullmatch(line)):
-                raise AsrError(f"{path}:{number}: damaged; restore the file from a copy")
-            variant = Pronunciation(tuple(fields[3].split(" ")), float(fields[2]))
-            entries.setdefault(fields[1], []).append(variant)
-        return cls(entries)
+        if (good := next(_STORED_LINES.finditer(text)).end()) < len(text):
+            number = text.count("\n", 0, good) + 1
+            raise AsrError(f"{path}:{number}: damaged; restore the file from a copy")
+        return cls._of(_StoredEntries(text.removesuffix("\n").split("\n") if text else []))
+
+    @classmethod
+    def _of(cls, entries: Mapping[str, tuple[Pronunciation, ...]]) -> "Lexicon":
+        lexicon = cls({})
+        lexicon._entries = entries
+        return lexicon
 
     def __getitem__(self, word: str) -> tuple[Pronunciation, ...]:
         return self._entries[word]
@@ -76,6 +81,44 @@ class Lexicon(Mapping[str, tuple[Pronunciation, ...]]):
 
     def __len__(self) -> int:
         return len(self._entries)
+
+
+class _StoredEntries(Mapping[str, tuple[Pronunciation, ...]]):
+    """Looks words up among the lines of a file, and parses them all only to go through them.
+
+    Parsing a large lexicon would take longer than all the rest of `asr decode`'s start.
+    """
+
+    def __init__(self, lines: list[str]) -> None:
+        self._lines, self._parsed = lines, dict[str, tuple[Pronunciation, ...]]()
+        self._order = sorted(range(len(lines)), key=lines.__getitem__)  # quick: most are in order
+
+    def __getitem__(self, word: str) -> tuple[Pronunciation, ...]:
+        if word not in self._parsed:
+            # A word's lines begin with it and a tab, and the next character in order is "\n".
+            line = self._lines.__getitem__
+            first, stop = (bisect_left(self._order, f"{word}{end}", key=line) for end in "\t\n")
+            self._parsed.update(_parse(map(line, sorted(self._order[first:stop]))))
+        return self._parsed[word]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._words)
+
+    def __len__(self) -> int:
+        return len(self._words)
+
+    @cached_property
+    def _words(self) -> list[str]:
+        self._parsed.update(entries := _parse(self._lines))
+        return list(entries)
+
+
+def _parse(lines: Iterable[str]) -> dict[str, tuple[Pronunciation, ...]]:
+    entries: dict[str, tuple[Pronunciation, ...]] = {}
+    for word, probability, phones in (line.split("\t") for line in lines):
+        variant = Pronunciation(tuple(phones.split(" ")), float(probability))
+        entries[word] = (*entries.get(word, ()), variant)
+    return entries
 
 
 def read_lexicon(path: Path, rule: TextRule, encoding: str | None = None) -> Lexicon:
