@@ -23,7 +23,8 @@ _WINDOW_SECONDS = _WINDOW / _RATE
 # A stretch of speech must reach the first probability somewhere, and extends as far as the second.
 _CERTAIN, _POSSIBLE = 0.7, 0.15
 _RUN = 3  # windows in a row must reach a probability
-_SKIP = 16  # windows after certain speech are taken to be speech, which saves most of the work
+_SKIP = 8  # windows after certain speech are taken to be speech
+_LEAP = range(40, 54)  # the windows after certain speech in which more is looked for first
 _RESET = 96  # windows without speech; the network grows deaf to faint speech unless it is reset
 _RUMBLE = 129  # subtracting a moving average of this many samples removes what is below 100 Hz
 _LEVEL, _LEVEL_REACH = 0.15, 45  # the RMS given to the loudest of the windows within this many
@@ -88,7 +89,7 @@ def _probabilities(network: "_Silero", samples: np.ndarray) -> np.ndarray:
     """For each window, the lowest probability of speech in the `_RUN` windows that end with it."""
     inputs = sliding_window_view(np.pad(samples, (_CONTEXT, 0)), _CONTEXT + _WINDOW)[::_WINDOW]
     found, run = np.zeros(len(inputs)), [0.0] * _RUN
-    place = reset_at = 0
+    place = reset_at = leap_at = 0
     while place < len(inputs):
         if place == reset_at:
             state, reset_at = np.zeros((2, 1, 128), np.float32), place + _RESET
@@ -96,11 +97,34 @@ def _probabilities(network: "_Silero", samples: np.ndarray) -> np.ndarray:
         run = [*run[1:], probability]
         found[place] = min(run)
         if found[place] >= _CERTAIN:
-            found[place : place + 1 + _SKIP] = found[place]
-            run, place = [0.0] * _RUN, place + _SKIP
+            last = place
+            if place >= leap_at:
+                last, state = _follow_speech(network, inputs, place, state)
+                leap_at = last + _LEAP.start
+            found[place : last + 1 + _SKIP] = found[place]
+            run, place = [0.0] * _RUN, last + _SKIP
             reset_at = place + _RESET
         place += 1
     return found
+
+
+def _follow_speech(
+    network: "_Silero", inputs: np.ndarray, place: int, state: np.ndarray
+) -> tuple[int, np.ndarray]:
+    """Leap on from certain speech at `place` for as long as each leap lands in more of it.
+
+    Returns the last such window, and the network's state there. Nothing that is leapt over could
+    have been cut, since it is shorter than `_MIN_GAP`.
+    """
+    while True:
+        after, in_a_row = np.zeros_like(state), 0  # an old state would hear speech in noise
+        for window in range(place + _LEAP.start, min(place + _LEAP.stop, len(inputs))):
+            probability, after = network.step(inputs[window], after)
+            if (in_a_row := (in_a_row + 1) * (probability >= _CERTAIN)) == _RUN:
+                break
+        else:
+            return place, state
+        place, state = window, after
 
 
 class _Silero(OnnxFunction):

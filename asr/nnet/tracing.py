@@ -1,5 +1,6 @@
 """Turns torch modules into ONNX files, and checks that those compute the same."""
 
+import copy
 import logging
 import tempfile
 import warnings
@@ -15,7 +16,8 @@ from asr.errors import AsrError
 from asr.features.encoder import STEP_SAMPLES
 from asr.nnet.acoustic import USER_STEP_FRAMES, AcousticModel
 from asr.nnet.blstm import BLSTM, Layer
-from asr.nnet.encoder import TorchEncoder
+from asr.nnet.encoder import MixedLayers, TorchEncoder
+from asr.nnet.encoder_families import WhisperLayers
 from asr.nnet.exported import ExportedEncoder, ExportedNetwork, OnnxFunction, weights_file
 from asr.storage.full_disk import naming_full_disk
 
@@ -44,8 +46,21 @@ def export_encoder(encoder: TorchEncoder, path: Path, int8: bool) -> ExportedEnc
     examples = [
         0.1 * rng.standard_normal(steps * STEP_SAMPLES, np.float32) for steps in (50, 10, 121)
     ]
-    function = _to_onnx("the encoder", encoder.module, examples, encoder(examples), path, int8)
+    module = _with_products(encoder.module) if int8 else encoder.module
+    function = _to_onnx("the encoder", module, examples, encoder(examples), path, int8)
     return ExportedEncoder(function)
+
+
+def _with_products(module: MixedLayers) -> MixedLayers:
+    """A copy in which Whisper's convolutions are matrix products, which have quick int8 kernels.
+
+    Those of wav2vec 2.0 stay in fp32: in int8, nothing is left of its output.
+    """
+    if isinstance(module.layers, WhisperLayers):
+        module = copy.deepcopy(module, {id(weight): weight for weight in module.parameters()})
+        whisper = module.layers.model
+        whisper.conv1, whisper.conv2 = map(_ConvolutionAsProduct, (whisper.conv1, whisper.conv2))
+    return module
 
 
 def _to_onnx(
@@ -109,7 +124,7 @@ def _quantize(path: Path) -> None:
         quantize_dynamic(
             path,
             Path(folder, path.name),
-            ["MatMul", "LSTM"],  # convolutions stay as they are; an encoder's spectrum is one
+            ["MatMul", "LSTM"],  # not Conv, which makes an encoder's spectrum
             per_channel=True,
             reduce_range=True,  # 7 bits: with 8, the sums overflow on processors that lack VNNI
             use_external_data_format=weights_file(path).exists(),
@@ -141,6 +156,22 @@ def _quiet() -> Iterator[None]:
             yield
     finally:
         logging.disable(before)
+
+
+class _ConvolutionAsProduct(nn.Module):
+    """A `Conv1d` as a linear layer on the frames under its kernel, laid side by side."""
+
+    def __init__(self, convolution: nn.Conv1d) -> None:
+        super().__init__()
+        self.width, self.stride = convolution.kernel_size[0], convolution.stride[0]
+        self.padding = int(convolution.padding[0])
+        self.weight = nn.Parameter(convolution.weight.transpose(1, 2).flatten(1))
+        self.bias = convolution.bias
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        frames = nn.functional.pad(inputs.transpose(1, 2), (0, 0, self.padding, self.padding))
+        taps = [frames[:, k : k + 1 - self.width or None : self.stride] for k in range(self.width)]
+        return nn.functional.linear(torch.cat(taps, 2), self.weight, self.bias).transpose(1, 2)
 
 
 class _OneRow(nn.Module):
