@@ -20,13 +20,14 @@ from asr.audio.samples import spooled_stdin
 from asr.console import log, progress, run_command
 from asr.corpus.options import CorpusOptions
 from asr.corpus.paths import is_audio
+from asr.corpus.shares import speaker_runs
 from asr.corpus.sources import read_corpus, utterances_from_paths
 from asr.corpus.utterance import Utterance
 from asr.decoding.decoder import Decoder
 from asr.decoding.diarized import diarize_all
 from asr.decoding.loading import load_decoders
 from asr.decoding.startup import quick_start
-from asr.decoding.transcription import Source, sources_of, transcribe_all
+from asr.decoding.transcription import sources_of, transcribe_all
 from asr.errors import AsrError
 from asr.experiment.folder import default_model
 from asr.experiment.resources import Resources, launched
@@ -48,6 +49,7 @@ from asr.output.transcript import Transcript
 from asr.output.writer import TranscriptWriter
 
 _EXAMPLES = 3
+_SOURCES_AT_ONCE = 1000  # each takes some kilobytes, even before it is read
 _ANY_NUMBER = "auto"
 
 
@@ -119,11 +121,9 @@ def _decode(
     if args.speakers != "labelled":
         own = [replace(u, speaker=u.id if args.speakers == "separate" else " ") for u in own]
     decoders = _load(model, args, own_gpus(resources))
-    sources = sources_of(own, decoders[0].model.front_end.features.sample_rate)
     if indexer:
         decoders = [Decoder(d.model, vad=d.vad, indexes=True) for d in decoders]
-        sources = [source._replace(on_parts=partial(indexer.hear, source.id)) for source in sources]
-    results = _transcribe(decoders, sources, args, resources.own_jobs)
+    results = _transcribe(decoders, own, indexer, args, resources.own_jobs)
     if args.fill or args.format in ("eaf", "textgrid"):
         results = noting_doubts(results, own)
     with ExitStack() as stack:
@@ -147,7 +147,11 @@ def _load(model: Path, args: argparse.Namespace, gpus: str | None) -> list[Decod
 
 
 def _transcribe(
-    decoders: Sequence[Decoder], sources: Sequence[Source], args: argparse.Namespace, jobs: int
+    decoders: Sequence[Decoder],
+    utterances: Sequence[Utterance],
+    indexer: Indexer | None,
+    args: argparse.Namespace,
+    jobs: int,
 ) -> Iterator[tuple[str, Transcript | AsrError]]:
     """With a bar that counts minutes as well as files, so that it moves inside a long one."""
     rate, minutes = decoders[0].model.front_end.features.sample_rate, 0.0
@@ -159,15 +163,18 @@ def _transcribe(
             bar.set_postfix_str(f"{minutes:.0f} min of audio", refresh=False)
             yield block
 
-    sources = [source._replace(samples=counted(source.samples)) for source in sources]
-    with progress(None, "decoding", total=len(sources), unit=" files") as bar:
-        if args.diarize:
-            count = None if args.diarize == _ANY_NUMBER else args.diarize
-            yield from diarize_all(decoders, sources, count, jobs=jobs, on_progress=bar.update)
-        else:
-            yield from transcribe_all(
-                decoders, sources, jobs=jobs, nbest=args.nbest, on_progress=bar.update
-            )
+    with progress(None, "decoding", total=len(utterances), unit=" files") as bar:
+        for run in speaker_runs(utterances, _SOURCES_AT_ONCE):
+            sources = [s._replace(samples=counted(s.samples)) for s in sources_of(run, rate)]
+            if indexer:
+                sources = [s._replace(on_parts=partial(indexer.hear, s.id)) for s in sources]
+            if args.diarize:
+                count = None if args.diarize == _ANY_NUMBER else args.diarize
+                yield from diarize_all(decoders, sources, count, jobs=jobs, on_progress=bar.update)
+            else:
+                yield from transcribe_all(
+                    decoders, sources, jobs=jobs, nbest=args.nbest, on_progress=bar.update
+                )
 
 
 def _utterances(args: argparse.Namespace, model: Path, stack: ExitStack) -> list[Utterance]:

@@ -9,7 +9,7 @@ import pytest
 
 from asr.audio.recording import Recording
 from asr.corpus.datadir import write_data_dir
-from asr.corpus.shares import linked_groups, share_out
+from asr.corpus.shares import linked_groups, share_out, speaker_runs
 from asr.corpus.utterance import Utterance
 from asr.decoding.loading import load_decoders
 from asr.decoding.transcription import sources_of, transcribe_all
@@ -65,6 +65,13 @@ def test_shares_are_even_and_keep_linked_utterances_together():
     assert sorted(key for share in shares for key in share) == sorted(u.id for u in utterances)
     totals = [sum(u.end for u in utterances if u.id in share) for share in shares]
     assert max(totals) < 1.1 * min(totals)
+
+
+def test_a_long_list_is_decoded_in_runs_that_split_no_speaker():
+    speakers = "abacdeffgdhij"
+    listed = [Utterance(str(n), Recording("a.wav"), name, None) for n, name in enumerate(speakers)]
+    runs = ["".join(u.speaker for u in run) for run in speaker_runs(listed, 2)]
+    assert runs == ["aba", "cdeffgd", "hi", "j"]
 
 
 def test_the_pieces_of_many_files_in_one_batch_give_the_same_words(model, sample, monkeypatch):
