@@ -58,7 +58,8 @@ def _fit(exp: Experiment) -> Fit:
         None if e.heldout_accuracy is None else 100 - 100 * e.heldout_accuracy for e in history
     ]
     comparable = (epoch for epoch in history if epoch.dev_lm == history[-1].dev_lm)
-    return judge_fit(errors, {e.epoch: e.dev_wer for e in comparable if e.dev_wer is not None})
+    wers = {epoch.epoch: epoch.dev_wer for epoch in comparable if epoch.dev_wer is not None}
+    return judge_fit(errors, wers, sequence=exp.settings.train.sequence_share > 0)
 
 
 def _minutes(exp: Experiment) -> float:

@@ -93,12 +93,15 @@ class Diagnosis:
     cautions: Mapping[str, Sequence[str]] = field(default_factory=dict)  # on each set's rate
 
 
-def judge_fit(frame_errors: Sequence[float | None], dev_wers: Mapping[int, float]) -> Fit:
+def judge_fit(
+    frame_errors: Sequence[float | None], dev_wers: Mapping[int, float], sequence: bool = False
+) -> Fit:
     """From each epoch's held-out frame error rate, and the dev WER by epoch, both in percent.
 
     The held-out loss is no guide: on a small corpus it rises while the errors still fall. Only the
     WER can show that training went on too long. The learning rate ends near zero, so every curve
     ends flat, and a run that was too short shows in how much it still gained in its second half.
+    That cannot be seen in a run that ends with the `sequence` loss, which raises the frame errors.
     """
     end = len(frame_errors)
     if end == 1:
@@ -112,6 +115,8 @@ def judge_fit(frame_errors: Sequence[float | None], dev_wers: Mapping[int, float
             return Fit("over-trained", f"the WER on a few minutes of dev rose {change}", best)
         if final >= lowest:
             return Fit("settled", f"the WER on a few minutes of dev went {change}")
+    if sequence:
+        return Fit("unknown", "with the sequence loss, only a longer run can tell if that helps")
     halfway, last = (frame_errors[end // 2 - 1], frame_errors[-1]) if end else (None, None)
     if halfway is None or last is None or math.isnan(halfway + last):
         return Fit("unknown", "the held-out frame errors were not measured")

@@ -252,7 +252,8 @@ class Loop:
     def _record_epoch(self) -> None:
         history = self.position.history
         losses = [e.train_loss if e.heldout_loss is None else e.heldout_loss for e in history]
-        if losses[-1] == min(losses):
+        # The sequence loss lowers the error rate while it raises the cross-entropy.
+        if losses[-1] == min(losses) or sequence_weight(self.settings, len(history)):
             self.model().save(self.job.directory / "best")
         write_history(self.job.directory, history)
 

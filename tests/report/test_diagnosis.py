@@ -32,6 +32,11 @@ def test_error_rates_say_how_well_it_is_trained(frame_errors, dev_wers, verdict)
     assert judge_fit(frame_errors, dev_wers).verdict == verdict
 
 
+def test_frame_errors_say_nothing_after_the_sequence_loss():
+    assert judge_fit([60, 40, 45, 50], {4: 30}, sequence=True).verdict == "unknown"
+    assert judge_fit([60, 40, 45, 50], {2: 27, 4: 36}, sequence=True).verdict == "over-trained"
+
+
 @pytest.mark.parametrize(
     ("changes", "first"),
     [

@@ -6,7 +6,7 @@ import torch
 
 from asr.training import trainer
 from asr.training.data.examples import IGNORE_INDEX
-from asr.training.history import finished_model, read_history
+from asr.training.history import finished_model, read_history, weights_of
 from asr.training.sequence import loss
 from asr.training.sequence.graphs import denominator, numerator, runs_of
 from asr.training.sequence.occupancy import batched_occupancies, occupancies
@@ -88,5 +88,6 @@ def test_it_changes_only_the_end_of_a_run_and_is_the_same_on_replicas(
     assert first[0].train_loss == first[1].train_loss
     assert second[0].train_loss != second[1].train_loss
     assert finished_model(plain.directory) != finished_model(one.directory)
+    assert weights_of(one.directory / "best") == finished_model(one.directory)
     assert_same_run(one.directory, cores.directory, 1e-4)
     assert_same_run(one.directory, three.directory, 1e-4)
