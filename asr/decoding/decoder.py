@@ -81,9 +81,9 @@ class Decoder:
         rate, detector = self.model.front_end.features.sample_rate, self.model.front_end.detector
         return not self.vad or bool(speech_spans(samples, rate, detector))
 
-    @property
-    def first_pass(self) -> SearchSettings:
-        return replace(self.model.search, beam=self.model.search.first_pass_beam, lattice_beam=0.0)
+    def quick_search(self, beam: float) -> SearchSettings:
+        """For the best words alone, with no lattice."""
+        return replace(self.model.search, beam=beam, lattice_beam=0.0)
 
     def scores(self, frames: np.ndarray, transform: np.ndarray | None) -> np.ndarray:
         """Scaled log-likelihoods, `[frames, pdfs]`."""
@@ -100,7 +100,7 @@ class Decoder:
             adapter = self.model.front_end.adapter
             best = [(adapter.project(f), scores.argmax(1).astype("i4")) for f, scores in pieces]
             return adapter.estimate(lambda: best)
-        quick, labelled = self.first_pass, []
+        quick, labelled = self.quick_search(self.model.search.first_pass_beam), []
         for frames, scores in pieces:
             lattice = search(self.model.graph, scores, quick)
             words = self.text(lattice.word[best_path(lattice, quick)])

@@ -18,7 +18,7 @@ MAX_PHONES = 2000  # in a user's lexicon
 
 _NOT_WORDS = {"<s>", "</s>", UNKNOWN_WORD}
 _SILENCE_WORDS = {"!SIL", "!SILENCE", "!NULL", "!ENTER", "!EXIT", "SENT-START", "SENT-END"}
-_STORED_LINES = re.compile(r"(?:[^\t\n]++\t[0-9]++\.?[0-9]*+(?:e-[0-9]+)?\t[^\t\n]++(?:\n|\Z))*+")
+_STORED_LINE = re.compile(r"([^\t]+)\t(\d+\.?\d*(?:e-\d+)?)\t([^\t]+)")
 
 
 class Pronunciation(NamedTuple):
@@ -59,10 +59,7 @@ class Lexicon(Mapping[str, tuple[Pronunciation, ...]]):
             text = path.read_text(encoding="utf-8-sig")
         except (FileNotFoundError, NotADirectoryError, UnicodeError):
             raise AsrError(f"{path}: missing or damaged; restore it from a copy") from None
-        if (good := next(_STORED_LINES.finditer(text)).end()) < len(text):
-            number = text.count("\n", 0, good) + 1
-            raise AsrError(f"{path}:{number}: damaged; restore the file from a copy")
-        return cls._of(_StoredEntries(text.removesuffix("\n").split("\n") if text else []))
+        return cls._of(_StoredEntries(text.removesuffix("\n").split("\n") if text else [], path))
 
     @classmethod
     def _of(cls, entries: Mapping[str, tuple[Pronunciation, ...]]) -> "Lexicon":
@@ -89,8 +86,9 @@ class _StoredEntries(Mapping[str, tuple[Pronunciation, ...]]):
     Parsing a large lexicon would take longer than all the rest of `asr decode`'s start.
     """
 
-    def __init__(self, lines: list[str]) -> None:
-        self._lines, self._parsed = lines, dict[str, tuple[Pronunciation, ...]]()
+    def __init__(self, lines: list[str], path: Path) -> None:
+        self._lines, self._path = lines, path
+        self._parsed = dict[str, tuple[Pronunciation, ...]]()
         self._order = sorted(range(len(lines)), key=lines.__getitem__)  # quick: most are in order
 
     def __getitem__(self, word: str) -> tuple[Pronunciation, ...]:
@@ -98,7 +96,7 @@ class _StoredEntries(Mapping[str, tuple[Pronunciation, ...]]):
             # A word's lines begin with it and a tab, and the next character in order is "\n".
             line = self._lines.__getitem__
             first, stop = (bisect_left(self._order, f"{word}{end}", key=line) for end in "\t\n")
-            self._parsed.update(_parse(map(line, sorted(self._order[first:stop]))))
+            self._parse(sorted(self._order[first:stop]))
         return self._parsed[word]
 
     def __iter__(self) -> Iterator[str]:
@@ -109,16 +107,18 @@ class _StoredEntries(Mapping[str, tuple[Pronunciation, ...]]):
 
     @cached_property
     def _words(self) -> list[str]:
-        self._parsed.update(entries := _parse(self._lines))
+        return self._parse(range(len(self._lines)))
+
+    def _parse(self, places: Iterable[int]) -> list[str]:
+        """Returns the words of those lines."""
+        entries: dict[str, tuple[Pronunciation, ...]] = {}
+        for place in places:
+            if not (fields := _STORED_LINE.fullmatch(self._lines[place])):
+                raise AsrError(f"{self._path}:{place + 1}: damaged; restore the file from a copy")
+            variant = Pronunciation(tuple(fields[3].split(" ")), float(fields[2]))
+            entries[fields[1]] = (*entries.get(fields[1], ()), variant)
+        self._parsed.update(entries)
         return list(entries)
-
-
-def _parse(lines: Iterable[str]) -> dict[str, tuple[Pronunciation, ...]]:
-    entries: dict[str, tuple[Pronunciation, ...]] = {}
-    for word, probability, phones in (line.split("\t") for line in lines):
-        variant = Pronunciation(tuple(phones.split(" ")), float(probability))
-        entries[word] = (*entries.get(word, ()), variant)
-    return entries
 
 
 def read_lexicon(path: Path, rule: TextRule, encoding: str | None = None) -> Lexicon:

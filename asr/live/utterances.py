@@ -21,7 +21,9 @@ from asr.hmm.phones import STATES_PER_PHONE
 from asr.output.transcript import Transcript
 from asr.search.beam import Search
 
-# All are in frames.
+_PARTIAL_BEAM = 9.0
+
+# These are in frames.
 _STEP = 24  # the first pass advances by this much at a time
 _LEFT_CONTEXT, _RIGHT_CONTEXT = 60, 24  # what the network sees around a step
 _PAUSE = 45  # silence of this length ends an utterance
@@ -127,7 +129,7 @@ class LiveDecoder:
         """Search on to frame `stop` of the utterance. Returns the scores of the frames after it."""
         model = self._decoder.model
         if self._search is None:
-            self._search = Search(model.graph, self._decoder.first_pass)
+            self._search = Search(model.graph, self._decoder.quick_search(_PARTIAL_BEAM))
         done = self._search.num_frames
         first = max(0, done - _LEFT_CONTEXT)
         window = self._piece(first, len(self._frames))

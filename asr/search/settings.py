@@ -19,12 +19,12 @@ class SearchSettings:
     word_penalty: Annotated[float, msgspec.Meta(ge=-100, le=100)] = 0.0
     prior_scale: NonNegative = 0.8
     """The log-likelihood is the log-posterior less this times the log-prior."""
-    beam: Positive = 13.0
+    beam: Positive = 12.0
     lattice_beam: NonNegative = 6.0
     max_active: Annotated[int, msgspec.Meta(ge=10, le=1_000_000)] = 7000
     min_active: Annotated[int, msgspec.Meta(ge=0, le=1_000_000)] = 0
     """Where fewer tokens than this are in the beam, it widens, to at most twice."""
-    first_pass_beam: Positive = 9.0
+    first_pass_beam: Positive = 7.0
     """For the quick pass whose words supervise speaker adaptation."""
     first_pass_search: bool = True
     """Without it, each frame's best pdf supervises adaptation: faster, and a little worse."""

@@ -51,12 +51,17 @@ def _spelled_out(value: Any) -> Any:
 
 def from_mapping(kind: type[Settings], values: Mapping[str, Any], source: object) -> Settings:
     """Build `kind`, refusing unknown names and wrong values. `source` is named in errors."""
-    try:
-        settings = msgspec.convert(values, kind)
-    except msgspec.ValidationError as error:
-        raise AsrError(f"{source}: {str(error).replace('$.', '')}; correct that setting") from None
+    settings = converted(kind, values, source)
     _refuse_unknown(values, _spelled_out(settings), source)
     return settings
+
+
+def converted(kind: type[Settings], values: Mapping[str, Any], source: object) -> Settings:
+    """The same without looking for unknown names, which is slow in a large table."""
+    try:
+        return msgspec.convert(values, kind)
+    except msgspec.ValidationError as error:
+        raise AsrError(f"{source}: {str(error).replace('$.', '')}; correct that setting") from None
 
 
 def override(settings: Settings, values: Mapping[str, Any], source: object) -> Settings:

@@ -94,7 +94,7 @@ def test_a_model_that_left_its_experiment_knows_its_counts_and_its_data(model, t
 
 def test_a_fast_model_adapts_without_a_search(model, sample, tmp_path, monkeypatch):
     fast = asr.Recognizer.load(run_export(model, tmp_path / "fast", "--fast"))
-    monkeypatch.delattr(Decoder, "first_pass")
+    monkeypatch.delattr(Decoder, "quick_search")
     utterances = sample["test-sample"][:8]
     said = " ".join(utterance.text for utterance in utterances).split()
     heard = " ".join(fast.transcribe(u.recording.source).text for u in utterances).split()
