@@ -248,12 +248,12 @@ class Learner:
             group = seeded[first : first + self.cores.replicas]
             for by_row, gradients in self.cores.map(differentiate, group):
                 for weight, gradient in zip(weights, gradients, strict=True):
-                    if gradient is not None and weight.grad is not None:
-                        weight.grad += gradient
-                    elif (
-                        gradient is not None
-                    ):  # it may be another weight's too, or have other strides
+                    if gradient is None:
+                        continue
+                    if weight.grad is None:  # copied: it may be shared, or have other strides
                         weight.grad = torch.empty_like(weight).copy_(gradient)
+                    else:
+                        weight.grad += gradient
                 yield by_row
 
     def _copy_buffers(self) -> dict[str, Tensor]:
