@@ -18,6 +18,11 @@ def pytest_configure(config):
         os.sched_setaffinity(0, own or cores)
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Workers must agree on the tests' names, and bytes can hold the time, as gzip's do."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(autouse=True)
 def log_reaches_caplog(monkeypatch):
     """`run_command` takes the log over for good, which would blind the tests after it."""
