@@ -8,7 +8,8 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn, TextIO
 
 from tqdm import tqdm
@@ -32,6 +33,17 @@ def write_past_bars(text: str, file: TextIO) -> None:
     write = tqdm.write if sys.stderr.isatty() else print
     write(text, file=file, end="")
     file.flush()
+
+
+@contextmanager
+def only_errors() -> Iterator[None]:
+    """For work on files that asr wrote itself, about which the user needs no advice."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 def progress(items: Iterable[Any] | None, description: str, **options: Any) -> "tqdm[Any]":

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from asr.console import log
+from asr.console import log, only_errors
 from asr.corpus.paths import absolute
 from asr.experiment.config import Config, CorpusSettings, Inputs, Preset
 from asr.experiment.folder import Experiment, locked
@@ -50,7 +50,8 @@ def train_again(exp: Experiment, resources: Resources, steps: Sequence[Step]) ->
     log.info("round 2: training on, for %d epochs, in %s", epochs, exp.paths.second_round)
     second = _experiment(exp, epochs)
     with locked(second.root):
-        prepare_corpus(second, resources.jobs)
+        with only_errors():
+            prepare_corpus(second, resources.jobs)
         for step in steps:
             step.execute(second, resources)
         # A user's network waits for --restart when its data changes. This one follows the first.

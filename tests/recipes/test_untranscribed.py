@@ -49,7 +49,9 @@ def test_audio_of_dev_is_refused_under_any_name(shell, corpus, sample):
 @pytest.mark.slow
 def test_two_ranks_learn_from_an_archive_and_the_better_model_is_kept(shell, corpus, sample):
     shell.recipe("custom", *corpus, "--untranscribed", "archive", "--stop-stage", 4)
-    shell.run(sys.executable, *torchrun_command(), "-m", "asr.train", "--exp", "exp", "--jobs", 2)
+    train = "-m", "asr.train", "--exp", "exp", "--jobs", 2
+    said = shell.run(sys.executable, *torchrun_command(), *train).stderr
+    assert "round 2: training on" in said and "usable" not in said  # no advice on its own guesses
     done = shell.recipe("custom", "--exp", "exp")
     assert "guesses: already done" in done.stderr and "retrain: already done" in done.stderr
 
