@@ -18,7 +18,7 @@ MAX_PHONES = 2000  # in a user's lexicon
 
 _NOT_WORDS = {"<s>", "</s>", UNKNOWN_WORD}
 _SILENCE_WORDS = {"!SIL", "!SILENCE", "!NULL", "!ENTER", "!EXIT", "SENT-START", "SENT-END"}
-_STORED_LINE = re.compile(r"([^\t]+)\t(\d+\.?\d*(?:e-\d+)?)\t([^\t]+)")
+_STORED_LINES = re.compile(r"(?:[^\t\n]++\t\d++\.?\d*+(?:e-\d+)?\t[^\t\n]++(?:\n|\Z))*+")
 
 
 class Pronunciation(NamedTuple):
@@ -59,7 +59,10 @@ class Lexicon(Mapping[str, tuple[Pronunciation, ...]]):
             text = path.read_text(encoding="utf-8-sig")
         except (FileNotFoundError, NotADirectoryError, UnicodeError):
             raise AsrError(f"{path}: missing or damaged; restore it from a copy") from None
-        return cls._of(_StoredEntries(text.removesuffix("\n").split("\n") if text else [], path))
+        if (good := next(_STORED_LINES.finditer(text)).end()) < len(text):
+            number = text.count("\n", 0, good) + 1
+            raise AsrError(f"{path}:{number}: damaged; restore the file from a copy")
+        return cls._of(_StoredEntries(text.removesuffix("\n").split("\n") if text else []))
 
     @classmethod
     def _of(cls, entries: Mapping[str, tuple[Pronunciation, ...]]) -> "Lexicon":
@@ -86,8 +89,8 @@ class _StoredEntries(Mapping[str, tuple[Pronunciation, ...]]):
     Parsing a large lexicon would take longer than all the rest of `asr decode`'s start.
     """
 
-    def __init__(self, lines: list[str], path: Path) -> None:
-        self._lines, self._path = lines, path
+    def __init__(self, lines: list[str]) -> None:
+        self._lines = lines
         self._parsed = dict[str, tuple[Pronunciation, ...]]()
         self._order = sorted(range(len(lines)), key=lines.__getitem__)  # quick: most are in order
 
@@ -113,10 +116,9 @@ class _StoredEntries(Mapping[str, tuple[Pronunciation, ...]]):
         """Returns the words of those lines."""
         entries: dict[str, tuple[Pronunciation, ...]] = {}
         for place in places:
-            if not (fields := _STORED_LINE.fullmatch(self._lines[place])):
-                raise AsrError(f"{self._path}:{place + 1}: damaged; restore the file from a copy")
-            variant = Pronunciation(tuple(fields[3].split(" ")), float(fields[2]))
-            entries[fields[1]] = (*entries.get(fields[1], ()), variant)
+            word, probability, phones = self._lines[place].split("\t")
+            variant = Pronunciation(tuple(phones.split(" ")), float(probability))
+            entries[word] = (*entries.get(word, ()), variant)
         self._parsed.update(entries)
         return list(entries)
 

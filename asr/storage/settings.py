@@ -51,13 +51,19 @@ def _spelled_out(value: Any) -> Any:
 
 def from_mapping(kind: type[Settings], values: Mapping[str, Any], source: object) -> Settings:
     """Build `kind`, refusing unknown names and wrong values. `source` is named in errors."""
-    settings = converted(kind, values, source)
+    settings = _converted(kind, values, source)
     _refuse_unknown(values, _spelled_out(settings), source)
     return settings
 
 
-def converted(kind: type[Settings], values: Mapping[str, Any], source: object) -> Settings:
-    """The same without looking for unknown names, which is slow in a large table."""
+def from_flat_mapping(kind: type[Settings], values: Mapping[str, Any], source: object) -> Settings:
+    """The same for a `kind` with no sections. It is quick even if a value is a large table."""
+    settings = _converted(kind, values, source)
+    _refuse_unknown(values, dict.fromkeys(vars(settings)), source)
+    return settings
+
+
+def _converted(kind: type[Settings], values: Mapping[str, Any], source: object) -> Settings:
     try:
         return msgspec.convert(values, kind)
     except msgspec.ValidationError as error:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from asr.storage.formats import Format
-from asr.storage.settings import converted, to_mapping
+from asr.storage.settings import from_flat_mapping, to_mapping
 from asr.text.alphabet import APOSTROPHES
 from asr.text.normalize import UNKNOWN_WORD
 from asr.text.rule import TextRule
@@ -78,7 +78,7 @@ class WrittenForms:
     def load(cls, directory: Path) -> "WrittenForms":
         """With none stored, words are written as they are normalised."""
         path = directory / _FILE
-        return converted(cls, WRITTEN_FORMS.read(path), path) if path.exists() else cls()
+        return from_flat_mapping(cls, WRITTEN_FORMS.read(path), path) if path.exists() else cls()
 
     def _regular(self, word: str, rule: TextRule) -> str:
         if not self.lower_case or rule.keep_case or rule.as_written or word == UNKNOWN_WORD:

@@ -161,12 +161,12 @@ def test_load_gathers_a_words_scattered_lines_and_names_a_damaged_one(write):
     lines = "A\t1.0\tx\nB\t1.0\ty z\nA\t0.5\tz"
     assert plain(Lexicon.load(write(lines))) == [("A", "x", 1), ("A", "z", 0.5), ("B", "y z", 1)]
     with pytest.raises(AsrError, match=":4: damaged"):
-        Lexicon.load(write(f"{lines}\nA\tone\tx\nC\t1.0\tx\n")).get("A")
+        Lexicon.load(write(f"{lines}\nA\tone\tx\nC\t1.0\tx\n"))
 
 
 def test_load_refuses_another_layout(write):
     with pytest.raises(AsrError, match=":1: damaged"):
-        list(Lexicon.load(write(CLEAN)))
+        Lexicon.load(write(CLEAN))
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from asr.model.vocabulary import VOCABULARY, Vocabulary
 from asr.output.transcript import Alternative, Transcript, Word
 from asr.text.rule import FIRST_RULE, TextRule
 from asr.text.sentences import ends_sentence
-from asr.text.written import count_written
+from asr.text.written import WRITTEN_FORMS, WrittenForms, count_written
 
 
 def learnt(*texts, **options):
@@ -65,3 +65,9 @@ def test_sentence_ends(pair):
 @pytest.mark.parametrize("pair", ["Mr. Li", "J. Li", "U.S. Army", "Go!” he", "go, He", "3.5 Li"])
 def test_stops_that_end_no_sentence(pair):
     assert not ends_sentence(*pair.split())
+
+
+def test_stored_forms_with_an_unknown_field_are_refused(tmp_path):
+    WRITTEN_FORMS.write(tmp_path / "written.json", {"lower_case": True, "form": {"A": "a"}})
+    with pytest.raises(AsrError, match="unknown setting form"):
+        WrittenForms.load(tmp_path)
