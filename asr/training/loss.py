@@ -1,6 +1,8 @@
 """Frame-level cross-entropy, summed where the logits are made."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +10,8 @@ from torch import Tensor, nn
 from asr.nnet.blstm import BLSTM
 from asr.nnet.factory import Network
 from asr.training.data.examples import IGNORE_INDEX
+from asr.training.sequence.lanes import LANES
+from asr.training.sequence.loss import SequenceLoss
 
 CPU_BLOCK_LOGITS = 1 << 20  # stays in the cache
 GPU_BLOCK_LOGITS = 1 << 26
@@ -24,7 +28,7 @@ class FrameLoss(nn.Module):
         model: Network,
         label_smoothing: float = 0.0,
         encoder: nn.Module | None = None,
-        sequence: nn.Module | None = None,
+        sequence: SequenceLoss | None = None,
     ) -> None:
         """`encoder(rows, lengths)`, if there is one, makes the model's features.
 
@@ -43,27 +47,41 @@ class FrameLoss(nn.Module):
             raise ValueError(f"labels {list(labels.shape)} for features {list(features.shape)}")
         if self.encoder is not None:
             features = self.encoder(features, lengths)
-        if self.sequence is not None and (weight := self.sequence_weight):
+        sequence = self.sequence if self.sequence_weight else None
+        if not isinstance(self.model, BLSTM):
             logits = self.model(features, lengths)
             objective, by_row = _cross_entropy(logits, labels, self.label_smoothing)
-            return (1 - weight) * objective + weight * self.sequence(logits, labels), by_row
-        if not isinstance(self.model, BLSTM):
-            return _cross_entropy(self.model(features, lengths), labels, self.label_smoothing)
+            if sequence is not None:
+                objective = objective.lerp(sequence(logits, labels), self.sequence_weight)
+            return objective, by_row
+
         hidden, positions, _ = self.model.encode(features, lengths)
-        objective, by_frame = _OutputCrossEntropy.apply(
-            hidden.to(self.model.precision),
-            self.model.output.weight,
-            self.model.output.bias,
-            labels.flatten()[positions],
-            self.label_smoothing,
-            torch.is_grad_enabled(),
+        hidden, output = hidden.to(self.model.precision), self.model.output
+        criterion = partial(_frame_criterion, self.label_smoothing)
+        if sequence is None:
+            targets = labels.flatten()[positions]
+            most = CPU_BLOCK_LOGITS if hidden.is_cpu else GPU_BLOCK_LOGITS
+            block = max(256, most // len(output.bias))
+        else:  # it needs whole rows, and a GPU's loop over their frames should run only once
+            hidden, targets = _padded(hidden, positions, labels), labels
+            block = LANES if hidden.is_cpu else len(labels)
+            criterion = partial(_sequence_criterion, criterion, sequence, self.sequence_weight)
+        objective, by_frame = _OutputLoss.apply(
+            hidden, output.weight, output.bias, targets, criterion, block, torch.is_grad_enabled()
         )
-        padded = by_frame.new_zeros(labels.numel(), 2).index_copy_(0, positions, by_frame)
-        return objective[None], padded.view(*labels.shape, 2).sum(1)
+        if sequence is None:
+            by_frame = _padded(by_frame, positions, labels)
+        return objective[None], by_frame.sum(1)
+
+
+def _padded(real: Tensor, positions: Tensor, labels: Tensor) -> Tensor:
+    """`[batch, frames, width]` of `[real frames, width]`, with zeros on padding."""
+    padded = real.new_zeros(labels.numel(), real.shape[1]).index_copy_(0, positions, real)
+    return padded.view(*labels.shape, -1)
 
 
 def _cross_entropy(logits: Tensor, labels: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
-    """`FrameLoss` from whole logits, as a user's network gives and a sequence loss needs."""
+    """`FrameLoss` from whole logits, as a user's network gives them."""
     real, targets = (labels != IGNORE_INDEX).flatten(), labels.clamp(min=0).view(-1, 1)
     scores = logits.flatten(0, 1).float().log_softmax(1)
     loss = -scores.gather(1, targets)[:, 0]
@@ -73,11 +91,46 @@ def _cross_entropy(logits: Tensor, labels: Tensor, smoothing: float) -> tuple[Te
     return objective.where(real, 0).sum()[None], by_frame.view(*labels.shape, 2).sum(1)
 
 
-class _OutputCrossEntropy(torch.autograd.Function):
-    """A linear layer, softmax and cross-entropy, a block of frames at a time.
+class _Block(NamedTuple):
+    """What a criterion makes of some frames' logits."""
 
-    The logits' gradient is `softmax - target`, known as soon as they are, so each block is used
-    up at once and no `[frames, pdfs]` matrix is ever held.
+    objective: Tensor
+    by_frame: Tensor  # [frames, (cross-entropy, whether it is correct)]
+    gradient: Tensor  # [frames, pdfs], by the logits
+
+
+Criterion = Callable[[Tensor, Tensor], _Block]
+"""Takes logits `[frames, pdfs]`, which it may overwrite, and their labels in any shape."""
+
+
+def _frame_criterion(smoothing: float, logits: Tensor, labels: Tensor) -> _Block:
+    real, labels = (labels != IGNORE_INDEX).view(-1, 1), labels.clamp(min=0).view(-1, 1)
+    posteriors, wanted = logits.softmax(1), logits.gather(1, labels)
+    smoothed = loss = -posteriors.gather(1, labels).float().clamp(min=1e-37).log()
+    if smoothing:
+        smoothed = loss + smoothing * (wanted - logits.mean(1, keepdim=True))
+        posteriors -= smoothing / logits.shape[1]
+    gradient = posteriors.scatter_add_(1, labels, torch.full_like(wanted, smoothing - 1))
+    if not real.is_cpu or not real.all():  # asking a GPU would stall it
+        gradient *= real
+    by_frame = torch.cat([loss, _wins(logits, labels)], 1) * real
+    return _Block((smoothed * real).sum(), by_frame, gradient)
+
+
+def _sequence_criterion(
+    frames: Criterion, sequence: SequenceLoss, weight: float, logits: Tensor, labels: Tensor
+) -> _Block:
+    loss, gradient = sequence.with_gradient(logits.view(*labels.shape, -1), labels)
+    own = frames(logits, labels)
+    own.gradient.lerp_(gradient.flatten(0, 1).to(own.gradient.dtype), weight)
+    return own._replace(objective=own.objective.float().lerp(loss, weight))
+
+
+class _OutputLoss(torch.autograd.Function):
+    """A linear layer and a criterion, on `block` frames or rows of `hidden` at a time.
+
+    The logits' gradient is known as soon as they are, so each block is used up at once, while it is
+    in the cache.
     """
 
     @staticmethod
@@ -87,39 +140,25 @@ class _OutputCrossEntropy(torch.autograd.Function):
         weight: Tensor,
         bias: Tensor,
         labels: Tensor,
-        smoothing: float,
+        criterion: Criterion,
+        block: int,
         learns: bool,
     ) -> tuple[Tensor, Tensor]:
         d_hidden, d_bias = torch.empty_like(hidden), torch.zeros_like(bias)
         d_weight = weight.new_zeros(weight.T.shape)  # transposed: the quicker product
         weight, bias = weight.to(hidden.dtype), bias.to(hidden.dtype)
-        real = (labels != IGNORE_INDEX)[:, None]
-        labels = torch.where(real, labels[:, None], 0)
-        by_frame = hidden.new_empty(len(hidden), 2, dtype=torch.float32)
+        by_frame = hidden.new_empty(*labels.shape, 2, dtype=torch.float32)
         objective = by_frame.new_zeros(())
-        size = max(256, (CPU_BLOCK_LOGITS if hidden.is_cpu else GPU_BLOCK_LOGITS) // len(bias))
-        masks = not hidden.is_cpu or not real.all()  # asking a GPU would stall it
-
-        for start in range(0, len(hidden), size):
-            block = slice(start, start + size)
-            logits = _linear(hidden[block], weight, bias)
-            posteriors = logits.softmax(1)
-            wanted = logits.gather(1, labels[block])
-            loss = -posteriors.gather(1, labels[block]).float().clamp(min=1e-37).log()
-            smoothed = loss
-            if smoothing:
-                smoothed = loss + smoothing * (wanted - logits.mean(1, keepdim=True))
-                posteriors -= smoothing / len(bias)
-            objective += (smoothed * real[block]).sum()
-            by_frame[block] = torch.cat([loss, _wins(logits, labels[block])], 1) * real[block]
+        for start in range(0, len(hidden), block):
+            own = slice(start, start + block)
+            inputs = hidden[own].flatten(0, -2)
+            result = criterion(_linear(inputs, weight, bias), labels[own])
+            objective += result.objective
+            by_frame[own] = result.by_frame.view_as(by_frame[own])
             if learns:
-                target = torch.full_like(wanted, smoothing - 1)
-                d_logits = posteriors.scatter_add_(1, labels[block], target)
-                if masks:
-                    d_logits *= real[block]
-                d_hidden[block] = _linear(d_logits, weight.T)
-                d_weight += _linear(hidden[block].T, d_logits.T)
-                d_bias += d_logits.sum(0)
+                d_hidden[own] = _linear(result.gradient, weight.T).view_as(hidden[own])
+                d_weight += _linear(inputs.T, result.gradient.T)
+                d_bias += result.gradient.sum(0)
 
         ctx.save_for_backward(d_hidden, d_weight.T.contiguous(), d_bias)
         ctx.mark_non_differentiable(by_frame)
@@ -127,7 +166,7 @@ class _OutputCrossEntropy(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        return *(gradient * scale for gradient in ctx.saved_tensors), None, None, None
+        return *(gradient * scale for gradient in ctx.saved_tensors), None, None, None, None
 
 
 def _wins(logits: Tensor, labels: Tensor) -> Tensor:

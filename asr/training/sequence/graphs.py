@@ -63,9 +63,10 @@ def denominator(examples: Examples, extra_states: int) -> Graph:
     pairs, counts = np.unique(states[:-1] * count + states[1:], return_counts=True)
     source, target = np.divmod(pairs, count)
     weight = counts / np.bincount(source, counts)[source]
+    mixed = np.argsort(target - source, kind="stable")  # so that no arc waits for the one before
     window = np.zeros(count, np.int64), np.full(count, _ALWAYS)
     initial = np.bincount(states) / len(states)
-    return Graph(runs[places], initial, *window, source, target, weight, LEAK)
+    return Graph(runs[places], initial, *window, source[mixed], target[mixed], weight[mixed], LEAK)
 
 
 def _longest_histories(runs: np.ndarray, extra_states: int) -> np.ndarray:

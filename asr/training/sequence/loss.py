@@ -32,19 +32,24 @@ class SequenceLoss(nn.Module):
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         """`logits` is `[rows, frames, pdfs]`. `labels` is negative on padding and in blank rows."""
+        loss, gradient = self.with_gradient(logits, labels)
+        return loss + ((logits - logits.detach()) * gradient).sum()  # adds 0, and that gradient
+
+    @torch.no_grad()
+    def with_gradient(self, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss, and its gradient by the logits."""
         runs = [row[row >= 0] for row in labels.cpu().numpy()]
         used = [index for index, row in enumerate(runs) if len(row)]
-        if not used:
-            return logits.sum() * 0
-        priors = torch.from_numpy(self.log_priors).to(logits.device, non_blocking=True)
-        scores = ACOUSTIC_SCALE * (logits[used].float() - priors)
-        with torch.no_grad():
-            likelihoods = (scores - scores.amax(2, keepdim=True)).clamp_(min=_FLOOR).exp_()
-            lengths = [len(runs[index]) for index in used]
-            graphs = [numerator(runs[index], TOLERANCE) for index in used]
-            right, wanted = occupancies(graphs, likelihoods, lengths)
-            likelihoods *= (-BOOST * wanted).exp_()
-            every, expected = occupancies([self.denominator], likelihoods, lengths)
-        # The first term has the loss's gradient, and the value 0.
-        slope = ((scores - scores.detach()) * (expected - wanted)).sum()
-        return (slope + (every - right).sum()) / ACOUSTIC_SCALE
+        if len(used) < len(runs):
+            loss, gradient = logits.new_zeros(()).float(), torch.zeros_like(logits).float()
+            if used:
+                loss, gradient[used] = self.with_gradient(logits[used], labels[used])
+            return loss, gradient
+        scores = logits - torch.from_numpy(self.log_priors).to(logits.device, non_blocking=True)
+        scores = scores.float().sub_(scores.amax(2, keepdim=True))
+        likelihoods = scores.mul_(ACOUSTIC_SCALE).clamp_(min=_FLOOR).exp_()
+        lengths, graphs = list(map(len, runs)), [numerator(row, TOLERANCE) for row in runs]
+        right, wanted = occupancies(graphs, likelihoods, lengths)
+        likelihoods *= (-BOOST * wanted).exp_()
+        every, expected = occupancies([self.denominator], likelihoods, lengths)
+        return (every - right).sum().float() / ACOUSTIC_SCALE, expected.sub_(wanted)

@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from asr.compiled import kernel
 from asr.training.sequence.graphs import Graph
+from asr.training.sequence.shared_graph import shared_occupancies
 
 
 def occupancies(
@@ -19,13 +20,15 @@ def occupancies(
 ) -> tuple[Tensor, Tensor]:
     """Each row's log total over all paths `[rows]`, and its gradient by the log-likelihoods.
 
-    `likelihoods` is `[rows, frames, pdfs]`. There is a graph for each row, or one for all.
+    `likelihoods` is `[rows, frames, pdfs]`. There is a numerator for each row, or one denominator.
     """
     if not likelihoods.is_cpu:
         return batched_occupancies(graphs, likelihoods, lengths)
+    if graphs[0].leak:
+        return shared_occupancies(graphs[0], likelihoods, lengths)
     found, totals = torch.zeros_like(likelihoods), []
-    for row, length in enumerate(lengths):
-        graph, own = graphs[row % len(graphs)], likelihoods[row, :length].numpy()
+    for row, (graph, length) in enumerate(zip(graphs, lengths, strict=True)):
+        own = likelihoods[row, :length].numpy()
         alphas, scales = _forward(graph, own)
         _backward(graph, own, alphas, scales, found[row].numpy())
         totals.append(float(np.log(scales).sum()))
@@ -45,7 +48,7 @@ def _forward(graph: Graph, likelihoods: np.ndarray) -> tuple[np.ndarray, np.ndar
         scales[frame], inverse = total, 1 / total
         for state in range(len(alpha)):
             alpha[state] *= inverse
-            reached[state] = alpha[state] + graph.leak * graph.initial[state]
+            reached[state] = alpha[state]
         for arc in range(len(graph.weight)):
             step = graph.weight[arc] * alpha[np.uintp(graph.source[arc])]
             reached[np.uintp(graph.target[arc])] += step
@@ -59,14 +62,11 @@ def _backward(
     """Add each state's posterior to its pdf's in `out`, `[frames, pdfs]`."""
     beta, ahead = np.ones(len(graph.pdf)), np.empty(len(graph.pdf))
     for frame in range(len(likelihoods) - 1, -1, -1):
-        leaked, inverse = 0.0, 1 / scales[frame]
+        inverse = 1 / scales[frame]
         for state in range(len(beta)):
             out[frame, np.uintp(graph.pdf[state])] += alphas[frame, state] * beta[state]
             emission = _emission(graph, likelihoods[frame], frame, state)
-            ahead[state] = beta[state] * emission * inverse
-            leaked += graph.initial[state] * ahead[state]
-        for state in range(len(beta)):
-            beta[state] = ahead[state] + graph.leak * leaked
+            ahead[state] = beta[state] = beta[state] * emission * inverse
         for arc in range(len(graph.weight)):
             step = graph.weight[arc] * ahead[np.uintp(graph.target[arc])]
             beta[np.uintp(graph.source[arc])] += step
