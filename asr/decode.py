@@ -122,7 +122,7 @@ def _decode(
         own = [replace(u, speaker=u.id if args.speakers == "separate" else " ") for u in own]
     decoders = _load(model, args, own_gpus(resources))
     if indexer:
-        decoders = [Decoder(d.model, vad=d.vad, indexes=True) for d in decoders]
+        decoders = [replace(decoder, indexes=True) for decoder in decoders]
     results = _transcribe(decoders, own, indexer, args, resources.own_jobs)
     if args.fill or args.format in ("eaf", "textgrid"):
         results = noting_doubts(results, own)
@@ -143,6 +143,7 @@ def _load(model: Path, args: argparse.Namespace, gpus: str | None) -> list[Decod
             allow_code=args.allow_code,
             encoding=args.encoding,
             vad=not args.no_vad,
+            dereverb=not args.no_dereverb,
         )
 
 
@@ -230,6 +231,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         help="give each word its speaker, of N in each recording or as many as are found",
     )
     add("--no-vad", action="store_true", help="decode all sound, also where no speech is detected")
+    add("--no-dereverb", action="store_true", help="leave a room's echoes in the audio")
     add_output_arguments(parser, "text")
     add("--phones", action="store_true", help="a tier of phones, or in a CTM phones for words")
     add("--nbest", type=positive_int, default=0, metavar="N", help="give N distinct transcripts")

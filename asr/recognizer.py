@@ -52,6 +52,7 @@ class Recognizer:
         word_penalty: float | None = None,
         allow_code: bool = False,
         vad: bool = True,
+        dereverb: bool = True,
     ) -> "Recognizer":
         """Open a model directory. The keywords are the flags of `asr decode`."""
         refuse_stale_model(Path(model))
@@ -64,6 +65,7 @@ class Recognizer:
             neural_lm_weight=neural_lm_weight,
             allow_code=allow_code,
             vad=vad,
+            dereverb=dereverb,
         )
         return cls(decoders[0])
 

@@ -1,7 +1,7 @@
 """From one speaker's filterbanks to lattices and timed words."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -10,7 +10,8 @@ import numpy as np
 from asr.decoding.confusions import ConfusionMaker, Confusions
 from asr.decoding.letters import Letters
 from asr.decoding.vad import speech_spans
-from asr.features.fbank import FRAMES_PER_SECOND
+from asr.features.dereverberation import dereverberated
+from asr.features.fbank import FRAMES_PER_SECOND, fbank
 from asr.features.segmentation import Segment
 from asr.hmm.alignment import Alignment
 from asr.hmm.phones import PhoneSet
@@ -43,21 +44,33 @@ class _Choice(NamedTuple):
     tokens: np.ndarray  # the minimum Bayes risk hypothesis
 
 
+@dataclass(eq=False)
 class Decoder:
     """Threads may share one. Its frames are those of `FrontEnd.frames`.
 
-    With `vad`, audio in which the speech detector hears nobody is left out. With `indexes`, a
-    hypothesis has its confusion networks.
+    With `vad`, audio in which the speech detector hears nobody is left out. With `dereverb`, speech
+    from across a room loses its echoes. With `indexes`, a hypothesis has its confusion networks.
     """
 
-    def __init__(self, model: Model, *, vad: bool = True, indexes: bool = False) -> None:
-        self.model, self.vad, self.indexes = model, vad, indexes
+    model: Model
+    _: KW_ONLY
+    vad: bool = True
+    dereverb: bool = True
+    indexes: bool = False
 
     @property
     def batch_frames(self) -> int:
         """How much the networks are best given at once. On a CPU it is 0, for one piece."""
         network = self.model.network
         return network.batch_frames if isinstance(network, BatchingNetwork) else 0
+
+    def without_echoes(self, piece: Segment) -> Segment:
+        """`piece` itself, unless it has samples that are reverberant."""
+        if not self.dereverb or piece.samples is None:
+            return piece
+        features = self.model.front_end.features
+        dry = dereverberated(piece.samples, features.sample_rate)
+        return piece if dry is piece.samples else Segment(piece.start, fbank(dry, features), dry)
 
     def frames_of(self, pieces: Iterable[tuple[Segment, np.ndarray]]) -> Iterator[np.ndarray]:
         """`FrontEnd.frames` of each piece and its speaker's mean."""

@@ -69,8 +69,12 @@ class _Diarizer:
     def _by_voice(self, source: Source) -> Transcript:
         encoder, spectrogram = load_encoder(), Spectrogram(self._rate)
         pieces: list[Segment] = []
+
+        def keep(piece: Segment) -> None:
+            pieces.append(self._decoders[0].without_echoes(piece)._replace(samples=None))
+
         if self._decoders[0].model.front_end.adapts:
-            source = source._replace(on_piece=lambda p: pieces.append(p._replace(samples=None)))
+            source = source._replace(on_piece=keep)
         heard = self._recognize(source._replace(samples=spectrogram.listen(source.samples)))
         speakers = speakers_by_voice(heard.words, spectrogram.frames(), encoder, self._count)
         said = list(zip(heard.words, speakers, strict=True))

@@ -25,6 +25,7 @@ def load_decoders(
     allow_code: bool = False,
     encoding: str | None = None,
     vad: bool = True,
+    dereverb: bool = True,
 ) -> list[Decoder]:
     """A decoder for each device. They share everything but the network."""
     directory = find_model(directory)
@@ -48,13 +49,12 @@ def load_decoders(
             "this model was trained on the synthetic sample and will not recognise real speech; "
             "train one with `bash recipes/librispeech/run.sh --download mini`"
         )
-    return decoders_on(model, directory / "network", others, vad=vad)
+    return decoders_on(Decoder(model, vad=vad, dereverb=dereverb), directory / "network", others)
 
 
-def decoders_on(
-    model: Model, network: Path, other_devices: Sequence[str], *, vad: bool = True
-) -> list[Decoder]:
-    """A decoder of `model`, and one more with a copy of its `network` on each other device."""
+def decoders_on(first: Decoder, network: Path, other_devices: Sequence[str]) -> list[Decoder]:
+    """`first`, and one like it with a copy of its `network` on each other device."""
+    model = first.model
     # Any code of the network's own has been allowed, since `model` is open.
     copies = [
         replace(
@@ -64,7 +64,7 @@ def decoders_on(
         )
         for device in other_devices
     ]
-    return [Decoder(copy, vad=vad) for copy in (model, *copies)]
+    return [first, *(replace(first, model=copy) for copy in copies)]
 
 
 def _devices(directory: Path, gpus: str | None) -> list[str]:

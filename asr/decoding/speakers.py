@@ -110,7 +110,11 @@ def _score(
     decoder: Decoder, bundle: Sequence[_Batch], report: Callable[[], None]
 ) -> Iterator[Scored]:
     finished = sum(len(batch.finished) for batch in bundle)
-    groups = [batch.pieces for batch in bundle if batch.pieces]
+    groups = [
+        [(key, decoder.without_echoes(piece)) for key, piece in batch.pieces]
+        for batch in bundle
+        if batch.pieces
+    ]
     if not groups:
         for _ in range(finished):
             report()

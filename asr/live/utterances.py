@@ -159,6 +159,7 @@ class LiveDecoder:
         assert piece.samples is not None
         if not (_has_speech(piece.frames) and decoder.has_speech(piece.samples)):
             return []
+        piece = decoder.without_echoes(piece)
         alignment = decoder.align_words(rough, scores) if rough else None
         speaker = self._speaker
         mean = speaker.learn(piece, alignment) if alignment else speaker.mean_with(piece.frames)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from asr.console import log
+from asr.decoding.decoder import Decoder
 from asr.decoding.loading import decoders_on
 from asr.experiment.folder import Experiment
 from asr.experiment.origin import origin_in
@@ -100,7 +101,8 @@ def _tuned(exp: Experiment, resources: Resources, network: Path) -> Tuned:
     if neural_lm is not None:
         neural_lm = replace(neural_lm, device=device)
         neural_lm.load()
-    decoders, scales = decoders_on(model, network, others), exp.settings.tuning.prior_scales
+    decoders = decoders_on(Decoder(model), network, others)
+    scales = exp.settings.tuning.prior_scales
     return tune(decoders, neural_lm, _dev(exp), scales, resources.jobs)
 
 
