@@ -7,7 +7,7 @@ improves: monophones, then triphones on deltas, on LDA+MLLT, and on fMLLR featur
 import operator
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -17,15 +17,14 @@ from asr.errors import AsrError
 from asr.features.normalize import delta_matrix
 from asr.gmm.adaptation import CONTEXT, NUM_CEPSTRA, Adapter, is_speech
 from asr.gmm.corpus import Corpus
+from asr.gmm.flat_start import flat_alignment
 from asr.gmm.mixtures import Mixtures
 from asr.gmm.settings import GmmSettings
 from asr.gmm.transforms import RowStats, estimate_lda, maximize, mllt_stats
-from asr.graph.transcript import variants
-from asr.hmm.alignment import NO_WORD, Alignment
+from asr.hmm.alignment import Alignment
 from asr.hmm.clustering import grow_tree, merge_stats, state_stats
-from asr.hmm.phones import SILENCE, STATES_PER_PHONE, PhoneSet
+from asr.hmm.phones import PhoneSet
 from asr.hmm.tree import Tree
-from asr.search.viterbi import AlignmentFailure
 
 LDA_DIM = 40
 _MONO_GAUSSIANS_PER_PDF = 8
@@ -59,7 +58,7 @@ def bootstrap(
 
     tree = Tree.monophone(phone_set)
     seed = corpus.subset(settings.mono_hours, shortest=True)
-    seed, _ = seed.aligned(lambda utterance: _equal_alignment(seed, utterance, phone_set))
+    seed, _ = seed.aligned(partial(_flat_alignment, seed, phone_set))
     size, length = _MONO_GAUSSIANS_PER_PDF * tree.num_pdfs, settings.mono_iterations
     system, _ = _train(
         seed, tree, deltas, _Stage("monophones", length, size, range(1, length)), rng
@@ -122,18 +121,9 @@ def _em_step(corpus: Corpus, tree: Tree, model: Adapter) -> tuple[Mixtures, floa
     return model.mixtures.reestimated(moments), log_likelihood / moments[:, 0].sum()
 
 
-def _equal_alignment(corpus: Corpus, utterance: str, phone_set: PhoneSet) -> Alignment:
-    """The flat start: first pronunciations between two silences, with frames shared out evenly."""
-    rows = [(SILENCE, NO_WORD)]
-    for place, word in enumerate(corpus.transcripts[utterance]):
-        units = variants(word, corpus.lexicon)[0].phones
-        rows += [(phone, place) for phone in phone_set.encode(units)]
-    phones, words = np.array([*rows, (SILENCE, NO_WORD)]).T
-    num_states, num_frames = STATES_PER_PHONE * len(phones), len(corpus.store.fbank[utterance])
-    if num_frames < num_states:
-        raise AlignmentFailure("too few frames")
-    durations = np.diff(np.arange(num_states + 1) * num_frames // num_states)
-    return Alignment.build(phones, words, durations.reshape(-1, STATES_PER_PHONE))
+def _flat_alignment(corpus: Corpus, phone_set: PhoneSet, utterance: str) -> Alignment:
+    words, filterbanks = corpus.transcripts[utterance], corpus.store.normalized(utterance)
+    return flat_alignment(words, corpus.lexicon, phone_set, filterbanks)
 
 
 def _new_tree(
