@@ -10,6 +10,7 @@ from asr.errors import AsrError
 from asr.features.encoder import AudioColumns
 from asr.nnet.acoustic import AcousticModel
 from asr.nnet.encoder import MixedLayers
+from asr.storage.shards import ArrayStore
 from asr.training import trainer
 from asr.training.data.batches import Augmentation, Layout, batches_of
 from asr.training.initial import first_encoder
@@ -86,6 +87,23 @@ def test_perturbed_rows_keep_their_labels_and_fit_the_window(tiny_encoder, tmp_p
     masked = part.features[..., AudioColumns.MASKED] == 1
     assert 0.05 < masked.sum() / part.lengths.sum() < 0.4
     assert not part.features[masked][:, AudioColumns.BANDS].any()
+
+
+def test_most_rows_lose_their_ends_silence_and_none_loses_speech(tiny_encoder, tmp_path):
+    data = write_audio_data(tmp_path, tiny_encoder("whisper"))
+    pause, word = [0, -1, 30, 30, 30], [4, 0, 5, 5, 5]
+    rows = {"both": [pause, word, pause], "last": [word, pause], "no words": [pause]}
+    ArrayStore.write(data / "train/alignments", ((k, np.int32(v)) for k, v in rows.items()))
+    examples, settings = audio_examples(data, "train"), TrainSettings(chunk_frames=0)
+    examples.window_frames, spans = 999, {key: [] for key in rows}
+    for epoch in range(50):
+        plan = batches_of(examples, settings, Layout(), Augmentation(settings, epoch, [])).plan
+        for utterance, start, stop, _ in plan.rows.tolist():
+            spans[examples.ids[utterance]].append((start, stop))
+    starts, stops = np.array(spans["both"]).T
+    assert (starts.min(), stops.max()) == (0, 195) and starts.max() <= 85 and stops.min() >= 110
+    assert np.median(stops - starts) < 70
+    assert {start for start, _ in spans["last"]} == {0} and set(spans["no words"]) == {(0, 90)}
 
 
 @both_families

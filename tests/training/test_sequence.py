@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 import torch
 
+from asr.nnet.blstm import BLSTM, Architecture
 from asr.training import trainer
 from asr.training.data.examples import IGNORE_INDEX
 from asr.training.history import finished_model, read_history, weights_of
+from asr.training.loss import FrameLoss
 from asr.training.sequence import loss
 from asr.training.sequence.graphs import denominator, numerator, runs_of
 from asr.training.sequence.occupancy import batched_occupancies, occupancies
@@ -42,6 +44,30 @@ def test_both_forward_backwards_agree_with_a_sum_over_every_path(compute, kind):
     )
     torch.testing.assert_close(totals.double(), wanted.detach(), atol=1e-5, rtol=0)
     torch.testing.assert_close(found, torch.autograd.grad(wanted.sum(), scores)[0])
+
+
+def test_the_denominator_s_kernel_agrees_with_the_tensor_form_on_long_and_confident_rows():
+    graph, lengths = denominator(Toy(30), 20), [400, 1, 37, 400, 2, 90, 91, 5, 8, 399, 60]
+    likelihoods = (8 * torch.randn(len(lengths), 400, NUM_PDFS)).clamp(-20, 0).exp()
+    totals, found = occupancies([graph], likelihoods, lengths)
+    wanted = batched_occupancies([graph], likelihoods.double(), lengths)
+    torch.testing.assert_close((totals, found.double()), wanted, atol=1e-3, rtol=1e-5)
+
+
+def test_the_blstm_s_blockwise_loss_is_that_of_its_whole_logits():
+    network = BLSTM(Architecture(3, NUM_PDFS, 1, 4, stack=2, bottleneck=5))
+    sequence = loss.SequenceLoss(denominator(Toy(30), 20), np.zeros(NUM_PDFS, np.float32))
+    lengths = torch.tensor([20, 1, 7, 20, 3, 9, 9, 12, 1, 15])
+    features, labels = torch.randn(10, 20, 3), torch.randint(NUM_PDFS, (10, 20))
+    labels[torch.arange(20) >= lengths[:, None]] = labels[8] = IGNORE_INDEX
+    whole = torch.nn.Module()
+    whole.forward, weights, results = network.forward, list(network.parameters()), []
+    for model in (network, whole):
+        both = FrameLoss(model, 0.1, sequence=sequence)
+        both.sequence_weight = 0.7
+        objective, by_row = both(features, lengths, labels)
+        results.append((objective, by_row, torch.autograd.grad(objective, weights)))
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
 def test_the_gradient_is_that_of_finite_differences(monkeypatch):

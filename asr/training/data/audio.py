@@ -24,7 +24,7 @@ from asr.features.encoder import (
 )
 from asr.features.fbank import FRAME_LENGTH_MS, FRAMES_PER_SECOND, FeatureSettings, fbank
 from asr.features.normalize import normalize, speech_mean
-from asr.hmm.alignment import Alignment
+from asr.hmm.alignment import NO_WORD, Alignment
 from asr.hmm.tree import Tree
 from asr.model.front_end import load_encoder
 from asr.storage.shards import ArrayStore
@@ -55,8 +55,9 @@ class AudioExamples:
         self._features, self._augment, self._surroundings = features, augment, surroundings
         self.encoder_folder = encoder_folder
         self.ids: Sequence[str] = alignments.ids
-        frames = [Alignment(rows).durations.sum() for rows in alignments.values()]
-        self.num_frames = np.array(frames, np.int64)
+        sizes = np.array([_sizes(Alignment(rows)) for rows in alignments.values()], np.int64)
+        sizes = sizes.reshape(-1, 3)
+        self.num_frames, self.margins = sizes[:, 0], sizes[:, 1:]
         self.dim = features.num_bins + self.encoder.dim
         self.row_dim = features.num_bins + AudioColumns.COUNT
         self.window_frames = self.encoder.window_steps * FRAMES_PER_STEP
@@ -112,3 +113,11 @@ class AudioExamples:
             return self._samples.read(self.ids[other], 0, sys.maxsize).astype(np.float32)
 
         return draw
+
+
+def _sizes(alignment: Alignment) -> tuple[int, int, int]:
+    """All its frames, and those of silence before the first word and after the last."""
+    edges, spoken = alignment.boundaries(), np.flatnonzero(alignment.words != NO_WORD)
+    if not len(spoken):
+        return edges[-1], 0, 0
+    return edges[-1], edges[spoken[0]], edges[-1] - edges[spoken[-1] + 1]

@@ -17,7 +17,7 @@ from asr.training.data.augment import mask, stretch, stretch_labels, time_masks
 from asr.training.data.examples import IGNORE_INDEX, Examples
 from asr.training.data.guesses import Guesses
 from asr.training.data.loader import read_ahead
-from asr.training.data.plan import Plan, deal, plan_epoch, plan_evaluation
+from asr.training.data.plan import Plan, deal, plan_epoch, plan_evaluation, trimmed
 from asr.training.settings import TrainSettings
 
 
@@ -166,15 +166,20 @@ def batches_of(
 ) -> Batches:
     """The trainer's batches: those of `augmentation`'s epoch, or without it those to measure on.
 
-    Rows of audio are no longer than the windows that the encoder gets in decoding.
+    Rows of audio are no longer than the windows that the encoder gets in decoding. Most lose
+    the silence at their ends, which costs an encoder as much as speech does.
     """
     longest = examples.window_frames if isinstance(examples, AudioExamples) else sys.maxsize
-    if augmentation and augmentation.guesses:
-        order = augmentation.guesses.epoch_order(examples.ids)
-        plan = plan_epoch(examples.num_frames[order], settings, augmentation.epoch, longest)
+    if augmentation:
+        guesses, cuts = augmentation.guesses, np.zeros((len(examples.ids), 2), np.int64)
+        if isinstance(examples, AudioExamples):
+            cuts = trimmed(examples.margins, settings, augmentation.epoch)
+        order = guesses.epoch_order(examples.ids) if guesses else np.arange(len(cuts))
+        lengths = examples.num_frames - cuts.sum(1)
+        plan = plan_epoch(lengths[order], settings, augmentation.epoch, longest)
         plan.rows["utterance"] = order[plan.rows["utterance"]]
-    elif augmentation:
-        plan = plan_epoch(examples.num_frames, settings, augmentation.epoch, longest)
+        for edge in ("start", "stop"):
+            plan.rows[edge] += cuts[plan.rows["utterance"], 0]
     else:
         plan = plan_evaluation(examples.num_frames, settings, longest)
     if isinstance(examples, AudioExamples):

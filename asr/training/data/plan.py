@@ -16,6 +16,8 @@ ROW = np.dtype([("utterance", "i4"), ("start", "i4"), ("stop", "i4"), ("frames",
 """Frames `start:stop` of an utterance, stretched to `frames` frames."""
 
 LENGTH_JITTER = 0.05  # so that an utterance has other neighbours in each epoch
+TRIMMED_SHARE = 0.8  # of the ends; the others teach what a long pause sounds like
+KEPT_MARGIN = (5, 25)  # frames
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,13 @@ def plan_epoch(
         jitter = 1 + LENGTH_JITTER * rng.uniform(-1, 1, len(rows))
         rows = rows[np.argsort(-rows["frames"] * jitter)]
     return Plan(rows, rng.permutation(_fill(rows["frames"], settings)))
+
+
+def trimmed(margins: np.ndarray, settings: TrainSettings, epoch: int) -> np.ndarray:
+    """How much of `margins`, the silence at both ends of each utterance, an epoch leaves out."""
+    rng = np.random.default_rng([settings.seed, epoch, 3])
+    spare = np.maximum(0, margins - rng.integers(*KEPT_MARGIN, margins.shape))
+    return spare * (rng.random(margins.shape) < TRIMMED_SHARE)
 
 
 def plan_evaluation(
