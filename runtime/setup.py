@@ -11,7 +11,7 @@ from setuptools import setup
 from setuptools.config.setupcfg import read_configuration
 
 NEEDED = """
-babel filelock msgspec numba numpy onnxruntime praatio regex sentencepiece soundfile soxr
+babel filelock llvmlite msgspec numba numpy onnxruntime praatio regex sentencepiece soundfile soxr
 markdown-it-py platformdirs threadpoolctl tqdm unicode-rbnf uniseg xxhash
 """.split()  # noqa: SIM905
 

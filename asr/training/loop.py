@@ -27,6 +27,8 @@ from asr.training.statistics import some
 
 GPU_STEPS_IN_FLIGHT = 20  # reading a step's results stalls a GPU, so it is done this seldom
 FORECAST_STEPS = 4
+# An encoder is costly, so it is measured on no more than this share of what it trains on.
+HELDOUT_SHARE, FEWEST_HELDOUT_FRAMES = 0.1, 18_000
 
 
 @dataclass(frozen=True)
@@ -236,10 +238,13 @@ class Loop:
     def _measure_heldout(self) -> tuple[float | None, float | None]:
         batches = batches_of(self.job.heldout, self.settings, self.learner.layout)
         total = torch.zeros(3, dtype=torch.float64, device=self.learner.device)
-        for _, parts in batches.load(range(len(batches)), pin=self._on_gpu):
+        most = max(FEWEST_HELDOUT_FRAMES, HELDOUT_SHARE * self.job.train.num_frames.sum())
+        every = math.ceil(self.job.heldout.num_frames.sum() / most) if self.learner.encoder else 1
+        steps = range(0, len(batches), every or 1)
+        for _, parts in batches.load(steps, pin=self._on_gpu):
             total += self.learner.measure(parts)
         loss, correct, frames = self.ranks.sum(total.cpu()).tolist()
-        lost = int(batches.plan.rows["frames"].sum() - frames)
+        lost = int(sum(batches.plan[step]["frames"].sum() for step in steps) - frames)
         if lost and self.ranks.writes:
             log.warning("left out %d held-out frames of utterances with a non-finite loss", lost)
         return (loss / frames, correct / frames) if frames else (None, None)

@@ -58,13 +58,13 @@ class FrameLoss(nn.Module):
         hidden, positions, _ = self.model.encode(features, lengths)
         hidden, output = hidden.to(self.model.precision), self.model.output
         criterion = partial(_frame_criterion, self.label_smoothing)
+        frames = (CPU_BLOCK_LOGITS if hidden.is_cpu else GPU_BLOCK_LOGITS) // len(output.bias)
         if sequence is None:
             targets = labels.flatten()[positions]
-            most = CPU_BLOCK_LOGITS if hidden.is_cpu else GPU_BLOCK_LOGITS
-            block = max(256, most // len(output.bias))
-        else:  # it needs whole rows, and a GPU's loop over their frames should run only once
+            block = max(256, frames)
+        else:  # it needs whole rows
             hidden, targets = _padded(hidden, positions, labels), labels
-            block = LANES if hidden.is_cpu else len(labels)
+            block = LANES if hidden.is_cpu else max(LANES, frames // labels.shape[1])
             criterion = partial(_sequence_criterion, criterion, sequence, self.sequence_weight)
         objective, by_frame = _OutputLoss.apply(
             hidden, output.weight, output.bias, targets, criterion, block, torch.is_grad_enabled()

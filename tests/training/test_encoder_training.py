@@ -11,7 +11,7 @@ from asr.features.encoder import AudioColumns
 from asr.nnet.acoustic import AcousticModel
 from asr.nnet.encoder import MixedLayers
 from asr.storage.shards import ArrayStore
-from asr.training import trainer
+from asr.training import loop, trainer
 from asr.training.data.batches import Augmentation, Layout, batches_of
 from asr.training.initial import first_encoder
 from asr.training.learner import Learner, encoder_rate
@@ -169,6 +169,21 @@ def test_the_stored_encoder_is_the_average_that_was_evaluated(data, caplog):
     np.testing.assert_allclose(stored, seen[-1], atol=1e-5)
     assert np.abs(stored - job.audio.encoder.encode([sound], 16000)[0]).max() > 1e-3
     assert "training will take about" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["whisper"])
+def test_a_large_held_out_set_is_thinned_and_no_frame_counts_as_lost(data, monkeypatch, caplog):
+    job, measure, frames = audio_job(data, "nnet", epochs=1, batch_size=1), Learner.measure, []
+
+    def counting(self, parts):
+        frames.extend(int(part.lengths.sum()) for part in parts)
+        return measure(self, parts)
+
+    monkeypatch.setattr(Learner, "measure", counting)
+    monkeypatch.setattr(loop, "FEWEST_HELDOUT_FRAMES", 0)
+    run(replace(job, heldout=job.train))
+    assert 0 < sum(frames) < job.train.num_frames.sum() / 3
+    assert "left out" not in caplog.text
 
 
 @pytest.mark.parametrize(
