@@ -9,8 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, models, overload, register_model
+from numba import extending, types
+from numba.extending import models, overload, register_model
+
+intrinsic: Any = extending.intrinsic  # numba's own annotation has callers pass `typing` too
 
 LANES = 8
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
