@@ -11,6 +11,7 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from asr.console import log, progress
 from asr.errors import AsrError
@@ -51,6 +52,14 @@ def bootstrap(
     corpus: Corpus, phone_set: PhoneSet, settings: GmmSettings
 ) -> tuple[System, System, Corpus]:
     """The speaker-independent and adapted systems, and the part of `corpus` they trained on."""
+    # The transforms' last digits would depend on BLAS's threads, and so on the machine's cores.
+    with threadpool_limits(1, user_api="blas"):
+        return _all_stages(corpus, phone_set, settings)
+
+
+def _all_stages(
+    corpus: Corpus, phone_set: PhoneSet, settings: GmmSettings
+) -> tuple[System, System, Corpus]:
     rng = np.random.default_rng(settings.seed)
     count = settings.iterations
     halfway, early = range(count // 2, count, count), range(2, count * 2 // 3, 3)

@@ -154,7 +154,7 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # glibc's malloc.h
 
 
 @contextmanager
@@ -172,6 +172,7 @@ def cpu_tuned(threads: int) -> Iterator[None]:
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that older versions accept
         libc.mallopt(_M_MMAP_THRESHOLD, 256 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        libc.mallopt(_M_TOP_PAD, 64 << 20)  # or other threads' heaps, of this size, are unmapped
     try:
         with ThreadpoolController().select(threading_layer="pthreads").limit(limits=1):
             yield
@@ -180,4 +181,5 @@ def cpu_tuned(threads: int) -> Iterator[None]:
         if libc:
             libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
             libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+            libc.mallopt(_M_TOP_PAD, 128 << 10)
             libc.malloc_trim(0)
