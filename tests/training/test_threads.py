@@ -1,3 +1,5 @@
+import platform
+import resource
 import threading
 from contextlib import closing
 
@@ -23,6 +25,22 @@ def test_numpy_does_not_compete_with_torch_for_cores():
         with cpu_tuned(2):
             assert numpy_threads() <= {1}
         assert numpy_threads() == before
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's malloc is tuned")
+def test_a_replica_keeps_its_memory_from_step_to_step():
+    def page_faults_of_steps(_):
+        counts = []
+        for _ in range(6):
+            before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+            blocks = [bytearray(20 << 20) for _ in range(10)]
+            del blocks
+            counts.append(resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before)
+        return counts
+
+    with cpu_tuned(2), closing(Cores(2)) as cores:
+        (counts,) = cores.map(page_faults_of_steps, [0])
+    assert min(counts[1:]) < 1000  # of 51,200 pages
 
 
 @pytest.mark.parametrize(
