@@ -1,6 +1,6 @@
 """Training on several cores of a CPU: each takes its own rows through the whole network.
 
-The products of an LSTM's step are too small to share, so two threads inside each operation train
+The products of a small LSTM's step share badly, so two threads inside each operation may train
 only a third faster than one. Threads with rows of their own meet once in a step.
 """
 
