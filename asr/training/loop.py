@@ -156,6 +156,7 @@ class Loop:
             loss=math.nan,
             correct=math.nan,
             gradient_norm=math.nan,
+            encoder_learns=encoder_lr > 0,
         )
         self._unread.append(_UnreadStep(report, rows["utterance"], results))
 

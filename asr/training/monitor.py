@@ -26,6 +26,7 @@ class StepReport:
     own_frames: int  # real, on this rank
     lr: float
     gradient_norm: float
+    encoder_learns: bool
 
 
 class Monitor:
@@ -38,16 +39,25 @@ class Monitor:
         self._recent: list[StepReport] = []
         self._since = time.monotonic()
         self._epoch_frames, self._epoch_seconds = 0, 0.0
+        self._encoder_learns = False
+        self._start_bar(position)
+
+    def _start_bar(self, position: float) -> None:
+        """Its time left comes from the mean speed since `position`."""
         self._bar = progress(
             None,
             "training",
-            total=epochs,
+            total=self._epochs,
             initial=position,
             smoothing=0,
             bar_format="{desc} {percentage:3.0f}%|{bar}| {remaining} left{postfix}",
         )
 
     def step(self, report: StepReport) -> None:
+        if report.encoder_learns and not self._encoder_learns:  # steps now take twice as long
+            self._encoder_learns = True
+            self._bar.close()
+            self._start_bar(report.position)
         self._recent.append(report)
         self._bar.set_description_str(
             f"epoch {min(int(report.position) + 1, self._epochs)}/{self._epochs}", refresh=False
