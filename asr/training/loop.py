@@ -112,8 +112,7 @@ class Loop:
         left = (self.settings.epochs - self.position.epoch) * len(batches) - self.position.step
         minutes = (time.monotonic() - start) / len(steps) * left / 60
         log.info(
-            "training will take about %s; --freeze-encoder is quicker, and may be less "
-            "accurate",
+            "training will take about %s; --freeze-encoder is quicker, and may be less accurate",
             f"{minutes / 60:.1f} hours" if minutes > 90 else f"{max(1, minutes):.0f} min",
         )
 
