@@ -27,6 +27,8 @@ def weigh_layers(training: Labelled, heldout: Labelled, allowed: np.ndarray) -> 
     """A linear classifier learns from `training` while the layers' weights learn from `heldout`.
 
     Fitted on the same steps, the weights would favour whichever layer is easiest to learn by heart.
+    The classifier is too sure of itself on other speakers, so `heldout` also fits a temperature.
+    Without one, the weights soften it by fleeing from each layer that it has learnt to read.
     """
     some = training.layers[:: 1 + len(training.layers) // 5000].astype(np.float32)
     mean, deviation = some.mean(axis=0), some.std(axis=0) + 1e-3
@@ -34,6 +36,7 @@ def weigh_layers(training: Labelled, heldout: Labelled, allowed: np.ndarray) -> 
     matrix = torch.zeros(num_classes, mean.shape[1], requires_grad=True)
     bias = torch.zeros(num_classes, requires_grad=True)
     logits = torch.zeros(len(mean), requires_grad=True)
+    log_sharpness = torch.zeros((), requires_grad=True)
     barred = torch.where(torch.tensor(allowed), 0, -torch.inf)
     rng = np.random.default_rng(0)
 
@@ -46,15 +49,17 @@ def weigh_layers(training: Labelled, heldout: Labelled, allowed: np.ndarray) -> 
         mixed = mixed / mixed.square().mean().sqrt()  # or fewer layers would win by being louder
         return nn.functional.linear(mixed, matrix, bias), torch.tensor(part.labels[rows]).long()
 
-    learners = [
-        (training, torch.optim.AdamW([matrix, bias], 3e-3, weight_decay=1.0)),
-        (heldout, torch.optim.Adam([logits], 3e-2)),
-    ]
+    def learn(optimizer: torch.optim.Optimizer, part: Labelled, sharpness: Tensor | float) -> None:
+        scores, labels = guesses(part)
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(sharpness * scores, labels).backward()
+        optimizer.step()
+
+    classifier = torch.optim.AdamW([matrix, bias], 3e-3, weight_decay=1.0)
+    mixer = torch.optim.Adam([logits, log_sharpness], 3e-2)
     for _ in range(_UPDATES):
-        for part, optimizer in learners:
-            optimizer.zero_grad()
-            nn.functional.cross_entropy(*guesses(part)).backward()
-            optimizer.step()
+        learn(classifier, training, 1.0)
+        learn(mixer, heldout, log_sharpness.exp())
     with torch.no_grad():
         trials = [guesses(heldout) for _ in range(10)]
         accuracy = np.mean([(s.argmax(1) == labels).float().mean() for s, labels in trials])

@@ -71,6 +71,19 @@ def test_the_probe_finds_the_layer_that_knows_the_labels():
     np.testing.assert_allclose([mixed.mean(), mixed.std()], [0, 1], atol=0.1)
 
 
+def test_the_probe_keeps_the_best_layer_when_held_out_speech_is_much_harder():
+    rng = np.random.default_rng(0)
+    means = rng.normal(size=(20, 3, 128)) * np.array([[0.2], [0.6], [0.2]])
+
+    def part():
+        labels = rng.integers(20, size=1000)
+        return Labelled((means[labels] + rng.normal(size=(1000, 3, 128))).astype("f2"), labels)
+
+    training, heldout = part(), part()
+    heldout.labels[:600] = rng.integers(20, size=600)
+    assert weigh_layers(training, heldout, np.ones(3, bool)).weights[1] > 0.8
+
+
 def test_what_is_no_encoder_is_refused_with_the_remedy(tiny_encoder, tmp_path):
     with pytest.raises(AsrError, match="name a folder that save_pretrained wrote"):
         open_layers(tmp_path)
