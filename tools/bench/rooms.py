@@ -45,9 +45,11 @@ def main() -> None:
     parser.add_argument("--snr", type=float, default=10.0)
     parser.add_argument("--every", type=int, default=1, help="take every Nth utterance")
     parser.add_argument("--joined", action="store_true", help="also all the clean ones in one file")
+    parser.add_argument("--no-dereverb", dest="dereverb", action="store_false")
     args = parser.parse_args()
 
-    recognizer, utterances = asr.Recognizer.load(args.model), read_corpus(args.data)[:: args.every]
+    recognizer = asr.Recognizer.load(args.model, dereverb=args.dereverb)
+    utterances = read_corpus(args.data)[:: args.every]
     rate, words = recognizer.sample_rate, Vocabulary.load(find_model(args.model)).rule.words
     clips = {u.id: read_audio(u.recording, rate, u.span) for u in utterances}
     texts = {u.id: u.text for u in utterances}
