@@ -29,6 +29,8 @@ class EncoderSettings:
     """Those that may be mixed, counted from 1. With none named, all may."""
     depth: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0
     """With no `layers` named, the share of them, from the lowest, that may be mixed."""
+    mixed: bool = True
+    """Without it, the network hears only the highest layer that a mixture would use."""
 
 
 class AudioColumns:

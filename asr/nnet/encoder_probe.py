@@ -23,12 +23,16 @@ class Mixture(NamedTuple):
     accuracy: float  # of a linear classifier, on the held-out steps
 
 
-def weigh_layers(training: Labelled, heldout: Labelled, allowed: np.ndarray) -> Mixture:
+def weigh_layers(
+    training: Labelled, heldout: Labelled, allowed: np.ndarray, top_only: bool = False
+) -> Mixture:
     """A linear classifier learns from `training` while the layers' weights learn from `heldout`.
 
     Fitted on the same steps, the weights would favour whichever layer is easiest to learn by heart.
     The classifier is too sure of itself on other speakers, so `heldout` also fits a temperature.
     Without one, the weights soften it by fleeing from each layer that it has learnt to read.
+
+    With `top_only`, the highest layer that is worth using gets all the weight.
     """
     some = training.layers[:: 1 + len(training.layers) // 5000].astype(np.float32)
     mean, deviation = some.mean(axis=0), some.std(axis=0) + 1e-3
@@ -65,6 +69,8 @@ def weigh_layers(training: Labelled, heldout: Labelled, allowed: np.ndarray) -> 
         accuracy = np.mean([(s.argmax(1) == labels).float().mean() for s, labels in trials])
         weights = (logits + barred).softmax(0).numpy()
     weights = np.where(weights >= _LEAST_WEIGHT * weights.max(), weights, 0)
+    if top_only:
+        weights[: np.flatnonzero(weights)[-1]] = 0
     weights /= weights.sum()
     scales = weights[:, None] / deviation
     return Mixture(weights, scales, -(scales * mean).sum(axis=0), float(accuracy))

@@ -86,8 +86,9 @@ def _choose_layers(exp: Experiment, name: str, resources: Resources) -> dict[str
     ids.sort(key=store.speakers.__getitem__)  # so that the held-out third is of other speakers
     cut = len(ids) * 2 // 3
     parts = gathered(ids[:cut] or ids), gathered(ids[cut:])
+    is_wanted = np.isin(np.arange(1, layers.depth + 1), wanted)
     with cpu_tuned(1):
-        mixture = weigh_layers(*parts, np.isin(np.arange(1, layers.depth + 1), wanted))
+        mixture = weigh_layers(*parts, is_wanted, top_only=not exp.settings.encoder.mixed)
 
     shown = Path(name).name if Path(name).is_absolute() else name
     with atomic_directory(exp.paths.encoder) as directory:

@@ -84,6 +84,19 @@ def test_the_probe_keeps_the_best_layer_when_held_out_speech_is_much_harder():
     assert weigh_layers(training, heldout, np.ones(3, bool)).weights[1] > 0.8
 
 
+def test_top_only_takes_the_highest_layer_that_helps_and_not_the_best():
+    rng = np.random.default_rng(0)
+    means = rng.normal(size=(6, 1, 8)) * np.array([[1.0], [0.6], [0.0]])
+
+    def part():
+        labels = rng.integers(6, size=2000)
+        return Labelled((means[labels] + rng.normal(size=(2000, 3, 8))).astype("f2"), labels)
+
+    given = part(), part(), np.ones(3, bool)
+    assert weigh_layers(*given).weights.argmax() == 0
+    assert weigh_layers(*given, top_only=True).weights.tolist() == [0, 1, 0]
+
+
 def test_what_is_no_encoder_is_refused_with_the_remedy(tiny_encoder, tmp_path):
     with pytest.raises(AsrError, match="name a folder that save_pretrained wrote"):
         open_layers(tmp_path)

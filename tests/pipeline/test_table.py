@@ -59,7 +59,11 @@ def test_a_recipe_runs_the_stages_that_were_asked_for(tmp_path, capsys):
 def test_each_size_has_its_preset():
     assert list(map(size_for, [0.3, 1, 5, 100, 960])) == list(MAX_HOURS)
     for size in MAX_HOURS:
-        assert for_encoder(read_preset(size), size, frozen=True).train.encoder_lr == 0
+        frozen = for_encoder(read_preset(size), size, frozen=True)
+        trained = for_encoder(read_preset(size), size, frozen=False)
+        assert frozen.train.encoder_lr == 0
+        assert (frozen.encoder.mixed, trained.encoder.mixed) == (True, False)
+        assert for_encoder(trained, size, frozen=True) == frozen
 
 
 def test_an_encoder_brings_its_settings_and_stays_frozen_once_it_is(tmp_path, monkeypatch):
