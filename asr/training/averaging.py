@@ -18,9 +18,13 @@ Module = TypeVar("Module", Network, TrainableEncoder)
 
 
 class Average(Generic[Module]):
-    """`network` is the average of `source`, over about the latest `share` of all updates."""
+    """`network` is the average of `source`, over about the latest `share` of all updates.
 
-    def __init__(self, source: Module, share: float) -> None:
+    It is drawn the share `pull` of the way back to the weights that `source` has now. A pretrained
+    network so keeps more of what it knew (Wortsman et al. 2022, robust fine-tuning).
+    """
+
+    def __init__(self, source: Module, share: float, pull: float = 0.0) -> None:
         self.network: Module = copy.deepcopy(source).eval()
         for module in self.network.modules():
             if isinstance(module, nn.RNNBase):  # a copy's weights are no longer one block
@@ -31,10 +35,16 @@ class Average(Generic[Module]):
         pairs = zip(self.network.parameters(), source.parameters(), strict=True)
         self._means: list[Tensor] = [mean for mean, weight in pairs if weight.requires_grad]
         self._weights: list[Tensor] = [w for w in source.parameters() if w.requires_grad]
+        self._pull = pull
+        self._first = [weight.detach().clone() for weight in self._weights] if pull else []
 
     @torch.no_grad()
     def update(self, updates: int) -> None:
-        torch._foreach_lerp_(self._means, self._weights, 1 / max(1.0, self._share * updates))
+        rate = 1 / max(1.0, self._share * updates)
+        torch._foreach_lerp_(self._means, self._weights, rate)
+        if self._pull:
+            torch._foreach_add_(self._means, self._first, alpha=rate * self._pull)
+            torch._foreach_add_(self._means, self._weights, alpha=-rate * self._pull)
 
     @torch.no_grad()
     def calibrate(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:

@@ -87,7 +87,9 @@ class Learner:
         self._average = Average(network, settings.average)
         self.averaged = self._average.network
         self.encoder = encoder and encoder.to(self.device)
-        self._encoder_average = encoder and Average(encoder, settings.average)
+        self._encoder_average = encoder and Average(
+            encoder, settings.average, settings.encoder_pull
+        )
         self.averaged_encoder = self._encoder_average.network if self._encoder_average else None
         weights = encoder.parameters() if encoder else ()
         self._encoder_weights = [weight for weight in weights if weight.requires_grad]

@@ -65,6 +65,7 @@ class TrainSettings:
     # A pretrained encoder
     encoder_lr: NonNegative = 0.0  # its peak; 0 keeps it frozen
     encoder_delay: NonNegative = 0.5  # epochs in which only the network on top of it learns
+    encoder_pull: Rate = 0.0  # share of its change that the model leaves out
     frozen_layers: Count = 0  # the lowest ones, which never learn
 
     # How the work is done; see `FREE_TO_CHANGE`.

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch.nn.utils import parameters_to_vector
 
 from asr.errors import AsrError
 from asr.features.encoder import AudioColumns
@@ -137,8 +138,9 @@ def test_two_ranks_give_the_weights_of_one(tiny_encoder, tmp_path, assert_same_r
 
 @both_families
 def test_a_stopped_run_resumes_exactly(data, assert_same_run, monkeypatch):
-    whole = run(audio_job(data, "whole", dropout=0.1))
-    job, step = audio_job(data, "stopped", dropout=0.1, checkpoint_seconds=0), Learner.step
+    options = {"dropout": 0.1, "encoder_pull": 0.3}
+    whole = run(audio_job(data, "whole", **options))
+    job, step = audio_job(data, "stopped", checkpoint_seconds=0, **options), Learner.step
 
     def stopping(self, *args):
         if self.updates == 4:
@@ -169,6 +171,18 @@ def test_the_stored_encoder_is_the_average_that_was_evaluated(data, caplog):
     np.testing.assert_allclose(stored, seen[-1], atol=1e-5)
     assert np.abs(stored - job.audio.encoder.encode([sound], 16000)[0]).max() > 1e-3
     assert "training will take about" in caplog.text
+
+
+@both_families
+def test_the_stored_encoder_is_pulled_back_towards_the_pretrained_one(data):
+    jobs = audio_job(data, "free"), audio_job(data, "pulled", encoder_pull=0.25)
+    folders = data, *(run(job) / "final" for job in jobs)
+    first, free, pulled = (
+        parameters_to_vector(MixedLayers.load(folder / "encoder/network").parameters())
+        for folder in folders
+    )
+    assert (pulled - first).norm() / (free - first).norm() == pytest.approx(0.75, abs=0.01)
+    assert (pulled - free.lerp(first, 0.25)).norm() < 0.05 * (free - first).norm()
 
 
 @pytest.mark.parametrize("kind", ["whisper"])
