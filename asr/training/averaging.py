@@ -20,7 +20,7 @@ Module = TypeVar("Module", Network, TrainableEncoder)
 class Average(Generic[Module]):
     """`network` is the average of `source`, over about the latest `share` of all updates.
 
-    It is drawn the share `pull` of the way back to the weights that `source` has now. A pretrained
+    It is drawn the share `pull` of the way back to the first weights of `source`. A pretrained
     network so keeps more of what it knew (Wortsman et al. 2022, robust fine-tuning).
     """
 
