@@ -17,7 +17,7 @@ import numpy as np
 
 from asr.base.compiled import kernel
 from asr.language.lm.arpa_scanner import BATCH_NGRAMS, LOG10_ZERO, Entries, Scanner
-from asr.language.lm.builder import NO_MASS, TrieBuilder, insert_ngrams
+from asr.language.lm.builder import NO_MASS, TrieBuilder, distinct, pack, unpack
 from asr.language.lm.ngram import BOS, EOS, Trie, find_child
 
 LN_10 = math.log(10)
@@ -85,8 +85,36 @@ class TrieLoader:
             self._builder.renormalise()
 
     def finish(self) -> Trie:
-        trie = self._builder.trie
-        return insert_ngrams(trie, self._orphans) if self._orphans else trie
+        """Return the trie, with the *orphans*: the n-grams whose history the file does not list.
+
+        Prefixes that are missing get the probability that backing off gives them, and a back-off
+        weight of one, so that they change nothing.
+        """
+        trie, highest = self._builder.trie, len(self._counts)
+        if not self._orphans:
+            return trie
+        ngrams, log_probs, backoffs = map(np.concatenate, zip(*self._orphans, strict=True))
+        lengths = (ngrams >= 0).sum(axis=1)  # each row is padded with -1 to the highest order
+        builder = TrieBuilder((np.diff(trie.order_start)[1:] + len(ngrams)).tolist())
+        arrays = builder.arrays
+        moved = np.zeros(1, np.int64)  # where the old nodes of the order above are now
+        reached = np.zeros(len(ngrams), np.int64)  # the node of each orphan's words so far
+        for order in range(1, highest + 1):
+            old, going_on, ending = trie.level(order), lengths >= order, lengths == order
+            old_keys = pack(moved[trie.parents(order)], trie.word[old])
+            new_keys = pack(reached[going_on], ngrams[going_on, order - 1])
+            keys = distinct([old_keys, new_keys])
+            parents, words = unpack(keys)
+            level = builder.add_level(parents, words, np.nan)
+            moved = level.start + np.searchsorted(keys, old_keys)
+            reached[going_on] = level.start + np.searchsorted(keys, new_keys)
+            added = reached[ending]
+            arrays.log_prob[moved], arrays.log_prob[added] = trie.log_prob[old], log_probs[ending]
+            if order < highest:
+                arrays.backoff[moved], arrays.backoff[added] = trie.backoff[old], backoffs[ending]
+            blank = np.flatnonzero(np.isnan(arrays.log_prob[level]))
+            arrays.log_prob[level.start + blank] = builder.backed_off(parents[blank], words[blank])
+        return builder.trie
 
     def _collect(self, order: int, batches: Iterable[Entries]) -> _Level:
         """Gather the n-grams whose history is in the trie. Keep the others for `finish`."""
@@ -107,7 +135,9 @@ class TrieLoader:
             backoffs[ids[:, -1] == self._eos] = 0.0
             parents = _find_histories(trie, ids, self._bos, self._eos)
             if (orphan := parents == _MISSING).any():
-                self._orphans.append((ids[orphan], log_probs[orphan], backoffs[orphan]))
+                padding = (0, 0), (0, len(self._counts) - order)
+                ngrams = np.pad(ids[orphan], padding, constant_values=-1)
+                self._orphans.append((ngrams, log_probs[orphan], backoffs[orphan]))
             columns = [parents, ids[:, -1], log_probs, backoffs]
             if self._merging:
                 shares = np.maximum(self._word_share[batch.words].cumprod(axis=1), 1e-30)

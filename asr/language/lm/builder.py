@@ -113,44 +113,6 @@ def distinct(groups: Sequence[np.ndarray]) -> np.ndarray:
     return keys[np.append(True, keys[1:] != keys[:-1])[: len(keys)]]
 
 
-def insert_ngrams(trie: Trie, extra: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Trie:
-    """Copy a trie, adding `extra`: (words [n, order], log_probs [n], backoffs [n]) arrays.
-
-    Prefixes that are missing get the probability that backing off gives them, and a back-off
-    weight of one, so that they change nothing.
-    """
-    orders = range(1, len(trie.order_start) - 1)
-    room = [sum(len(rows) for rows, _, _ in extra if rows.shape[1] >= k) for k in orders]
-    builder = TrieBuilder((np.diff(trie.order_start)[1:] + room).tolist())
-    arrays = builder.arrays
-    moved = np.zeros(1, np.int64)  # where the old nodes of the order above are now
-    reached = [np.zeros(len(rows), np.int64) for rows, _, _ in extra]
-    for order in orders:
-        old = trie.level(order)
-        old_keys = pack(moved[trie.parents(order)], trie.word[old])
-        new_keys = {
-            group: pack(reached[group], rows[:, order - 1])
-            for group, (rows, _, _) in enumerate(extra)
-            if rows.shape[1] >= order
-        }
-        keys = distinct([old_keys, *new_keys.values()])
-        parents, words = unpack(keys)
-        level = builder.add_level(parents, words, np.nan)
-        moved = level.start + np.searchsorted(keys, old_keys)
-        values = [(moved, trie.log_prob[old], trie.backoff[old])]
-        for group, group_keys in new_keys.items():
-            reached[group] = level.start + np.searchsorted(keys, group_keys)
-            if extra[group][0].shape[1] == order:
-                values.append((reached[group], *extra[group][1:]))
-        for nodes, log_probs, backoffs in values:
-            arrays.log_prob[nodes] = log_probs
-            if order < orders[-1]:
-                arrays.backoff[nodes] = backoffs
-        blank = np.flatnonzero(np.isnan(arrays.log_prob[level]))
-        arrays.log_prob[level.start + blank] = builder.backed_off(parents[blank], words[blank])
-    return builder.trie
-
-
 @lean_kernel
 def child_mass(trie: Trie, state: int) -> tuple[float, float]:
     """Sum p(w | h) and p(w | h') over the children w of state h."""
