@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -59,10 +59,7 @@ def read_arpa(path: Path, rule: TextRule, encoding: str | None = None) -> NgramM
         try:
             loader = TrieLoader(words, word_ids, unigrams, counts)
             for order, count in enumerate(counts[1:], 2):
-                if count or scanner.peek_line() != b"\\end\\":
-                    _expect(scanner, f"\\{order}-grams:")
-                batches = scanner.entries(order, spellings)
-                loader.add_section(order, _counted(scanner, batches, order, count), scanner)
+                loader.add_section(order, _read_ngrams(scanner, spellings, order, count), scanner)
             _expect(scanner, "\\end\\")
             if scanner.next_line() == b"\\data\\":
                 raise scanner.error("a second model starts here; keep one model in each file")
@@ -165,9 +162,8 @@ def _read_unigrams(scanner: Scanner, count: int, encoding: str | None) -> tuple[
 def _normalise(path: Path, rule: TextRule, spellings: list[str]) -> tuple[list[str], np.ndarray]:
     """Return the normalised vocabulary, and each spelling's id in it, or -1 if it is no word."""
     normalised = {spelling: rule.entry(spelling) for spelling in spellings}
-    ids = {
-        word: index for index, word in enumerate(filter(None, dict.fromkeys(normalised.values())))
-    }
+    words = dict.fromkeys(filter(None, normalised.values()))
+    ids = {word: index for index, word in enumerate(words)}
     if EOS not in ids:
         raise AsrError(f"{path}: {EOS} is not among the 1-grams, so no sentence can end; add it")
     ids.setdefault(BOS, len(ids))
@@ -175,12 +171,13 @@ def _normalise(path: Path, rule: TextRule, spellings: list[str]) -> tuple[list[s
     return list(ids), np.array([ids.get(word, -1) for word in normalised.values()], np.int32)
 
 
-def _counted(
-    scanner: Scanner, batches: Iterable[Entries], order: int, count: int
-) -> Iterator[Entries]:
+def _read_ngrams(scanner: Scanner, words: WordTable, order: int, count: int) -> Iterator[Entries]:
+    """Yield a section's n-grams in batches, and check their number against the header's."""
+    if count or scanner.peek_line() != b"\\end\\":
+        _expect(scanner, f"\\{order}-grams:")
     found = 0
     with progress(None, f"reading {order}-grams", total=count, unit_scale=True) as bar:
-        for batch in batches:
+        for batch in scanner.entries(order, words):
             found += len(batch.words)
             if found > count:
                 break
