@@ -19,9 +19,9 @@ from asr.corpus.text.alphabet import split_syllables
 from asr.language.g2p.alignment import Spelling, align
 from asr.language.g2p.search import Graphones, search_words
 from asr.language.lang.lexicon import Lexicon, Pronunciation
-from asr.language.lm.kneser_ney import estimate_trie
-from asr.language.lm.ngram import Trie
-from asr.language.lm.text import BOS_ID, EOS_ID
+from asr.language.lm.kneser_ney import estimate_text
+from asr.language.lm.ngram import BOS, EOS, Trie
+from asr.language.lm.text import BOS_ID, EOS_ID, Text
 
 ORDER = 7
 DISCOUNT_SCALE = 1.1
@@ -64,8 +64,8 @@ class G2P:
             for path in paths
         ]
         tokens = np.concatenate([stack.ravel() for stack in sentences]).astype(np.int32)
-        trie = estimate_trie(tokens, _FIRST_GRAPHONE + len(graphones), ORDER, DISCOUNT_SCALE)
-        return cls(graphones, trie)
+        text = Text([BOS, EOS, *map(str, graphones)], tokens)
+        return cls(graphones, estimate_text(text, ORDER, discount_scale=DISCOUNT_SCALE).trie)
 
     def pronounce_all(
         self, words: Sequence[str], variants: int = 1, jobs: int = 1

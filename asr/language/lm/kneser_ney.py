@@ -38,24 +38,18 @@ def estimate(
     return estimate_text(text.over([BOS, EOS, *sorted(known - {BOS, EOS})]), order)
 
 
-def estimate_text(text: Text, order: int, jobs: int = 1) -> NgramModel:
+def estimate_text(text: Text, order: int, jobs: int = 1, discount_scale: float = 1.0) -> NgramModel:
+    """Estimate an LM over all of `text.words`, whether they occur or not."""
     if not 1 <= order <= MAX_ORDER:
         raise AsrError(f"the language model's order is {order}; choose one from 1 to {MAX_ORDER}")
     if not len(text.tokens):
         raise AsrError("no words to estimate a language model from; give some text")
-    return NgramModel(text.words, estimate_trie(text.tokens, len(text.words), order, jobs=jobs))
-
-
-def estimate_trie(
-    tokens: np.ndarray, num_words: int, order: int, discount_scale: float = 1.0, jobs: int = 1
-) -> Trie:
-    """Estimate from int32 `tokens`: sentences, each between `BOS_ID` and `EOS_ID`."""
-    word, seen, suffix, first_child, order_start = count_ngrams(tokens, num_words, order)
+    word, seen, suffix, first_child, order_start = count_ngrams(text.tokens, len(text.words), order)
     states = len(first_child) - 1
     # Both hold probabilities, and not their logarithms, until the end.
     log_prob, backoff = np.empty(len(word), np.float32), np.empty(states, np.float32)
     trie = Trie(word, log_prob, backoff, first_child, suffix, order_start)
-    log_prob[0] = 1 / (num_words - 1)
+    log_prob[0] = 1 / (len(text.words) - 1)
     for above in range(order):
         taken = discounts(seen[trie.level(above + 1)], discount_scale)
         in_blocks(_interpolate, trie, above, jobs, seen, taken)
@@ -65,7 +59,7 @@ def estimate_trie(
     log_prob[0] = backoff[0] = 0.0
     log_prob[1 + BOS_ID] = -np.inf
     del seen
-    return trie._replace(suffix=suffix[:states].copy()).read_only()
+    return NgramModel(text.words, trie._replace(suffix=suffix[:states].copy()))
 
 
 def discounts(counts: np.ndarray, scale: float = 1.0) -> np.ndarray:
