@@ -15,9 +15,9 @@ from asr.experiment.folder import TRAIN, Experiment, recipe_command
 from asr.experiment.location import free_name
 from asr.experiment.stages.alignments import tree_of
 from asr.experiment.stages.language import lm_of, transcripts_of, unknown_words
+from asr.language.lang.subwords import suitable_pieces
 from asr.language.lm.heldout import measure
 from asr.language.lm.ngram import NgramModel
-from asr.language.lm.units import suitable_pieces
 from asr.nnet.description import describe
 from asr.output.report.accuracy import ScoredSet, alignments_of
 from asr.output.report.diagnosis import REMEDIES, Diagnosis, Findings, Fit, diagnose, judge_fit

@@ -22,9 +22,8 @@ from asr.experiment.folder import TRAIN, Experiment
 from asr.experiment.migrations import read_lm_vocabulary
 from asr.experiment.resources import Resources
 from asr.experiment.stages.corpus import lexicon_path
+from asr.language.lang import subwords
 from asr.language.lang.lexicon import Lexicon, read_lexicon
-from asr.language.lang.subwords import Subwords
-from asr.language.lm import units
 from asr.language.lm.arpa import load_lm
 from asr.language.lm.heldout import fit_weights, measure
 from asr.language.lm.kneser_ney import estimate
@@ -249,20 +248,21 @@ def _estimate(
 
 def _choose_pieces(dev: Sequence[list[str]], texts: list[Text]) -> int | None:
     """Choose how many subwords the LM is over. Return None for whole words."""
-    unseen = units.unseen_share(dev, {word for text in texts for word in text.words})
+    unseen = subwords.unseen_share(dev, {word for text in texts for word in text.words})
     reason = f"lm: {unseen:.1%} of the dev words are in no training text, so the LM is over"
-    if unseen < units.UNSEEN_SHARE_FOR_SUBWORDS:
+    if unseen < subwords.UNSEEN_SHARE_FOR_SUBWORDS:
         log.info("%s whole words; --subwords N would use pieces of words", reason)
         return None
-    pieces = units.suitable_pieces(sum(sum(text.counts().values()) for text in texts))
+    pieces = subwords.suitable_pieces(sum(sum(text.counts().values()) for text in texts))
     log.info("%s about %d pieces of words; --whole-words would use words", reason, pieces)
     return pieces
 
 
-def _train_subwords(texts: Sequence[Text], size: int) -> Subwords:
+def _train_subwords(texts: Sequence[Text], size: int) -> subwords.Subwords:
     counts = sum((Counter(text.counts()) for text in texts), Counter[str]())
     scale = 1 + counts.total() // _MOST_WORDS_FOR_PIECES
-    return Subwords.train(([word] * -(-count // scale) for word, count in counts.items()), size)
+    sentences = ([word] * -(-count // scale) for word, count in counts.items())
+    return subwords.Subwords.train(sentences, size)
 
 
 def _cut_into_pieces(
@@ -276,7 +276,7 @@ def _cut_into_pieces(
         texts[place] = prose.in_pieces(text, vocabulary)
         tokens.update(texts[place].words)
     per_word = sum(sum(text.counts().values()) for text in texts) / sum(sizes)
-    least = 0 if exp.inputs.subwords else units.suitable_order(per_word)
+    least = 0 if exp.inputs.subwords else subwords.suitable_order(per_word)
     order = max(exp.settings.lm.subword_order, least)
     return prose.speakable_pieces(tokens, vocabulary, letters), order
 

@@ -2,8 +2,9 @@
 
 import base64
 import io
+import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from pathlib import Path
 
 import sentencepiece
@@ -15,7 +16,11 @@ from asr.corpus.text.normalize import UNKNOWN_WORD, is_unspaced
 
 WORD_START = "▁"
 SUBWORDS = Format("subwords", 1)
+# Pieces make a weaker LM than words do, and pay for it only where many words would be missed.
+UNSEEN_SHARE_FOR_SUBWORDS = 0.15
 
+_FEWEST_PIECES, _MOST_PIECES = 100, 8000
+_WORDS_OF_HISTORY, _HIGHEST_ORDER = 2, 8
 _LONGEST_TRAINING_WORD = 1000  # characters; sentencepiece skips or aborts on far longer ones
 
 
@@ -134,3 +139,19 @@ def join_pieces(pieces: Iterable[str]) -> list[str]:
         else:
             words[-1] += piece
     return list(map(join_syllables, words))
+
+
+def unseen_share(sentences: Iterable[Sequence[str]], seen: Container[str]) -> float:
+    """Return the share of the running words that are not in `seen`."""
+    words = [word for sentence in sentences for word in sentence if word != UNKNOWN_WORD]
+    return sum(word not in seen for word in words) / max(len(words), 1)
+
+
+def suitable_pieces(running_words: int) -> int:
+    """Choose a subword vocabulary small enough for the text to show each piece in many contexts."""
+    return min(max(round(1.2 * math.sqrt(running_words)), _FEWEST_PIECES), _MOST_PIECES)
+
+
+def suitable_order(pieces_per_word: float) -> int:
+    """Choose the order at which an n-gram of pieces spans about two words."""
+    return min(round(_WORDS_OF_HISTORY * pieces_per_word), _HIGHEST_ORDER)
