@@ -46,19 +46,14 @@ def append_words(model: NgramModel, words: Iterable[str]) -> tuple[NgramModel, l
     if unigrams[raised].sum() > MAX_APPENDED_MASS:
         return None
     trie, added = model.trie, len(vocabulary) - len(model.words)
-    bigrams = int(trie.order_start[2])
-
-    def widened(column: np.ndarray, values: object) -> np.ndarray:
-        new = np.full(added, values, column.dtype)
-        return np.concatenate([column[:bigrams], new, column[bigrams:]])
-
-    word = widened(trie.word, np.arange(len(model.words), len(vocabulary)))
-    log_prob = widened(trie.log_prob, 0)
+    bigrams, zeros = int(trie.order_start[2]), np.zeros(added, int)  # new unigrams go before those
+    word = np.insert(trie.word, bigrams, np.arange(len(model.words), len(vocabulary)))
+    log_prob = np.insert(trie.log_prob, bigrams, zeros)
     log_prob[1 + np.flatnonzero(raised)] = np.log(unigrams[raised])
     backoff, first_child, suffix = trie.backoff, trie.first_child[:2].copy(), trie.suffix
     if model.order > 1:
-        backoff, suffix = widened(backoff, 0), widened(suffix, 0)
-        first_child = widened(trie.first_child, trie.first_child[bigrams])
+        backoff, suffix = np.insert(backoff, bigrams, zeros), np.insert(suffix, bigrams, zeros)
+        first_child = np.insert(trie.first_child, bigrams, zeros + trie.first_child[bigrams])
         np.add(suffix, added, out=suffix, where=suffix >= bigrams)
     first_child[1:] += added
     order_start = trie.order_start + added * (np.arange(len(trie.order_start)) >= 2)
