@@ -133,8 +133,14 @@ def read_word_list(
     """Read a word a line, alone or before its phones, which must be among `phones`."""
     entries, inventory = read_entries(path, encoding, bare_words=True), set(phones)
     for entry in entries:
-        if _word(entry.spelling, rule):
-            _check_phones(path, entry, inventory)
+        unknown = next((phone for phone in entry.phones if phone not in inventory), None)
+        if unknown and _word(entry.spelling, rule):
+            alike = [p for p in inventory if p.rstrip("0123456789").lower() == unknown.lower()]
+            choice = " ".join(sorted(alike) or sorted(inventory)[:100])
+            raise AsrError(
+                f"{path}:{entry.line}: {unknown!r} is not one of the model's phones; put one word "
+                f"on each line, alone or followed by phones such as {choice}"
+            )
     return _group(path, entries, rule)
 
 
@@ -150,18 +156,6 @@ def report_normalisation(path: Path, normalised: Mapping[str, str]) -> None:
     merged = [f"{' + '.join(group)} = {word}" for word, group in spellings.items()]
     if merged:
         log.warning("%s: normalisation merged entries: %s", path, some(merged))
-
-
-def _check_phones(path: Path, entry: Entry, inventory: set[str]) -> None:
-    unknown = [phone for phone in entry.phones if phone not in inventory]
-    if not unknown:
-        return
-    alike = sorted(p for p in inventory if p.rstrip("0123456789").lower() == unknown[0].lower())
-    choice = " ".join(alike or sorted(inventory)[:100])
-    raise AsrError(
-        f"{path}:{entry.line}: {unknown[0]!r} is not one of the model's phones; put one word on "
-        f"each line, alone or followed by phones such as {choice}"
-    )
 
 
 def _word(spelling: str, rule: TextRule) -> str:

@@ -151,11 +151,8 @@ def _check_for_prose(path: Path, rows: list[_Row]) -> None:
     doubtful = [
         row for row in rows if any(uses[f] == 1 and len(f) > longest + 1 for f in row.fields)
     ]
-    if (
-        doubtful
-        and doubtful[0] is rows[0]
-        and len(doubtful) <= min(_MAX_HEADING_LINES, len(rows) - 1)
-    ):
+    are_few = 0 < len(doubtful) <= min(_MAX_HEADING_LINES, len(rows) - 1)
+    if are_few and doubtful[0] is rows[0]:
         raise AsrError(
             f"{path}:{rows[0].line}: looks like a title, as no other line has such phones; put # "
             "before it, or move it down if it is an entry"
@@ -189,11 +186,8 @@ def _check_symbols(path: Path, entries: list[Entry], written: dict[int, str]) ->
     phones = {phone for entry in entries for phone in entry.phones}
     for entry in entries:
         after = written[entry.line].partition(" # ")[2].split()
-        if (
-            entry.phones
-            and len(after) > 1
-            and 3 * sum(f in phones for f in after) >= 2 * len(after)
-        ):
+        are_phones = len(after) > 1 and 3 * sum(f in phones for f in after) >= 2 * len(after)
+        if entry.phones and are_phones:
             raise AsrError(
                 f"{path}:{entry.line}: phones follow a `#`, which begins a comment; remove the "
                 "mark if it is a boundary, or else the comment"
