@@ -7,7 +7,7 @@ import numpy as np
 
 from asr.base.compiled import lean_kernel
 from asr.base.parallel import thread_map
-from asr.language.lm.ngram import Trie, advance_all, find_child, longest_match
+from asr.language.lm.ngram import Trie, advance_all, longest_match
 
 # Probabilities are float32, so a sum of them that comes this close to one may well be one.
 NO_MASS = 1e-6
@@ -150,9 +150,6 @@ def _count_children(parents: np.ndarray, first_child: np.ndarray, first: int, st
 def _link_suffixes(trie: Trie, first: int, stop: int, suffix: np.ndarray) -> None:
     """Fill `suffix` for the children of states `first:stop`, whose own suffixes are known."""
     for parent in range(first, stop):
+        shorter = np.int64(suffix[parent])
         for node in range(trie.first_child[parent], trie.first_child[parent + 1]):
-            history, found = np.int64(parent), -1
-            while found < 0:
-                history = np.int64(suffix[history])
-                found = find_child(trie, history, np.int64(trie.word[node]))
-            suffix[node] = found
+            suffix[node] = longest_match(trie, shorter, np.int64(trie.word[node]))[1]
