@@ -25,14 +25,12 @@ def align(entries: Sequence[Spelling]) -> tuple[list[Spelling], list[np.ndarray]
     Return the graphones, and stacks of `[entries, letters]` indices into them.
     """
     entries = [entry for entry in entries if 0 < len(entry[0]) <= MAX_LETTERS and entry[1]]
-    if not entries:
+    ratios = [len(phones) / len(letters) for letters, phones in entries]
+    if all(ratio > MAX_RUN for ratio in ratios):
         return [], []
-    ratio = np.percentile([len(phones) / len(letters) for letters, phones in entries], 95)
-    longest = int(np.clip(np.ceil(ratio), 2, MAX_RUN))
+    longest = int(np.clip(np.ceil(np.percentile(ratios, 95)), 2, MAX_RUN))
     runs: dict[tuple[str, ...], int] = {}
     stacks = [_lattices(stack, longest, runs) for stack in _stacks(entries, longest)]
-    if not stacks:
-        return [], []
     keys = np.unique(np.concatenate([own for own, _ in stacks]))
     lattices = [np.searchsorted(keys, own).astype(np.int32)[arcs] for own, arcs in stacks]
     del stacks
