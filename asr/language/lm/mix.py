@@ -41,7 +41,7 @@ def mix(models: list[NgramModel], weights: Sequence[float], jobs: int = 1) -> Ng
 def _mix_two(
     first: NgramModel, second: NgramModel, second_weight: float, jobs: int
 ) -> tuple[list[str], TrieBuilder]:
-    """Mix two models, but for the last suffixes and back-off weights. Only `second` is sorted."""
+    """Mix two models; `second` should be the smaller. The caller finishes the highest order."""
     ids = {word: n for n, word in enumerate(dict.fromkeys([*first.words, *second.words]))}
     orders = range(1, max(first.order, second.order) + 1)
     sizes = [sum(first.counts[k - 1 : k] + second.counts[k - 1 : k]) for k in orders]

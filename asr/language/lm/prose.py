@@ -47,8 +47,8 @@ class _Chunks(NamedTuple):
 
     first: np.ndarray  # [chunks + 1]: where its words are in `words`
     words: np.ndarray
-    stops: np.ndarray  # bool: it ends a sentence, unless the next chunk...
-    continues: np.ndarray  # bool: ...is like this, as in `"Why?" she asked`
+    stops: np.ndarray  # bool: it ends a sentence, unless the next chunk `continues` it
+    continues: np.ndarray  # bool: it starts with a small letter, as `she` in `"Why?" she asked`
 
 
 class Chunked(NamedTuple):
