@@ -3,7 +3,6 @@
 import argparse
 from collections.abc import Sequence
 from dataclasses import replace
-from threading import Event
 
 from asr.base.console import progress, run_command
 from asr.base.errors import AsrError
@@ -13,7 +12,6 @@ from asr.cli.corpus import add_alignment_arguments, add_corpus_arguments
 from asr.cli.model import add_model_arguments
 from asr.cli.output import add_output_arguments, writer_for
 from asr.cli.parser import add_encoding_argument, add_jobs_argument, make_parser
-from asr.corpus.audio.samples import stream_audio
 from asr.corpus.options import CorpusOptions
 from asr.corpus.sources import read_corpus
 from asr.corpus.utterance import Utterance
@@ -63,9 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _align(decoder: Decoder, utterance: Utterance, partial: bool, force: bool) -> Transcript:
     if utterance.text is None:
         raise AsrError(f"{utterance.id}: {utterance.fault or 'has no transcript; add one'}")
-    rate, truncated = decoder.model.sample_rate, Event()
-    samples = stream_audio(utterance.recording, rate, utterance.span, on_truncated=truncated.set)
-    source = Source(utterance.id, None, samples)
+    source = Source.of(utterance)
     transcript = align_audio(decoder, source, utterance.text, partial=partial, force=force)
     if partial:
         warn_of_gaps(utterance.id, transcript)
@@ -75,7 +71,7 @@ def _align(decoder: Decoder, utterance: Utterance, partial: bool, force: bool) -
     for word in transcript.words:  # of a token that is said as several, the first is written
         speaker = next(speakers, speaker) if word.written else speaker
         words.append(replace(word, speaker=speaker or None))
-    return replace(transcript, words=tuple(words), truncated=truncated.is_set())
+    return replace(transcript, words=tuple(words))
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:

@@ -5,6 +5,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -48,6 +49,20 @@ def test_align_and_segment_do_not_pass_truncated_audio_for_whole(run, tmp_path):
     assert (record["text"], record["truncated"]) == (SAID, True)
     run(segment, "--data", folder, "--out", tmp_path / "cut", status=1)
     assert SAID in (tmp_path / "cut/text").read_text()
+
+
+def test_align_joins_the_tracks_of_a_video_that_take_turns(run, tmp_path):
+    later = np.pad(SAMPLES, (len(SAMPLES) + RATE, 0))
+    with av.open(str(tmp_path / "call.mkv"), "w") as file:
+        streams = [file.add_stream("pcm_f32le", rate=RATE, layout="mono") for _ in range(2)]
+        for stream, samples in zip(streams, (SAMPLES, later), strict=True):
+            frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
+            frame.sample_rate, frame.pts = RATE, 0
+            file.mux([*stream.encode(frame), *stream.encode()])
+    (tmp_path / "call.txt").write_text(f"{SAID} {SAID}")
+    rows = [line.split() for line in run(align, "--data", tmp_path).splitlines()]
+    assert [row[4] for row in rows] == 2 * SAID.split()
+    assert float(rows[7][2]) > len(SAMPLES) / RATE
 
 
 def test_decode_shows_that_its_audio_was_truncated(run, tmp_path):

@@ -70,6 +70,7 @@ def cut_recording(
     max_seconds: float = MAX_SECONDS,
     on_truncated: Callable[[], object] | None = None,
 ) -> Cut:
+    """Cut one recording. A video's tracks are not joined, since training will read only one."""
     if whole.text is None:
         raise AsrError(f"{whole.id}: {whole.fault or 'has no transcript; add one'}")
     rate = decoder.model.sample_rate
