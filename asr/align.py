@@ -19,7 +19,7 @@ from asr.experiment.location import default_model, refuse_stale_model
 from asr.experiment.resources import launched
 from asr.output.formats import FORMATS
 from asr.output.transcript import Transcript
-from asr.recognition.alignment.aligner import align_audio, in_language, warn_of_gaps
+from asr.recognition.alignment.aligner import align_audio, warn_of_gaps
 from asr.recognition.decoding.decoder import Decoder
 from asr.recognition.decoding.loading import load_decoders, quick_start
 from asr.recognition.decoding.sources import Source
@@ -50,10 +50,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not own:
             return common_status(resources, 0)
         with quick_start():
-            decoders = load_decoders(model, own_gpus(resources), allow_code=args.allow_code)
-        results = round_robin_map(
-            align, in_language(decoders, args.language), own, resources.own_jobs
-        )
+            gpus = own_gpus(resources)
+            decoders = load_decoders(
+                model, gpus, language=args.language, allow_code=args.allow_code
+            )
+        results = round_robin_map(align, decoders, own, resources.own_jobs)
         status = writer.write_all(progress(results, "aligning", total=len(own)))
         return common_status(resources, status)
 

@@ -41,6 +41,7 @@ from asr.recognition.model.location import find_model
 
 _EXAMPLES = 3
 _ANY_NUMBER = "auto"
+_SEARCH_FLAGS = ("rescore_lm", "neural_lm", "neural_lm_weight", "beam", "lm_weight", "word_penalty")
 _EXCLUDES = {
     "audio": ("data",),
     "fill": ("live", "diarize", "nbest", "phones", "index"),
@@ -213,21 +214,11 @@ def _check(args: argparse.Namespace, refuse: Callable[[str], NoReturn]) -> None:
 
 
 def _load_decoders(args: argparse.Namespace, model: Path, gpus: str | None) -> list[Decoder]:
-    search = {name: getattr(args, name) for name in ("beam", "lm_weight", "word_penalty")}
+    options = {name: getattr(args, name) for name in (*_SEARCH_FLAGS, "allow_code", "encoding")}
     with quick_start():
-        decoders = load_decoders(
-            model,
-            gpus,
-            args.rescore_lm,
-            search,
-            neural_lm=args.neural_lm,
-            neural_lm_weight=args.neural_lm_weight,
-            allow_code=args.allow_code,
-            encoding=args.encoding,
-            vad=not args.no_vad,
-            dereverb=not args.no_dereverb,
-        )
-    return [replace(decoder, indexes=bool(args.index)) for decoder in decoders]
+        decoders = load_decoders(model, gpus, **options)
+    vad, dereverb, indexes = not args.no_vad, not args.no_dereverb, bool(args.index)
+    return [replace(decoder, vad=vad, dereverb=dereverb, indexes=indexes) for decoder in decoders]
 
 
 def _named_utterances(args: argparse.Namespace, model: Path, stack: ExitStack) -> list[Utterance]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -57,19 +58,18 @@ class Recognizer:
     ) -> "Recognizer":
         """Open a model directory. The keywords are the flags of `asr decode`."""
         refuse_stale_model(Path(model))
-        search = {"beam": beam, "lm_weight": lm_weight, "word_penalty": word_penalty}
-        decoders = load_decoders(
+        decoder, *_ = load_decoders(
             Path(model),
             None if gpu is None else str(gpu),
-            Path(rescore_lm) if rescore_lm else None,
-            search,
+            rescore_lm=Path(rescore_lm) if rescore_lm else None,
             neural_lm=None if neural_lm is None else os.fspath(neural_lm),
             neural_lm_weight=neural_lm_weight,
+            beam=beam,
+            lm_weight=lm_weight,
+            word_penalty=word_penalty,
             allow_code=allow_code,
-            vad=vad,
-            dereverb=dereverb,
         )
-        return cls(decoders[0])
+        return cls(replace(decoder, vad=vad, dereverb=dereverb))
 
     @property
     def sample_rate(self) -> int:

@@ -21,7 +21,6 @@ from asr.corpus.utterance import Utterance
 from asr.corpus.validation import MAX_TRAINING_SECONDS
 from asr.experiment.location import default_model, refuse_stale_model
 from asr.recognition.alignment import cutting
-from asr.recognition.alignment.aligner import in_language
 from asr.recognition.decoding.decoder import Decoder
 from asr.recognition.decoding.loading import load_decoders, quick_start
 
@@ -47,8 +46,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         model = args.model or default_model()
         refuse_stale_model(model)
         with quick_start():
-            decoders = load_decoders(model, args.gpus, allow_code=args.allow_code)
-        results = round_robin_map(cut, in_language(decoders, args.language), recordings, args.jobs)
+            decoders = load_decoders(
+                model, args.gpus, language=args.language, allow_code=args.allow_code
+            )
+        results = round_robin_map(cut, decoders, recordings, args.jobs)
         bar = progress(results, "cutting", total=len(recordings))
         cuts = [(whole, result) for whole, result in zip(recordings, bar, strict=True) if result]
         if not any(result.pieces for _, result in cuts):

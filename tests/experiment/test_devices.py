@@ -72,7 +72,6 @@ def flags(gpus):
 
 @each_choice
 def test_tuning(with_encoder, given, monkeypatch, gpus, wanted):
-    monkeypatch.setattr("asr.recognition.decoding.loading.Decoder", lambda model, vad: model)
     monkeypatch.setattr(model, "tune", stop)
     with pytest.raises(Reached):
         model.make_model(with_encoder, Resources(1, gpus))

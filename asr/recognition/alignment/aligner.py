@@ -12,7 +12,6 @@ import numpy as np
 
 from asr.base.console import log
 from asr.base.errors import AsrError, some
-from asr.base.storage.settings import override
 from asr.corpus.text.normalize import UNKNOWN_WORD
 from asr.corpus.text.tokenizer import Token
 from asr.features.fbank import FRAMES_PER_SECOND
@@ -118,16 +117,6 @@ def _warn_of_unpronounceable(name: str, tokens: Sequence[Token]) -> None:
             some([f'"{word}"' for word in distinct]),
             "; with --language, such as en, numbers are read out" if numbers else "",
         )
-
-
-def in_language(decoders: Sequence[Decoder], language: str | None) -> Sequence[Decoder]:
-    """Return decoders that read numbers in `language`, or unchanged ones if it is None."""
-    if language is None:
-        return decoders
-    vocabulary = decoders[0].model.vocabulary
-    rule = override(vocabulary.rule, {"language": language}, "--language")
-    vocabulary = replace(vocabulary, rule=rule)
-    return [Decoder(replace(decoder.model, vocabulary=vocabulary)) for decoder in decoders]
 
 
 def align_audio(

@@ -3,7 +3,7 @@
 import atexit
 import gc
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib import import_module
@@ -23,22 +23,27 @@ _BLAS = "scipy.linalg.cython_blas"
 def load_decoders(
     directory: Path,
     gpus: str | None = None,
-    rescore_lm: Path | None = None,
-    search: Mapping[str, float | None] | None = None,
     *,
+    rescore_lm: Path | None = None,
     neural_lm: str | Path | None = None,
     neural_lm_weight: float | None = None,
+    language: str | None = None,
     allow_code: bool = False,
     encoding: str | None = None,
-    vad: bool = True,
-    dereverb: bool = True,
+    **search: float | None,
 ) -> list[Decoder]:
-    """Open a model as a decoder for each device. They share everything but the network."""
+    """Open a model as a decoder for each device. They share everything but the network.
+
+    The keywords are named as the commands' flags are. With None, the model keeps what it stores.
+    """
     directory = find_model(directory)
     first, *others = _devices(directory, gpus)
     model = Model.load(directory, first, allow_code)
-    changes = {name: float(value) for name, value in (search or {}).items() if value is not None}
+    changes = {name: float(value) for name, value in search.items() if value is not None}
     model = replace(model, search=override(model.search, changes, "the search options"))
+    if language is not None:
+        rule = override(model.vocabulary.rule, {"language": language}, "--language")
+        model = replace(model, vocabulary=replace(model.vocabulary, rule=rule))
     if rescore_lm is not None:
         if model.vocabulary.subwords:
             raise AsrError(f"{directory}: its LM is over subwords, so leave out --rescore-lm")
@@ -55,7 +60,7 @@ def load_decoders(
             "this model was trained on the synthetic sample and will not recognise real speech; "
             "train one with `bash recipes/librispeech/run.sh --download mini`"
         )
-    return decoders_on(Decoder(model, vad=vad, dereverb=dereverb), directory / "network", others)
+    return decoders_on(Decoder(model), directory / "network", others)
 
 
 def decoders_on(first: Decoder, network: Path, other_devices: Sequence[str]) -> list[Decoder]:
