@@ -41,12 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     with launched(args.jobs, args.gpus) as resources:
         writer = writer_for(args, utterances, model)
         check_output(resources, args.out)
-        own = own_share(
-            resources,
-            utterances,
-            lambda: {utterance.id for utterance in writer.unfinished()},
-            lambda utterance: [writer.file_of(utterance)],
-        )
+        own = own_share(resources, utterances, writer.unfinished, lambda u: [writer.file_of(u)])
         if not own:
             return common_status(resources, 0)
         with quick_start():

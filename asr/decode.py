@@ -93,9 +93,9 @@ def _decode(
         indexer = Indexer(args.index, model, utterances, settings, args.per_recording)
         indexer.stored = resources.on_rank_zero(indexer.look_up)
 
-    def unfinished() -> set[str]:
+    def unfinished() -> list[Utterance]:
         unindexed = (u for u in utterances if indexer and u.id not in indexer.stored)
-        return {utterance.id for utterance in (*writer.unfinished(), *unindexed)}
+        return [*writer.unfinished(), *unindexed]
 
     def keys(utterance: Utterance) -> list[Hashable]:
         speakers = [("speaker", utterance.speaker)] if args.speakers == "labelled" else []

@@ -17,7 +17,7 @@ def check_output(resources: Resources, out: Path | None) -> None:
 def own_share(
     resources: Resources,
     utterances: Sequence[Utterance],
-    unfinished: Callable[[], set[str]],
+    unfinished: Callable[[], Iterable[Utterance]],
     keys: Callable[[Utterance], Iterable[Hashable]],
 ) -> list[Utterance]:
     """Return this rank's shard of the unfinished utterances.
@@ -28,7 +28,7 @@ def own_share(
     ranks = resources.ranks
 
     def plan() -> list[set[str]]:
-        left, groups = unfinished(), linked_groups(utterances, keys)
+        left, groups = {u.id for u in unfinished()}, linked_groups(utterances, keys)
         groups = [group for group in groups if any(u.id in left for u in group)]
         return share_out(groups, ranks.size if ranks else 1)
 
