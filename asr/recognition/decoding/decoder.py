@@ -1,8 +1,8 @@
 """From one speaker's filterbanks to lattices and timed words."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from asr.hmm.search.beam import search
 from asr.hmm.search.consensus import Consensus
 from asr.hmm.search.lattice import Lattice, best_path, n_best, sampled_paths
 from asr.hmm.search.neural import NeuralRescorer, NeuralWeights
+from asr.hmm.search.rescoring import NgramRescorer
 from asr.hmm.search.settings import SearchSettings
 from asr.hmm.search.viterbi import AlignmentFailure, align
 from asr.language.lang.subwords import WORD_START, letters_of
@@ -27,7 +28,7 @@ from asr.output.scoring.confidence import Evidence
 from asr.output.transcript import Alternative, Phone, Transcript, Word
 from asr.recognition.decoding.confusions import ConfusionMaker, Confusions
 from asr.recognition.decoding.vad import speech_spans
-from asr.recognition.model.ctc_head import CtcScorer
+from asr.recognition.model.ctc_head import CtcHead, CtcScorer
 from asr.recognition.model.directory import Model
 
 MAX_NBEST = 1000
@@ -124,38 +125,47 @@ class Decoder:
         return [self.read(lattice, piece.scores, piece.start, nbest) for lattice, piece in pairs]
 
     def lattices(self, pieces: Sequence[Scored]) -> list[Lattice]:
-        """Search each piece's scores, and rescore the lattices. A neural LM reads all at once."""
-        lattices = [search(self.model.graph, piece.scores, self.model.search) for piece in pieces]
-        rescorers = list(self.model.rescorers)
-        if self.model.ctc_head and self.model.search.ctc_weight:
-            # It prunes, so it follows the larger n-gram; a neural LM is tuned on its lattices.
-            rescorers.insert(self.model.rescore_lm is not None, partial(self._with_ctc, pieces))
-        for rescorer in rescorers:
-            lattices = rescorer(lattices, self.model.search)
+        """Search each piece's scores, and rescore the lattices. A neural LM reads all at once.
+
+        The CTC head prunes, so it follows the larger n-gram. A neural LM is tuned on its lattices.
+        """
+        model, settings = self.model, self.model.search
+        lattices = [search(model.graph, piece.scores, settings) for piece in pieces]
+        if self._ngram_rescorer:
+            lattices = self._ngram_rescorer(lattices, settings)
+        if model.ctc_head and settings.ctc_weight:
+            lattices = list(self._with_ctc(model.ctc_head, pieces, lattices))
+        if model.neural_lm:
+            rescorer = model.neural_lm.rescorer(model.lm.words, model.vocabulary)
+            lattices = rescorer(lattices, settings)
         return lattices
 
+    @cached_property
+    def _ngram_rescorer(self) -> NgramRescorer | None:
+        larger = self.model.rescore_lm
+        return NgramRescorer(self.model.lm, larger) if larger else None
+
     def _with_ctc(
-        self, pieces: Sequence[Scored], lattices: Sequence[Lattice], settings: SearchSettings
-    ) -> list[Lattice]:
+        self, head: CtcHead, pieces: Sequence[Scored], lattices: Sequence[Lattice]
+    ) -> Iterator[Lattice]:
         """Blend the CTC head's costs with the acoustic ones, unless a piece has only scores.
 
         A blend keeps their scale. A sum would call for a higher LM weight, under which the search,
         which lacks the head, prunes the right paths away.
         """
-        model, rescored = self.model, []
+        model, settings = self.model, self.model.search
         spell, in_pieces = cache(model.vocabulary.spell), bool(model.vocabulary.subwords)
         for piece, lattice in zip(pieces, lattices, strict=True):
             steps: Any = piece.frames[::FRAMES_PER_STEP, model.front_end.features.num_bins :]
-            if model.ctc_head and len(steps):
+            if len(steps):
                 steps = steps if isinstance(steps, np.ndarray) else steps.float().cpu().numpy()
-                scorer = CtcScorer(model.ctc_head, steps, spell)
+                scorer = CtcScorer(head, steps, spell)
                 rescorer = NeuralRescorer(scorer, NeuralWeights(), model.lm.words, in_pieces, str)
                 ((lattice, costs),) = rescorer.score([lattice], settings)
                 change = _CTC_SCALE * costs - lattice.acoustic
                 acoustic = lattice.acoustic + settings.ctc_weight * change
                 lattice = lattice._replace(acoustic=acoustic.astype(np.float32))
-            rescored.append(lattice)
-        return rescored
+            yield lattice
 
     def text(self, tokens: Sequence[int] | np.ndarray) -> list[str]:
         return [word for word, _ in self._words(tokens)]

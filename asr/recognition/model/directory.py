@@ -15,9 +15,7 @@ from asr.base.storage.formats import Format
 from asr.base.storage.migrations import with_old_values
 from asr.base.storage.settings import from_mapping, to_mapping
 from asr.hmm.graph.decoding import DecodingGraph
-from asr.hmm.search.lattice import Rescorer
 from asr.hmm.search.neural import NeuralWeights
-from asr.hmm.search.rescoring import NgramRescorer
 from asr.hmm.search.settings import SearchSettings
 from asr.hmm.tree import Tree
 from asr.language.lm.ngram import NgramModel
@@ -142,16 +140,6 @@ class Model:
     @property
     def sample_rate(self) -> int:
         return self.front_end.features.sample_rate
-
-    @cached_property
-    def rescorers(self) -> list[Rescorer]:
-        """List what each lattice passes through, in order."""
-        rescorers: list[Rescorer] = []
-        if self.rescore_lm is not None:
-            rescorers.append(NgramRescorer(self.lm, self.rescore_lm))
-        if self.neural_lm is not None:
-            rescorers.append(self.neural_lm.rescorer(self.lm.words, self.vocabulary))
-        return rescorers
 
     @cached_property
     def _sentences(self) -> Punctuation | SentenceCase:
