@@ -17,7 +17,6 @@ from asr.corpus.text.tokenizer import Token
 from asr.features.fbank import FRAMES_PER_SECOND
 from asr.hmm.gmm.mixtures import shortfall
 from asr.hmm.graph.transcript import Pronunciations, Readings
-from asr.hmm.search.viterbi import AlignmentFailure, align
 from asr.output.transcript import Transcript, Word, join_written, written_tokens
 from asr.recognition.alignment.following import follow
 from asr.recognition.alignment.matching import Found, Matcher, Tolerance
@@ -210,19 +209,15 @@ def measure_misfit(
 
     Utterances with a guessed pronunciation are skipped. Return None if that leaves none.
     """
-    vocabulary, misfits = model.vocabulary, []
+    decoder, vocabulary, misfits = Decoder(model), model.vocabulary, []
     known = (
         (words, scores)
         for words, scores in utterances
         if words and (vocabulary.graphemic or all(word in vocabulary.lexicon for word in words))
     )
     for words, scores in islice(known, _DEV_UTTERANCES):
-        lexicon = vocabulary.pronounce(words, model.tree.phone_set)
-        try:
-            alignment = align(words, lexicon, model.tree, scores.astype(np.float32))
-        except AlignmentFailure:
-            continue
-        nats, speech = shortfall(scores, model.tree.labels(alignment))
-        if speech.any():
-            misfits.append(nats[speech].mean())
+        if alignment := decoder.align_words(list(words), scores.astype(np.float32)):
+            nats, speech = shortfall(scores, model.tree.labels(alignment))
+            if speech.any():
+                misfits.append(nats[speech].mean())
     return round(float(np.quantile(misfits, _DEV_QUANTILE)), 2) if misfits else None
