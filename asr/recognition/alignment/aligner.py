@@ -1,5 +1,8 @@
 """Word and phone times for known text, from the BLSTM, and how badly the text fits its audio.
 
+A recording of any length is heard a window at a time, and the end of each window again at the start
+of the next. So neither the memory nor a window's work depends on the length of the text.
+
 The misfit is the mean number of nats, over the frames of speech, by which the text's path falls
 short of each frame's best pdf. A weak model misfits the right text too.
 """
@@ -10,20 +13,22 @@ from itertools import groupby, islice, pairwise
 
 import numpy as np
 
-from asr.base.console import log
+from asr.base.console import log, progress
 from asr.base.errors import AsrError, some
 from asr.corpus.text.normalize import UNKNOWN_WORD
 from asr.corpus.text.tokenizer import Token
 from asr.features.fbank import FRAMES_PER_SECOND
+from asr.features.normalize import speech_mean
+from asr.features.segmentation import MAX_FRAMES, Segment, segment
 from asr.hmm.gmm.mixtures import shortfall
 from asr.hmm.graph.transcript import Pronunciations, Readings
 from asr.output.transcript import Transcript, Word, join_written, written_tokens
-from asr.recognition.alignment.following import follow
-from asr.recognition.alignment.matching import Found, Matcher, Tolerance
+from asr.recognition.alignment.matching import Found, Match, Matcher, Tolerance, Window
 from asr.recognition.alignment.spotting import Gap
 from asr.recognition.decoding.decoder import Decoder
 from asr.recognition.decoding.sources import FilterbankStream, Source
 from asr.recognition.model.directory import Model
+from asr.recognition.model.front_end import FrontEnd
 
 PARTIAL = Tolerance(0.45, (Gap(30, 8, 0.3), Gap(200, 0.2, 0)))
 """A short gap, as for one wrong word, and a long one."""
@@ -33,6 +38,9 @@ FORCED = Tolerance(0.3, (Gap(100, 10_000, 0), Gap(1_000_000, 10_000, 0)))
 """Text is passed over only where the audio is too short for it."""
 
 MIN_SPEECH = 10  # frames; less between two words is a breath or a click
+_OVERLAP = 300  # frames
+_OVERLAP_WHEN_LOST = 800  # the text may have resumed too late in the window to be found
+_CONTEXT = 50  # frames before a window's start that the network hears too
 
 _REMEDY = "correct the transcript, or align what fits with --partial (partial=True in Python)"
 _LISTED = 20  # stretches of each kind that a warning names
@@ -88,9 +96,90 @@ def place_text(decoder: Decoder, source: Source, text: str, tolerance: Tolerance
     _warn_of_unpronounceable(source.id, [tokens[place] for place in sorted(mute)])
 
     matcher = Matcher(model, items, lexicon, tolerance)
-    found, speech, misfit = follow(decoder, filterbanks, matcher, adapt=not partial)
+    found, speech, misfit = _follow(decoder, filterbanks, matcher, adapt=not partial)
     found = [item for item in found if not (partial and item.place in mute)]
     return Placement(tokens, found, speech, filterbanks.seconds, misfit)
+
+
+class _Windows:
+    """Overlapping windows of a recording, each normalised alone: gain and speaker may change."""
+
+    def __init__(self, filterbanks: FilterbankStream, front_end: FrontEnd) -> None:
+        self._filterbanks, self._blocks, self._front_end = filterbanks, iter(filterbanks), front_end
+        self._first = 0
+        self._pending = np.empty((0, front_end.features.num_bins), np.float32)
+        self._mean: np.ndarray | None = None
+
+    def at(self, start: int) -> Window | None:
+        """Return the window at frame `start`, inside the last one, or None for empty audio."""
+        first = max(0, start - _CONTEXT)
+        self._first, self._pending = first, self._pending[first - self._first :]
+        while len(self._pending) <= MAX_FRAMES and (block := next(self._blocks, None)) is not None:
+            self._pending = np.concatenate([self._pending, block])
+        filterbanks = self._pending[:MAX_FRAMES]
+        if not len(filterbanks):
+            return None
+        active = np.zeros(len(filterbanks), bool)
+        for piece in segment([filterbanks]):
+            active[piece.start : piece.start + len(piece.frames)] = True
+        if active.any() or self._mean is None:  # silence keeps the last speech's mean
+            self._mean = speech_mean([filterbanks[active] if active.any() else filterbanks])
+        samples = self._filterbanks.samples(first, first + len(filterbanks))
+        (frames,) = self._front_end.frames([(Segment(first, filterbanks, samples), self._mean)])
+        context = start - first
+        return Window(start, frames, context, active[context:], len(self._pending) <= MAX_FRAMES)
+
+
+def _follow(
+    decoder: Decoder, filterbanks: FilterbankStream, matcher: Matcher, *, adapt: bool
+) -> tuple[list[Found], np.ndarray, float]:
+    """Align window by window. Return a `Placement`'s `found`, `speech` and `misfit`."""
+    speech, nats = [np.empty(0, bool)], [np.empty(0, np.float32)]
+    windows = _Windows(filterbanks, decoder.model.front_end)
+    window = windows.at(0)
+    with progress(None, "in this recording", unit=" s") as bar:
+        while window:
+            match = _match(decoder, matcher, window, adapt)
+            kept, stop = _commit(match, window)
+            matcher.keep(kept, in_run=any(run.start < stop < run.end for run, _ in match.runs))
+            speech.append(match.speech[:stop])
+            nats.append(match.shortfall[:stop][~np.isnan(match.shortfall[:stop])])
+            bar.update(round(stop / FRAMES_PER_SECOND))
+            window = None if window.is_last else windows.at(window.start + stop)
+    misfit = sum(float(part.sum()) for part in nats) / max(1, sum(map(len, nats)))
+    return matcher.chain.longest(), np.concatenate(speech), misfit
+
+
+def _match(decoder: Decoder, matcher: Matcher, window: Window, adapt: bool) -> Match:
+    """Match a window and, with `adapt`, match it again with its own fMLLR transform."""
+    (scores,) = decoder.scores([(window.frames, None)])
+    first = matcher.match(scores[window.context :], window)
+    if not (adapt and decoder.model.front_end.adapts and first.runs):
+        return first
+    frames = window.frames[window.context :]
+    aligned = [(frames[run.start : run.end], alignment) for run, alignment in first.runs]
+    del scores  # only one window's exist at a time
+    (scores,) = decoder.scores([(window.frames, decoder.estimate_transform(aligned))])
+    # Adapting to wrong words makes them fit better, so the misfit stays the first pass's.
+    return matcher.match(scores[window.context :], window)._replace(shortfall=first.shortfall)
+
+
+def _commit(match: Match, window: Window) -> tuple[list[Found], int]:
+    """Return the items to keep, and the frame between items at which the next window begins."""
+    length = len(match.speech)
+    if window.is_last:
+        return match.found, length
+    limit = length - _OVERLAP
+    if match.lost_from is not None:
+        limit = min(limit, max(match.lost_from, length - _OVERLAP_WHEN_LOST))
+    kept: list[Found] = []
+    for item in match.found:
+        start, end = item.start - window.start, item.end - window.start
+        if end > limit and start > limit // 2:
+            return kept, min(start, limit)
+        kept.append(item)
+        limit = max(limit, end)  # one very long item must not stop the windows from moving on
+    return kept, limit
 
 
 def as_written(tokens: Sequence[Token]) -> str:
