@@ -177,7 +177,7 @@ def _align_with_network(
 ) -> Iterable[np.ndarray | str]:
     decoders = decoders_of(Path(exp.inputs.init or ""), exp, resources)
     front_end, store = decoders[0].model.front_end, corpus.store
-    audio = {u.id: u for u in exp.utterances(TRAIN)} if front_end.needs_samples else {}
+    audio = {u.id: u for u in exp.utterances(TRAIN)} if front_end.encoder else {}
 
     def align_one(decoder: Decoder, key: str) -> Alignment:
         source, rate = audio.get(key), front_end.features.sample_rate

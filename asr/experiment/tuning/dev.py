@@ -57,7 +57,7 @@ class Dev:
         jobs: int,
     ) -> Iterator[tuple[str, list[Result]]]:
         """Yield each id, with what `search` makes of the pieces of its speech."""
-        sources = self._sources(decoders[0].model.front_end.needs_samples)
+        sources = self._sources(decoders[0].model.front_end.encoder is not None)
         for source, found in decode_sources(decoders, sources, search, jobs, "decoding dev"):
             if isinstance(found, AsrError):
                 raise AsrError(f"{found}{self._remedy}")

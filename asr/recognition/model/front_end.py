@@ -68,11 +68,6 @@ class FrontEnd:
         """Tell whether the network takes fMLLR features, and so needs two passes."""
         return self.encoder is None
 
-    @property
-    def needs_samples(self) -> bool:
-        """Tell whether `frames` reads a segment's samples, and not its filterbanks alone."""
-        return self.encoder is not None
-
     def on(self, device: str) -> "FrontEnd":
         return replace(self, encoder=self.encoder.on(device)) if self.encoder else self
 
