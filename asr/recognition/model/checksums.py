@@ -11,7 +11,7 @@ from pathlib import Path
 
 import xxhash
 
-from asr.base.errors import AsrError
+from asr.base.errors import AsrError, some
 from asr.base.storage.atomic import write_text
 from asr.base.storage.fingerprint import cache_directory, fingerprint
 
@@ -36,11 +36,10 @@ def verify(directory: Path, checksums: Mapping[str, str]) -> None:
     """Refuse a model whose files are not as they were written. Unlisted files are ignored."""
     if not (wrong := wrong_files(directory, checksums)):
         return
-    named = ", ".join(wrong[:4]) + (f" and {len(wrong) - 4} more" if len(wrong) > 4 else "")
     hint = " (to change its words, use `asr customize`)" if wrong == ["lexicon.txt"] else ""
     raise AsrError(
-        f"{directory}: {named}: missing, damaged, or not from the same model as model.json; "
-        f"{REMEDY}{hint}"
+        f"{directory}: {some(wrong, 4)}: missing, damaged, or not from the same model as "
+        f"model.json; {REMEDY}{hint}"
     )
 
 

@@ -41,12 +41,8 @@ _VERSION_1_FILES = ["*.json", "lexicon.txt", "subwords.model", "*/*.*", "front_e
 
 class Network(Protocol):
     log_priors: np.ndarray  # float32 [pdfs]
-
-    @property
-    def num_pdfs(self) -> int: ...
-
-    @property
-    def input_dim(self) -> int: ...
+    num_pdfs: int
+    input_dim: int
 
     @property
     def batch_frames(self) -> int:

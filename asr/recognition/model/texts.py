@@ -198,14 +198,9 @@ def describe(model: NgramModel) -> str:
 def graph_for(
     vocabulary: Vocabulary, lm: NgramModel, tree: Tree, silence_probability: float, jobs: int = 1
 ) -> DecodingGraph:
-    lexicon = vocabulary.token_lexicon(lm.words)
-    unspeakable = [
-        word
-        for word in lm.words
-        if word not in NOT_WORDS
-        and not any(tree.phone_set.covers(variant.phones) for variant in lexicon.get(word, ()))
-    ]
-    if unspeakable:
+    lexicon, units = vocabulary.token_lexicon(lm.words), set(tree.phone_set.units)
+    words = (word for word in lm.words if word not in NOT_WORDS)
+    if unspeakable := [word for word in words if not _can_say(units, lexicon.get(word, ()))]:
         log.warning(
             "%d words of the LM have no pronunciation in the model's units and cannot be "
             "recognised, such as %s",
