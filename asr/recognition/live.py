@@ -24,6 +24,7 @@ from asr.hmm.phones import STATES_PER_PHONE
 from asr.hmm.search.beam import Search
 from asr.output.transcript import Transcript
 from asr.recognition.decoding.decoder import Decoder, Scored, check_nbest, joined
+from asr.recognition.decoding.vad import speech_pieces
 
 _PARTIAL_BEAM = 9.0
 
@@ -170,8 +171,8 @@ class Stream:
         scores = np.concatenate(self._scores)[:stop]
         self._search, self._scores, self._words = None, [], []
         self._drop_frames(stop)
-        assert piece.samples is not None
-        if not (_has_speech(piece.frames) and decoder.has_speech(piece.samples)):
+        parts = speech_pieces(piece, decoder.model.sample_rate, decoder.model.front_end.detector)
+        if not _has_speech(piece.frames) or (decoder.vad and not any(parts)):
             return []
         piece = decoder.dereverberate(piece)
         alignment = decoder.align_words(rough, scores) if rough else None

@@ -27,7 +27,6 @@ from asr.language.lang.subwords import WORD_START, letters_of
 from asr.output.scoring.confidence import Evidence
 from asr.output.transcript import Alternative, Phone, Transcript, Word
 from asr.recognition.decoding.confusions import ConfusionMaker, Confusions
-from asr.recognition.decoding.vad import speech_spans
 from asr.recognition.model.ctc_head import CtcHead, CtcScorer
 from asr.recognition.model.directory import Model
 
@@ -82,11 +81,6 @@ class Decoder:
         features = self.model.front_end.features
         dry = dereverberated(piece.samples, features.sample_rate)
         return piece if dry is piece.samples else Segment(piece.start, fbank(dry, features), dry)
-
-    def has_speech(self, samples: np.ndarray) -> bool:
-        """Tell whether any of one utterance's samples, at the model's rate, should be decoded."""
-        rate, detector = self.model.front_end.features.sample_rate, self.model.front_end.detector
-        return not self.vad or bool(speech_spans(samples, rate, detector))
 
     def quick_search(self, beam: float) -> SearchSettings:
         """Make settings for the best words alone, with no lattice."""

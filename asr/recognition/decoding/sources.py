@@ -17,13 +17,7 @@ from asr.corpus.audio.recording import WHOLE, Recording, Span
 from asr.corpus.audio.samples import bandwidth, count_channels, stream_audio
 from asr.corpus.paths import is_video
 from asr.corpus.utterance import Utterance
-from asr.features.fbank import (
-    FRAME_LENGTH_MS,
-    FRAME_SHIFT_MS,
-    FRAMES_PER_SECOND,
-    fbank,
-    stream_fbank,
-)
+from asr.features.fbank import FRAME_LENGTH_MS, FRAMES_PER_SECOND, fbank, stream_fbank
 from asr.features.segmentation import IN_VIEW, Segment, segment
 from asr.recognition.decoding.vad import speech_pieces
 from asr.recognition.diarization import frame_powers
@@ -172,7 +166,7 @@ class FilterbankStream:
         self._name, self._samples, self._front_end = name, samples, front_end
         self._recent, self._forgotten = np.empty(0, np.float32), 0
         rate = front_end.features.sample_rate
-        self._shift, self._length = rate * FRAME_SHIFT_MS // 1000, rate * FRAME_LENGTH_MS // 1000
+        self._shift, self._length = rate // FRAMES_PER_SECOND, rate * FRAME_LENGTH_MS // 1000
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return stream_fbank(self._measured(), self._front_end.features)
