@@ -150,7 +150,7 @@ def customized(model: Model, changes: Changes, jobs: int = 1) -> tuple[Model, Le
         mixed = mix_in(model, changes.domain, changes.encoding, jobs)
         model = replace(model, vocabulary=mixed.vocabulary, repeated=mixed.repeated)
         model = replace(model, lm=mixed.lm, rescore_lm=mixed.whole)
-        guessed = Lexicon({**guessed, **mixed.guessed})
+        guessed |= mixed.guessed
     vocabulary, lm, rescore_lm = model.vocabulary, model.lm, model.rescore_lm
     if listed and not changes.phrases:
         lm = _with_words(lm, listed, vocabulary, jobs)
@@ -160,7 +160,7 @@ def customized(model: Model, changes: Changes, jobs: int = 1) -> tuple[Model, Le
             order = (rescore_lm or lm).order
             model = replace(model, repeated=model.repeated | Repeated.in_text(spellings, order))
     if not vocabulary.subwords and (more := vocabulary.guess(lm.words, GUESSED_VARIANTS, jobs)):
-        vocabulary, guessed = with_guesses(vocabulary, more), Lexicon({**guessed, **more})
+        vocabulary, guessed = with_guesses(vocabulary, more), guessed | more
     graph = graph_for(vocabulary, lm, model.tree, model.silence_probability, jobs)
     return replace(model, vocabulary=vocabulary, lm=lm, graph=graph, rescore_lm=rescore_lm), guessed
 
@@ -175,9 +175,8 @@ def _with_word_list(
     given = {word: variants for word, variants in listed.items() if variants}
     if given and vocabulary.subwords:
         raise AsrError(_OVER_SUBWORDS)
-    guessed = vocabulary.guess(listed.keys() - given.keys(), GUESSED_VARIANTS)
-    if vocabulary.subwords:
-        guessed = Lexicon({})
+    bare = () if vocabulary.subwords else listed.keys() - given.keys()
+    guessed = vocabulary.guess(bare, GUESSED_VARIANTS)
     vocabulary = with_guesses(vocabulary, Lexicon({**given, **guessed}))
     lines = (line.strip() for _, line in read_lines(path, encoding))
     spellings = {re.split(r"[\s,;(]", line)[0]: 1 for line in lines}
