@@ -62,7 +62,7 @@ class Placement:
     misfit: float  # nats per frame of speech by which the path falls short of the best pdfs
 
     def unsaid(self) -> Iterator[tuple[float, str]]:
-        """Yield the time after which each stretch of text that was not found was due, and it."""
+        """Yield each stretch of text that was not found, as (seconds when it was due, text)."""
         ends = [(-1, 0), *((item.place, item.end) for item in self.found), (len(self.tokens), 0)]
         for (before, frame), (after, _) in pairwise(ends):
             if before + 1 < after:

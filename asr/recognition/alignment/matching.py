@@ -212,7 +212,7 @@ class Matcher:
         return self._aligned(runs, scores, speech, window)._replace(lost_from=lost_from)
 
     def keep(self, items: Sequence[Found], in_run: bool) -> None:
-        """Expect what follows `items`. In a gap, go back over any that matched by chance."""
+        """Add `items` to the chain and expect the next. In a gap, back up over chance matches."""
         for item in items:
             self.chain.add(item)
         found, count = self.chain.found, len(self.chain.found)

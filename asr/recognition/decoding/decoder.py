@@ -62,7 +62,7 @@ class _Choice(NamedTuple):
 
 @dataclass(eq=False)
 class Decoder:
-    """Threads may share one. Its frames are those of `FrontEnd.frames`.
+    """Turns the rows of `FrontEnd.frames` into scores, lattices and words. Threads may share one.
 
     With `vad`, audio in which the speech detector hears nobody is left out. With `dereverb`, speech
     from across a room loses its echoes. With `indexes`, a hypothesis has its confusion networks.

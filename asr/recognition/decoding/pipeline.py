@@ -42,7 +42,7 @@ class Group:
 def read_pieces(decoder: Decoder, sources: Sequence[Source], jobs: int = 1) -> Iterator[Group]:
     """Cut the sources into pieces of speech, and group them by speaker.
 
-    The threads take a speaker each. Those that are over share a speaker's files or a file's pieces.
+    Each thread takes a speaker. Spare threads share a speaker's files, or a file's pieces.
     """
     by_speaker = defaultdict(list)
     for source in sources:

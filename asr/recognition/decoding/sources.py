@@ -35,7 +35,7 @@ _NARROW = 0.6  # audio with less than this share of the training bandwidth gets 
 
 @dataclass(eq=False, slots=True)
 class Source:
-    """Nothing is opened until it is read, which sets the last three fields."""
+    """Audio that is opened only when it is read. Reading sets the last three fields."""
 
     id: str
     speaker: str | None  # None adapts to each piece of the audio on its own

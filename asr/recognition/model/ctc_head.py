@@ -19,7 +19,7 @@ _LEAST_POSTERIOR = 1e-5
 
 @dataclass(frozen=True)
 class CtcHead:
-    """Its first class is the blank, and its last the space between words."""
+    """A convolutional network over letters. Class 0 is the blank, and the last is the space."""
 
     weights: Mapping[str, np.ndarray]  # as PyTorch names them
     classes: Mapping[str, int]  # of each unit

@@ -124,7 +124,7 @@ def mix_in(model: Model, domain: Domain, encoding: str | None, jobs: int) -> pro
 
 @dataclass(frozen=True)
 class Changes:
-    """They apply in this order: `lm` or `phrases` replaces the LM, and the others add to it."""
+    """What `customize` changes. First `lm` or `phrases` replaces the LM, then the others add."""
 
     lm: Path | None = None
     phrases: Path | None = None

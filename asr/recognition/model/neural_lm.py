@@ -43,7 +43,7 @@ class NeuralLm:
         return NeuralRescorer(self, self.weights, tokens, vocabulary.subwords is not None, written)
 
     def load(self) -> "CausalLm":
-        """Call it early to have a wrong name or a missing package refused before other work."""
+        """Load the LM once. An early call refuses a wrong name or a missing package at once."""
         with self._lock:
             if not self._loaded:
                 import_transformers("a neural language model (`--neural-lm none` does without)")

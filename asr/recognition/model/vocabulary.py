@@ -29,7 +29,7 @@ _MOST_LETTERS = 150  # a script with more has a sign for each syllable or word
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """A *token* is what the LM predicts: a word, or with `subwords` a piece of one."""
+    """A model's words. A *token* is what its LM predicts: a word, or a piece of one."""
 
     lexicon: Lexicon
     graphemic: bool
@@ -97,7 +97,7 @@ class Vocabulary:
         return Lexicon({word: found for word, found in zip(missing, guesses, strict=True) if found})
 
     def with_g2p(self) -> "Vocabulary":
-        """Keep what the lexicon teaches now for all later guesses, and save it with it."""
+        """Train the G2P on the lexicon as it is now, and keep it for all later guesses."""
         return self if self.graphemic else replace(self, g2p=self._g2p)
 
     def pronounce(self, words: Sequence[str], phone_set: PhoneSet) -> Lexicon:
