@@ -25,7 +25,7 @@ GPU_BATCH_FRAMES = 12_000  # each thread holds the scores of so many: 100 MB wit
 
 
 class AcousticModel:
-    """`encoder` is one that was trained with the network, until a model's front end takes it."""
+    """Scores features. It holds an `encoder` that trained with it, until a front end takes that."""
 
     def __init__(
         self, network: Network, log_priors: np.ndarray, encoder: Encoder | None = None
@@ -92,17 +92,14 @@ class AcousticModel:
     def _in_windows(self, features: np.ndarray) -> np.ndarray:
         result, done = np.empty((len(features), self.num_pdfs), np.float32), 0
         for rows, kept in windows(features, self.input_dim, self.step_frames):
-            scores = self._logits(rows, kept).log_softmax(1)
-            torch.from_numpy(result[done : done + len(scores)]).copy_(scores)
-            done += len(scores)
+            inputs = torch.tensor(rows, device=self.network.input_mean.device)[None]
+            if isinstance(self.network, BLSTM):  # spares the output layer the context, and a copy
+                logits = self.network.output(self.network.hidden(inputs)[0][0, kept])
+            else:
+                logits = self.network(inputs, torch.tensor([len(rows)]))[0, kept]
+            torch.from_numpy(result[done : done + len(logits)]).copy_(logits.log_softmax(1))
+            done += len(logits)
         return result
-
-    def _logits(self, features: np.ndarray, kept: slice) -> Tensor:
-        row = torch.tensor(features)
-        inputs = row.to(self.network.input_mean.device)[None], torch.tensor([len(row)])
-        if isinstance(self.network, BLSTM):  # spares the output layer the context, and a copy
-            return self.network.output(self.network.hidden(inputs[0])[0][0, kept])
-        return self.network(*inputs)[0, kept]
 
     def _tensors(self) -> dict[str, Tensor]:
         """Copy the tensors to store, since safetensors refuses tied weights."""
