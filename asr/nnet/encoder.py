@@ -99,7 +99,7 @@ class TorchEncoder:
                 if module is not self._source:
                     convert(module.layers, self._opened[1])
         module, precision = self._opened
-        return _run(module.layers, rows, module.mix, precision)
+        return run_layers(module.layers, rows, module.mix, precision)
 
     def on(self, device: str) -> "TorchEncoder":
         return self if device == self._device else TorchEncoder(self._source, device, self._cache)
@@ -134,29 +134,13 @@ def normalised(hidden: Tensor) -> Tensor:
     return nn.functional.layer_norm(hidden.float(), [int(hidden.shape[-1])])
 
 
-def padded_rows(rows: Sequence[Tensor]) -> tuple[Tensor, Tensor | None]:
-    """Pad to `[rows, steps, dim]`. The `[rows, steps]` mask is False on padding, or None."""
-    padded = nn.utils.rnn.pad_sequence(list(rows), batch_first=True)
-    real = torch.arange(padded.shape[1]) < torch.tensor([len(row) for row in rows])[:, None]
-    return padded, None if real.all() else real.to(padded.device, non_blocking=True)
-
-
 def run_layers(
     layers: Layers,
     rows: Sequence[np.ndarray],
     combine: Callable[[list[Tensor]], Tensor],
     precision: torch.dtype = torch.float32,
-) -> list[np.ndarray]:
-    """Encode each row of samples, and `combine` its layers' outputs. A CPU uses one core."""
-    return [steps.cpu().numpy() for steps in _run(layers, rows, combine, precision)]
-
-
-def _run(
-    layers: Layers,
-    rows: Sequence[np.ndarray],
-    combine: Callable[[list[Tensor]], Tensor],
-    precision: torch.dtype,
 ) -> list[Tensor]:
+    """Encode each row of samples, and `combine` its layers' outputs. A CPU uses one core."""
     device = next(layers.parameters()).device
     budget = _GPU_BATCH_STEPS if device.type == "cuda" else _CPU_BATCH_STEPS
     if precision == torch.int8:  # the rest is in fp32, and a row's rounding depends on its batch
@@ -167,8 +151,10 @@ def _run(
     with torch.no_grad(), one_thread():
         for batch in _batches(steps, budget):
             embedded = [layers.embed(torch.tensor(rows[n], device=device)[None])[0] for n in batch]
-            with autocast(embedded[0], precision):
-                each = layers(*padded_rows(embedded))
+            padded = nn.utils.rnn.pad_sequence(embedded, batch_first=True)
+            real = torch.arange(padded.shape[1]) < torch.tensor(list(map(len, embedded)))[:, None]
+            with autocast(padded, precision):
+                each = layers(padded, None if real.all() else real.to(device, non_blocking=True))
             outputs = combine(each)
             results.update({n: row[: steps[n]] for n, row in zip(batch, outputs, strict=True)})
     return [results[n] for n in range(len(rows))]

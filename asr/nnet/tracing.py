@@ -45,7 +45,7 @@ def export_encoder(encoder: TorchEncoder, path: Path, int8: bool) -> ExportedEnc
         0.1 * rng.standard_normal(steps * STEP_SAMPLES, np.float32) for steps in (50, 10, 121)
     ]
     module = encoder.exact()
-    expected = run_layers(module.layers, examples, module.mix)
+    expected = [steps.numpy() for steps in run_layers(module.layers, examples, module.mix)]
     if int8:
         _prepare_for_int8(module.layers)
     return ExportedEncoder(_to_onnx("the encoder", module, examples, expected, path, int8))

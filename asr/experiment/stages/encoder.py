@@ -83,9 +83,10 @@ def _choose_layers(exp: Experiment, name: str, resources: Resources) -> dict[str
     monophones = Tree.monophone(Tree.load(exp.paths.tree).phone_set)
 
     def every_layer(rows: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return run_layers(
+        outputs = run_layers(
             layers, rows, lambda each: normalised(torch.stack(each, dim=2)).half(), precision
         )
+        return [output.cpu().numpy() for output in outputs]
 
     def labelled(key: str) -> Labelled:
         (outputs,) = encode_with(every_layer, window, [audio.clean(key)], audio.rate)
