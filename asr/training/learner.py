@@ -12,8 +12,8 @@ from asr.base.ranks import Ranks
 from asr.nnet.acoustic import load_weights
 from asr.nnet.blstm import BLSTM
 from asr.nnet.devices import keep_fp32_exact
+from asr.nnet.encoder import TrainableEncoder
 from asr.nnet.factory import Network
-from asr.nnet.trainable_encoder import TrainableEncoder
 from asr.training.data.batches import Batch
 from asr.training.data.windows import network_frames
 from asr.training.loss import FrameLoss, Phase

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from asr.nnet.blstm import BLSTM
+from asr.nnet.encoder import TrainableEncoder
 from asr.nnet.factory import Network
-from asr.nnet.trainable_encoder import TrainableEncoder
 from asr.training.data.examples import IGNORE_INDEX
 from asr.training.sequence.lanes import LANES
 from asr.training.sequence.loss import SequenceLoss

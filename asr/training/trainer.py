@@ -17,9 +17,8 @@ from asr.nnet.acoustic import AcousticModel, load_weights, read_weights
 from asr.nnet.blstm import BLSTM, Architecture
 from asr.nnet.description import NETWORK
 from asr.nnet.devices import choose_precision, cpu_tuned, training_devices
-from asr.nnet.encoder import MixedLayers
+from asr.nnet.encoder import MixedLayers, TrainableEncoder
 from asr.nnet.factory import AnyArchitecture, Network, UserArchitecture, build_network
-from asr.nnet.trainable_encoder import TrainableEncoder
 from asr.nnet.user_code import UserCode, is_out_of_memory
 from asr.training import statistics
 from asr.training.checkpoint import Checkpoint, Position, discard, load_latest
