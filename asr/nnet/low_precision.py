@@ -1,6 +1,6 @@
 """Speeds up a wide encoder's matrix products for inference, in bf16 or int8."""
 
-import copy
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -25,7 +25,10 @@ def precision_of(layers: Layers) -> torch.dtype:
 def convert(layers: Layers, precision: torch.dtype) -> None:
     """Convert the weights of the layers' products in place. They can then no longer be saved."""
     for parent, name, product in products(layers):
-        setattr(parent, name, _Int8(product) if precision == torch.int8 else product.to(precision))
+        if precision == torch.int8:
+            setattr(parent, name, RowScaled(_int8_product(product.weight), product.bias))
+        else:
+            product.to(precision)
 
 
 def products(layers: Layers) -> list[tuple[nn.Module, str, Any]]:
@@ -49,14 +52,9 @@ class RowScaled(nn.Module):
     w2v-BERT's twelfth layer this halves the error.
     """
 
-    def __init__(self, product: Any) -> None:
+    def __init__(self, product: Callable[[Tensor], Tensor], bias: Tensor | None) -> None:
         super().__init__()
-        self.bias, self.product = product.bias, self._without_bias(product)
-
-    def _without_bias(self, product: Any) -> Any:
-        bare = copy.deepcopy(product, {id(product.weight): product.weight})
-        bare.bias = None
-        return bare
+        self.bias, self.product = bias, product
 
     def forward(self, hidden: Tensor) -> Tensor:
         peaks = hidden.abs().amax(-1, keepdim=True) + 1e-6
@@ -64,25 +62,23 @@ class RowScaled(nn.Module):
         return output if self.bias is None else output + self.bias
 
 
-class _Int8(RowScaled):
-    """Multiplies on ONNX Runtime, since PyTorch has deprecated its own int8 kernels."""
+def _int8_product(weight: Tensor) -> Callable[[Tensor], Tensor]:
+    """Make a product by `weight` on ONNX Runtime, since PyTorch has deprecated its int8 kernels."""
+    from onnx import TensorProto, helper, numpy_helper
 
-    def _without_bias(self, product: Any) -> Any:
-        from onnx import TensorProto, helper, numpy_helper
-
-        weight = product.weight.flatten(1)
-        scales = weight.abs().amax(1) / 63 + 1e-12  # with 8 bits, sums overflow without VNNI
-        rounded = (weight / scales[:, None]).round().to(torch.int8).T
-        arrays = {"weight": rounded.numpy(), "scales": scales.numpy()}
-        vendor = "com.microsoft"
-        graph = helper.make_graph(
-            [helper.make_node("DynamicQuantizeMatMul", ["x", *arrays], ["y"], domain=vendor)],
-            "product",
-            [helper.make_tensor_value_info("x", TensorProto.FLOAT, None)],
-            [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
-            [numpy_helper.from_array(array, name) for name, array in arrays.items()],
-        )
-        opsets = [helper.make_opsetid("", 17), helper.make_opsetid(vendor, 1)]
-        model = helper.make_model(graph, ir_version=9, opset_imports=opsets)
-        session = open_session(model.SerializeToString(), arena=False)
-        return lambda rows: torch.from_numpy(session.run(None, {"x": rows.numpy()})[0])
+    weight = weight.flatten(1)
+    scales = weight.abs().amax(1) / 63 + 1e-12  # with 8 bits, sums overflow without VNNI
+    rounded = (weight / scales[:, None]).round().to(torch.int8).T
+    arrays = {"weight": rounded.numpy(), "scales": scales.numpy()}
+    vendor = "com.microsoft"
+    graph = helper.make_graph(
+        [helper.make_node("DynamicQuantizeMatMul", ["x", *arrays], ["y"], domain=vendor)],
+        "product",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, None)],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
+        [numpy_helper.from_array(array, name) for name, array in arrays.items()],
+    )
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid(vendor, 1)]
+    model = helper.make_model(graph, ir_version=9, opset_imports=opsets)
+    session = open_session(model.SerializeToString(), arena=False)
+    return lambda rows: torch.from_numpy(session.run(None, {"x": rows.numpy()})[0])

@@ -58,7 +58,8 @@ def _prepare_for_int8(layers: Layers) -> None:
     """
     if isinstance(layers, BertLayers):
         for parent, name, product in products(layers):
-            setattr(parent, name, RowScaled(product))
+            setattr(parent, name, RowScaled(product, product.bias))
+            product.bias = None  # it is added after the scaling
     if isinstance(layers, WhisperLayers):
         whisper = layers.model
         whisper.conv1, whisper.conv2 = map(_ConvolutionAsProduct, (whisper.conv1, whisper.conv2))
