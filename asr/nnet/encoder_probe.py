@@ -43,19 +43,14 @@ def weigh_layers(
     barred = torch.where(torch.tensor(allowed), 0, -torch.inf)
     rng = np.random.default_rng(0)
 
-    def guesses(part: Labelled) -> tuple[Tensor, Tensor]:
-        rows = rng.integers(len(part.labels), size=_BATCH_STEPS)
-        layers = (torch.tensor(part.layers[rows]).float() - torch.tensor(mean)) / torch.tensor(
-            deviation
-        )
-        mixed = (logits + barred).softmax(0) @ layers
-        mixed = mixed / mixed.square().mean().sqrt()  # or fewer layers would win by being louder
-        return nn.functional.linear(mixed, matrix, bias), torch.tensor(part.labels[rows]).long()
-
     def learn(optimizer: torch.optim.Optimizer, part: Labelled, sharpness: Tensor | float) -> None:
-        scores, labels = guesses(part)
+        rows = rng.integers(len(part.labels), size=_BATCH_STEPS)
+        centred = torch.tensor(part.layers[rows]).float() - torch.tensor(mean)
+        mixed = (logits + barred).softmax(0) @ (centred / torch.tensor(deviation))
+        mixed = mixed / mixed.square().mean().sqrt()  # or fewer layers would win by being louder
+        scores = sharpness * nn.functional.linear(mixed, matrix, bias)
         optimizer.zero_grad()
-        nn.functional.cross_entropy(sharpness * scores, labels).backward()
+        nn.functional.cross_entropy(scores, torch.tensor(part.labels[rows]).long()).backward()
         optimizer.step()
 
     classifier = torch.optim.AdamW([matrix, bias], 3e-3, weight_decay=1.0)
