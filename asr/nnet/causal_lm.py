@@ -134,7 +134,8 @@ class CausalLm:
         self._model, self._autocast = model.to(self._device), False
         self._keeps_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
         config = model.config.get_text_config()
-        self._length = min([_ROW_LENGTH, *(n for n in _limits(config) if n > 0)])
+        limits = [getattr(config, name, None) for name in _LIMITS]
+        self._length = min([_ROW_LENGTH, *(n for n in limits if isinstance(n, int) and n > 0)])
         self._num_tokens = min(len(self._tokenizer), model.get_input_embeddings().num_embeddings)
         most_rows = max(1, _GPU_BATCH_LOGITS // (self._length * self._num_tokens))
         self.batch_rows = 1 if self._device.type == "cpu" else most_rows
@@ -142,15 +143,12 @@ class CausalLm:
         self._start = next((t for t in starts if t is not None and t < self._num_tokens), None)
         self._tokens = lru_cache(1 << 16)(self._tokens_of)
         self.branches = self._reads_trees(source)
+        self.words_per_second = _WORDS_PER_SECOND if self.branches else _UNSHARED_WORDS_PER_SECOND
         if not self.branches:
             log.warning("%s %s cannot share prefixes, so it scores fewer paths", FLAG, source)
         if bf16 and model.dtype == torch.float32:
             _multiply_in_bf16(model, getattr(config, "final_logit_softcapping", None) is None)
             self._autocast = True
-
-    @property
-    def words_per_second(self) -> int:
-        return _WORDS_PER_SECOND if self.branches else _UNSHARED_WORDS_PER_SECOND
 
     def costs(self, parents: Sequence[int], words: Sequence[str | None]) -> np.ndarray:
         """Return `-log p` of each node's text, read with a capital and a final full stop."""
@@ -252,10 +250,6 @@ class CausalLm:
     def _encode(self, text: str) -> list[int]:
         tokens = self._tokenizer.encode(text, add_special_tokens=False)
         return [token for token in tokens if token < self._num_tokens]
-
-
-def _limits(config: Any) -> list[int]:
-    return [n for name in _LIMITS if isinstance(n := getattr(config, name, None), int)]
 
 
 @torch.no_grad()
