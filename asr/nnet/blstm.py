@@ -5,7 +5,6 @@ between calls. docs/devices.md gives the reasons.
 """
 
 import threading
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -112,7 +111,7 @@ class BLSTM(nn.Module):
         steps = None if lengths is None else (lengths + stack - 1) // stack
         packs = self.route == "packed" or (self.route == "auto" and not features.is_cpu)
         with autocast(features, self.precision):
-            inputs = self._first_inputs(features, partial(_windows, lengths, stack))
+            inputs = self._first_inputs(features, lengths)
             if packs or state is not None:  # only packing yields each row's last cell state
                 outputs, state = self._run_packed(inputs, steps, state)
             else:
@@ -140,13 +139,13 @@ class BLSTM(nn.Module):
             raise ValueError(f"lengths must be from 1 to {frames}, not {lengths.tolist()}")
         return lengths
 
-    def _first_inputs(self, features: Tensor, windows: Callable[[Tensor, int], Tensor]) -> Tensor:
-        """Compute the first layer's input. `windows` takes columns, and frames of context."""
+    def _first_inputs(self, features: Tensor, lengths: Tensor | None) -> Tensor:
+        """Compute the first layer's input, `[steps, batch, width]`."""
         shape, normalised = self.architecture, (features - self.input_mean) * self.input_scale
-        inputs = windows(normalised, shape.splice).flatten(2)
+        inputs = _windows(normalised, lengths, shape.stack, shape.splice).flatten(2)
         if self.convolutions is not None:
             bands = normalised[..., : shape.bands or shape.input_dim].to(self.precision)
-            found = self.convolutions(windows(bands, CONTEXT))
+            found = self.convolutions(_windows(bands, lengths, shape.stack, CONTEXT))
             inputs = torch.cat([inputs.to(found.dtype), found], 2)
         return self.input(inputs).to(self.precision)
 
@@ -191,7 +190,7 @@ class BLSTM(nn.Module):
         return inputs
 
 
-def _windows(lengths: Tensor | None, stack: int, features: Tensor, context: int) -> Tensor:
+def _windows(features: Tensor, lengths: Tensor | None, stack: int, context: int) -> Tensor:
     """Gather the frames that each step sees, as `[steps, batch, stack + 2 * context, dim]`.
 
     Beyond its ends a row repeats its first or last frame, so padding is never read.

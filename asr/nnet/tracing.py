@@ -191,13 +191,7 @@ class _OneRow(nn.Module):
 
     def _without_packing(self, network: BLSTM, features: Tensor) -> Tensor:
         """Compute the BLSTM's logits in a way that a tracer can follow."""
-        frames, stack = features.shape[0], network.architecture.stack
-
-        def windows(columns: Tensor, context: int) -> Tensor:
-            seen = torch.arange(0, frames, stack)[:, None] + torch.arange(-context, stack + context)
-            return columns[seen.clamp(0, frames - 1)][:, None]
-
-        hidden = network._first_inputs(features, windows)
+        frames, hidden = features.shape[0], network._first_inputs(features[None], None)
         for layer in network.layers:
             assert isinstance(layer, Layer)
             hidden = layer._combine(hidden, layer.lstm(hidden)[0])
