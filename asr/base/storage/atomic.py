@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from asr.base.console import log
 from asr.base.errors import AsrError
@@ -192,17 +192,12 @@ def sole_writer(path: Path) -> Iterator[None]:
                     file.unlink()
 
 
-@contextmanager
-def _locked(file: Path, subject: Path, choice: str) -> Iterator[BaseFileLock]:
+def _locked(file: Path, subject: Path, choice: str) -> AcquireReturnProxy:
+    """Take the lock `file` at once, for a `with` block to release."""
     file.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(file, is_singleton=True)
     try:
-        lock.acquire(timeout=0)
+        return FileLock(file, is_singleton=True).acquire(timeout=0)
     except Timeout:
         raise AsrError(
             f"{subject}: another run is writing here; wait for it, or choose another {choice}"
         ) from None
-    try:
-        yield lock
-    finally:
-        lock.release()
