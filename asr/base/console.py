@@ -19,8 +19,8 @@ from asr.base.errors import AsrError
 
 log = logging.getLogger("asr")
 
-# NumPy reports a full disk in these words, with no error number.
-_SHORT_WRITE = re.compile(r"^\d+ requested and \d+ written|^Not enough free space")
+# safetensors and NumPy report a full disk in these words, with no error number.
+NO_SPACE = re.compile(r"No space left|quota exceeded|requested and \d+ written|enough free space")
 
 
 class _ProgressAwareHandler(logging.Handler):
@@ -124,7 +124,7 @@ def run_command(
         status = 141
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        if error.errno in (errno.ENOSPC, errno.EDQUOT) or _SHORT_WRITE.search(str(error)):
+        if error.errno in (errno.ENOSPC, errno.EDQUOT) or NO_SPACE.search(str(error)):
             log.error("%sthe disk is full, or your quota on it; free some space, then rerun", place)
         else:
             reason = error.strerror or error

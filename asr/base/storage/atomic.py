@@ -4,7 +4,6 @@ import ctypes
 import errno
 import itertools
 import os
-import re
 import secrets
 import shutil
 import sys
@@ -14,13 +13,11 @@ from pathlib import Path
 
 from filelock import AcquireReturnProxy, FileLock, Timeout
 
-from asr.base.console import log
+from asr.base.console import NO_SPACE, log
 from asr.base.errors import AsrError
 from asr.base.storage.ownership import LISTING, edited_files, foreign_files, list_files
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
-# safetensors and NumPy give no error number, only these words.
-_NO_SPACE = re.compile(r"No space left|quota exceeded|requested and \d+ written|enough free space")
 _LEAST_FREE_BYTES = 1 << 16
 
 
@@ -158,7 +155,7 @@ def naming_full_disk(path: Path) -> Iterator[None]:
     except Exception as error:
         is_unexplained = isinstance(error, RuntimeError) and path.parent.is_dir()  # PyTorch's
         is_full = is_unexplained and shutil.disk_usage(path.parent).free < _LEAST_FREE_BYTES
-        if is_full or _NO_SPACE.search(str(error)):
+        if is_full or NO_SPACE.search(str(error)):
             raise OSError(errno.ENOSPC, "No space left: the disk is full", str(path)) from error
         raise
 
