@@ -1,12 +1,12 @@
 """A folder that asr adds files to, one at a time, without ever replacing a person's own."""
 
-import hashlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from asr.base.errors import AsrError
 from asr.base.storage.atomic import atomic_file
+from asr.base.storage.fingerprint import file_fingerprint
 from asr.base.storage.ownership import AddedFiles
 
 
@@ -21,7 +21,7 @@ class OutputFolder:
         if not os.path.lexists(file):
             return True
         is_plain = file.is_file() and not file.is_symlink()
-        return is_plain and self._ours.has(name, _digest(file.read_bytes()))
+        return is_plain and self._ours.has(name, file_fingerprint(file))
 
     def check(self, names: Iterable[str], like_files: Iterable[str]) -> None:
         """Refuse names that may not be replaced, and a new folder with a suffix of `like_files`."""
@@ -39,8 +39,4 @@ class OutputFolder:
         with atomic_file(self.path / name) as partial:
             partial.write_bytes(content)
             # Before the rename, so that no run ever sees the file without its record.
-            self._ours.add(name, _digest(content))
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
+            self._ours.add(name, file_fingerprint(partial))
