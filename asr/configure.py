@@ -51,10 +51,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     later = {"freeze_encoder": options.pop("freeze_encoder")} if trained else {}
     exp = configure(chosen.recipe, args.exp, options, asked)
     if trained:
-        permitted = Request(allow_code=args.allow_code)
-        model, permitted = model_around(trained, exp, args.restart, permitted)
-        typed = replace(asked, source=None, allow_code=permitted.allow_code)
-        exp = configure(chosen.recipe, exp.root, later | {"init": model}, typed)
+        model, asked = model_around(trained, exp, args.restart, replace(asked, source=None))
+        exp = configure(chosen.recipe, exp.root, later | {"init": model}, asked)
     if args.stage > 1:  # the stages that are skipped may have read a file that has since changed
         with locked(exp.root):
             mark_outdated(exp, exp.outdated.get("corpus", ""))
