@@ -92,6 +92,19 @@ def _stop_as_on_ctrl_c() -> None:
             signal.signal(number, stop)
 
 
+@contextmanager
+def on_interrupt(handler: Callable[[int], object]) -> Iterator[None]:
+    """On the main thread, pass the number of each Ctrl-C or SIGTERM to `handler`, and go on."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    before = {n: signal.signal(n, lambda number, _: handler(number)) for n in numbers}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
+
+
 def _keep_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
     """Resend a Ctrl-C that Python dropped because it came in a destructor or a callback."""
     if issubclass(unraisable.exc_type, KeyboardInterrupt):

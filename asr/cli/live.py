@@ -4,12 +4,11 @@ import argparse
 import json
 import os
 import shutil
-import signal
 import sys
 import threading
 import wave
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from io import BufferedReader
 from pathlib import Path
 from typing import cast
@@ -17,6 +16,7 @@ from typing import cast
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from asr.base.console import on_interrupt
 from asr.base.errors import AsrError
 from asr.corpus.audio.recording import Recording
 from asr.corpus.audio.samples import stream_audio
@@ -45,7 +45,8 @@ def print_live(decoder: Decoder, args: argparse.Namespace) -> int:
         blocks = stream_audio(file, rate, block_seconds=_BLOCK_SECONDS, on_truncated=truncated.set)
     stream = Stream(decoder, rate, args.channel if audio == "-" else None, args.nbest)
     screen = _Screen(key, args.format, bool(args.original_spelling))
-    with _interrupt_ends(audio == "-"), threadpool_limits(1, user_api="blas"):
+    interrupts = on_interrupt(_end_input) if audio == "-" else nullcontext()
+    with interrupts, threadpool_limits(1, user_api="blas"):
         for block in blocks:
             screen.show(stream.accept(block), stream.partial)
         screen.show(stream.finish(), "")
@@ -81,21 +82,10 @@ def _standard_input(rate: int) -> tuple[int, Iterator[np.ndarray]]:
     return rate, blocks()
 
 
-@contextmanager
-def _interrupt_ends(standard_input: bool) -> Iterator[None]:
+def _end_input(signal_number: int) -> None:
     """Make Ctrl-C end the input and lose no words, since that is how a microphone is stopped."""
-
-    def end_input(*_: object) -> None:
-        with Path(os.devnull).open() as nothing:
-            os.dup2(nothing.fileno(), sys.stdin.fileno())
-
-    numbers = (signal.SIGINT, signal.SIGTERM) if standard_input else ()
-    before = {number: signal.signal(number, end_input) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    with Path(os.devnull).open() as nothing:
+        os.dup2(nothing.fileno(), sys.stdin.fileno())
 
 
 class _Screen:

@@ -2,11 +2,9 @@
 
 import copy
 import math
-import signal
-import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asr.base.console import log
+from asr.base.console import log, on_interrupt
 from asr.base.errors import AsrError, some
 from asr.nnet.acoustic import AcousticModel
 from asr.nnet.encoder import TorchEncoder
@@ -53,6 +51,8 @@ class Loop:
         self.settings, self.ranks = job.settings, learner.ranks
         self._on_gpu = learner.device.type == "cuda"
         self._unread: list[tuple[int, StepReport, Tensor]] = []  # with `Learner.step`'s results
+        # Signals are acted on between steps. A second one changes nothing: torchrun passes on the
+        # Ctrl-C that its workers have had already.
         self._signals: list[int] = []
         self._best: AcousticModel | None = None  # until it is written, with the next checkpoint
         self._heldout: dict[int, Batch] = {}
@@ -80,11 +80,11 @@ class Loop:
         loader = read_ahead(self.epochs, keys, self.workers, pin=self._on_gpu)
         with closing(self._monitor), closing(loader):
             while position.epoch < epochs:
-                with _deferred_signals(self._signals):
+                with on_interrupt(self._signals.append):
                     self._train_epoch(loader)
                     heldout = self._measure_heldout()
                 dev = self._decode_dev()  # may be long, and is interrupted without ceremony
-                with _deferred_signals(self._signals):
+                with on_interrupt(self._signals.append):
                     self._finish_epoch(heldout, dev)
 
     def model(self, copied: bool = False) -> AcousticModel:
@@ -258,21 +258,3 @@ def _diverged(which: str) -> AsrError:
         f"{which} had a non-finite loss or gradient, so training stopped; look for NaN or "
         "infinity in the features, or lower --lr and use --restart"
     )
-
-
-@contextmanager
-def _deferred_signals(received: list[int]) -> Iterator[None]:
-    """Note SIGTERM and Ctrl-C in `received`, to be acted on between steps.
-
-    A second one changes nothing: torchrun passes on the Ctrl-C that its workers have had already.
-    """
-    is_main = threading.current_thread() is threading.main_thread()
-    before = {
-        number: signal.signal(number, lambda number, _: received.append(number))
-        for number in ((signal.SIGINT, signal.SIGTERM) if is_main else ())
-    }
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
