@@ -20,6 +20,7 @@ from asr.nnet.blstm import BLSTM, Architecture
 from asr.nnet.encoder import MixedLayers, TorchEncoder
 from asr.nnet.encoder_families import open_layers
 from asr.nnet.factory import build_network
+from asr.nnet.low_precision import products
 from asr.nnet.tracing import export_encoder, export_network
 from asr.output.scoring.wer import count_errors
 from asr.recognition.decoding.decoder import Decoder
@@ -187,6 +188,18 @@ def test_every_family_of_encoder_is_exported(tiny_encoder, kind, tmp_path):
     rows = [0.1 * features(320 * 900, 1)[:, 0]]
     found = export_encoder(original, tmp_path / "encoder.onnx", int8=False)(rows)
     np.testing.assert_allclose(found, original(rows), atol=5e-3)
+
+
+@pytest.mark.slow
+def test_scaling_w2v_berts_rows_for_int8_keeps_its_output(tiny_encoder, tmp_path):
+    module = saved_encoder(tiny_encoder("w2v-bert"), tmp_path / "encoder").exact()
+    for _, _, product in products(module.layers):
+        if product.bias is not None:
+            product.bias.uniform_(-0.1, 0.1)  # a new model's are zero
+    rows = [0.1 * features(320 * 90, 1)[:, 0]]
+    (exact,) = TorchEncoder(module)(rows)
+    (found,) = export_encoder(TorchEncoder(module), tmp_path / "encoder.onnx", int8=True)(rows)
+    assert 0 < np.linalg.norm(found - exact) < 0.1 * np.linalg.norm(exact)
 
 
 @pytest.mark.slow
