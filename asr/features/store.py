@@ -50,27 +50,35 @@ def filterbanks_of(
     return progress(thread_map(compute, utterances, jobs), "features", total=len(utterances))
 
 
+def write_usable(
+    directory: Path, ids: Iterable[str], results: Iterable[np.ndarray | str]
+) -> tuple[ArrayStore, list[Dropped]]:
+    """Store each utterance's array, and list those that have a reason in place of one."""
+    dropped = []
+
+    def usable() -> Iterator[tuple[str, np.ndarray]]:
+        for utterance, result in zip(ids, results, strict=True):
+            if isinstance(result, str):
+                dropped.append(Dropped(utterance, result))
+            else:
+                yield utterance, result
+
+    store = ArrayStore.write(directory, usable())
+    return store, sorted(dropped, key=lambda item: item.id)
+
+
 def write_features(
     utterances: Sequence[Utterance], results: Iterable[np.ndarray | str], directory: Path
 ) -> list[Dropped]:
     """Store the results of `filterbanks_of` as a `FeatureStore`. Return the utterances dropped."""
-    dropped = []
-
-    def usable() -> Iterator[tuple[str, np.ndarray]]:
-        for utterance, result in zip(utterances, results, strict=True):
-            if isinstance(result, str):
-                dropped.append(Dropped(utterance.id, result))
-            else:
-                yield utterance.id, result
-
-    store = ArrayStore.write(directory / "fbank", usable())
+    store, dropped = write_usable(directory / "fbank", (item.id for item in utterances), results)
     speakers = {item.id: item.speaker for item in utterances if item.id in store}
     means = (
         (speaker, speech_mean(store[utterance] for utterance in group))
         for speaker, group in group_by_speaker(speakers).items()
     )
     ArrayStore.write(directory / "means", means, speakers=speakers)
-    return sorted(dropped, key=lambda item: item.id)
+    return dropped
 
 
 class PartedStore:

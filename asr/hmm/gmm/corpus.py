@@ -13,7 +13,7 @@ from asr.base.parallel import round_robin_map, thread_map
 from asr.base.storage.shards import ArrayStore
 from asr.corpus.utterance import Dropped
 from asr.features.fbank import FRAMES_PER_SECOND
-from asr.features.store import FeatureStore, group_by_speaker
+from asr.features.store import FeatureStore, group_by_speaker, write_usable
 from asr.hmm.alignment import Alignment
 from asr.hmm.gmm.adaptation import Adapter, apply_affine, spliced_cepstra
 from asr.hmm.graph.transcript import Pronunciations
@@ -94,17 +94,8 @@ class Corpus:
         self, results: Iterable[np.ndarray | str]
     ) -> tuple["Corpus", list[Dropped]]:
         """Store the results of `attempts`. Return the new corpus and the failures."""
-        failures = []
-
-        def usable() -> Iterator[tuple[str, np.ndarray]]:
-            for utterance, result in zip(self.transcripts, results, strict=True):
-                if isinstance(result, str):
-                    failures.append(Dropped(utterance, result))
-                else:
-                    yield utterance, result
-
-        store = ArrayStore.write(self.directory / "alignments", usable())
-        return replace(self, alignments=store), sorted(failures, key=lambda item: item.id)
+        store, failures = write_usable(self.directory / "alignments", self.transcripts, results)
+        return replace(self, alignments=store), failures
 
     def realigned(self, tree: Tree, model: Adapter) -> tuple["Corpus", list[Dropped]]:
         return self.aligned(self.aligner(tree, model))
