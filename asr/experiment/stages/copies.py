@@ -48,14 +48,14 @@ def inputs(exp: Experiment, number: str) -> dict[str, Any]:
 
 
 def perturber_of(exp: Experiment, name: str) -> "Perturber":
-    from asr.features.augment.scenes import Perturber  # SciPy's filters take a second to import
+    from asr.features.augment.scenes import Perturber, WaveformAugmenter  # SciPy imports slowly
     from asr.features.augment.sounds import Sounds
 
     rate, stored = gmm_front_end_of(exp).features.sample_rate, exp.features(name).fbank
     utterances = {u.id: u for u in exp.utterances(name) if u.id in stored}
     paths = (exp.inputs.noise, exp.inputs.rooms) if name == TRAIN else ()
     sounds = [Sounds(Path(path), rate) if path else None for path in paths]
-    return Perturber(utterances, rate, exp.settings.augment, *sounds)
+    return Perturber(utterances, WaveformAugmenter(rate, exp.settings.augment, *sounds))
 
 
 def scenes_in(store: FeatureStore, ids: Iterable[str], number: int) -> list["Scene"]:

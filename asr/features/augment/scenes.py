@@ -115,14 +115,11 @@ class Perturber:
     """Reads and augments the audio of a scene. The result depends only on the scene's seed."""
 
     utterances: Mapping[str, Utterance]
-    rate: int
-    settings: AugmentSettings
-    noises: Sounds | None = None
-    rooms: Sounds | None = None
+    augmenter: WaveformAugmenter
 
     @property
-    def augmenter(self) -> WaveformAugmenter:
-        return WaveformAugmenter(self.rate, self.settings, self.noises, self.rooms)
+    def rate(self) -> int:
+        return self.augmenter.rate
 
     def clean(self, key: str) -> np.ndarray:
         utterance = self.utterances[key]
@@ -131,7 +128,7 @@ class Perturber:
     def __call__(self, scene: Scene) -> tuple[float, list[np.ndarray]]:
         """Return the speed and each utterance's samples. A sound at time t moves to `t / speed`."""
         rng, ids = np.random.default_rng(scene.seed), list(self.utterances)
-        speed = 1 + self.settings.speed * rng.uniform(-1, 1)
+        speed = 1 + self.augmenter.settings.speed * rng.uniform(-1, 1)
         dry = [soxr.resample(self.clean(key), self.rate * speed, self.rate) for key in scene.ids]
         edges = np.cumsum([0, *map(len, dry)])
 

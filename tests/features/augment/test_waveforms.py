@@ -10,7 +10,7 @@ from asr.base.errors import AsrError
 from asr.corpus.audio.recording import Recording
 from asr.corpus.utterance import Utterance
 from asr.features.augment.acoustics import reverberate, simulated_room, synthetic_noise
-from asr.features.augment.scenes import Perturber, Scene, scenes_of
+from asr.features.augment.scenes import Perturber, Scene, WaveformAugmenter, scenes_of
 from asr.features.augment.settings import AugmentSettings
 from asr.features.augment.sounds import Sounds
 
@@ -59,7 +59,7 @@ def test_a_synthetic_noise_is_finite_and_audible(seed, length, rate):
 @pytest.mark.parametrize("seed", range(8))
 def test_noise_is_added_at_the_ratio_asked_for(utterances, seed):
     settings = replace(NOTHING, background=1, min_snr=10, max_snr=10)
-    perturber = Perturber(utterances, RATE, settings)
+    perturber = Perturber(utterances, WaveformAugmenter(RATE, settings))
     _, (noisy,) = perturber(Scene((1, seed), ["a"]))
     clean = perturber.clean("a")
     assert np.sum(clean**2) / np.sum((noisy - clean) ** 2) == pytest.approx(10, rel=0.01)
@@ -68,7 +68,8 @@ def test_noise_is_added_at_the_ratio_asked_for(utterances, seed):
 @pytest.mark.parametrize("seed", range(6))
 def test_only_speed_moves_a_sound_and_a_scene_is_the_same_each_time(utterances, seed):
     settings = replace(NOTHING, reverb=1, speed=0.2, narrow_band=1)
-    perturber, scene = Perturber(utterances, RATE, settings), Scene((1, seed), ["b", "a"])
+    perturber = Perturber(utterances, WaveformAugmenter(RATE, settings))
+    scene = Scene((1, seed), ["b", "a"])
     speed, clips = perturber(scene)
     assert [len(clip) for clip in clips] == pytest.approx([RATE / speed] * 2, abs=1)
     assert np.flatnonzero(np.abs(clips[0]) > 0.01)[0] == pytest.approx(4000 / speed, abs=24)
@@ -98,6 +99,7 @@ def test_recorded_noise_is_used_and_bad_files_are_named(utterances, tmp_path, lo
 
     tone = 0.5 * np.sin(2 * np.pi * 1234 * np.arange(30 * 22050) / 22050)
     soundfile.write(folder / "tone.flac", np.column_stack([tone, -tone]), 22050)
-    perturber = Perturber(utterances, RATE, replace(NOTHING, background=1), Sounds(folder, RATE))
+    augmenter = WaveformAugmenter(RATE, replace(NOTHING, background=1), Sounds(folder, RATE))
+    perturber = Perturber(utterances, augmenter)
     noises = [perturber(Scene((1, n), ["a"]))[1][0] - perturber.clean("a") for n in range(10)]
     assert 1234 in [np.abs(np.fft.rfft(noise)).argmax() for noise in noises]
