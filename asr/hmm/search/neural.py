@@ -117,11 +117,6 @@ class _Texts:
         return child
 
 
-class _Node(NamedTuple):
-    old: int
-    text: int  # of the best path to it
-
-
 class _Expansion:
     """A new node is an old one with the last words before it. New arcs are copies of old ones."""
 
@@ -136,22 +131,22 @@ class _Expansion:
         self._targets, self._words, self._texts = lattice.target, lattice.word, texts
         self._known: dict[tuple[int, tuple[str | None, ...]], int] = {}
         self._waiting = [(self._detours[arc], 0, arc) for arc in self._leaving[0]]
-        self.nodes = [_Node(0, 0)]
-        self.arcs: list[tuple[int, int, int, int]] = []  # source, target, old arc, text after it
+        self._nodes = [(0, 0)]  # the old node, and the text of the best path to it
+        self._arcs: list[tuple[int, int, int, int]] = []  # source, target, old arc, text after it
 
     def grow(self, beam: float, budget: float) -> None:
         """Add the paths within `beam`, until there are about `budget` nodes."""
-        while self._waiting and max(len(self.nodes), len(self.arcs) / _ARCS_PER_NODE) < budget:
+        while self._waiting and max(len(self._nodes), len(self._arcs) / _ARCS_PER_NODE) < budget:
             excess, node, arc = heapq.heappop(self._waiting)
-            if excess > beam and self.arcs:
+            if excess > beam and self._arcs:
                 break
             self._follow(node, arc, excess)
 
     def scored(self, lattice: Lattice, costs: np.ndarray) -> NeuralLattice:
         """Return the expanded lattice, given the cost of each node of the prefix tree."""
-        old_node, text = np.array([(node.old, node.text) for node in self.nodes]).T
+        old_node, text = np.array(self._nodes).T
         number = np.argsort(np.argsort(old_node, kind="stable"))
-        arcs = np.array(self.arcs)
+        arcs = np.array(self._arcs)
         source, target, arc, after = arcs[np.argsort(number[arcs[:, 1]], kind="stable")].T
         copied = (column[arc] for column in lattice[2:])
         expanded = Lattice.build(number[source], number[target], *copied)
@@ -159,15 +154,16 @@ class _Expansion:
 
     def _follow(self, node: int, arc: int, excess: float) -> None:
         """Copy `arc` and the best path after it, up to a node that the expansion already has."""
+        _, text = self._nodes[node]
         while True:
             old = int(self._targets[arc])
-            text = self._texts.extend(self.nodes[node].text, int(self._words[arc]))
+            text = self._texts.extend(text, int(self._words[arc]))
             history = self._texts.last_words[text] if self._leaving[old] else ()
-            target = self._known.setdefault((old, history), len(self.nodes))
-            self.arcs.append((node, target, arc, text))
-            if target < len(self.nodes):
+            target = self._known.setdefault((old, history), len(self._nodes))
+            self._arcs.append((node, target, arc, text))
+            if target < len(self._nodes):
                 return
-            self.nodes.append(_Node(old, text))
+            self._nodes.append((old, text))
             if not self._leaving[old]:
                 return
             node, (arc, *others) = target, self._leaving[old]
