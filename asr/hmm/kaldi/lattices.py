@@ -39,25 +39,17 @@ def lattice_entry(key: str, pieces: Sequence[Piece], word_penalty: float) -> str
 
 
 def _arcs(piece: Piece, first_state: int, word_penalty: float) -> Iterator[str]:
-    times = _state_times(piece.lattice, piece.stop - piece.start)
-    columns = (column.tolist() for column in piece.lattice)
-    for source, target, word, _, acoustic, graph in zip(*columns, strict=True):
+    """Format the arcs. A state is at its latest arrival, as Kaldi needs equally long paths."""
+    arcs = list(zip(*(column.tolist() for column in piece.lattice), strict=True))
+    times, num_frames = [0] * (int(piece.lattice.target[-1]) + 1), piece.stop - piece.start
+    for source, target, _, frame, _, _ in arcs:
+        times[target] = max(times[target], times[source], min(frame, num_frames))
+    times[-1] = num_frames
+    for source, target, word, _, acoustic, graph in arcs:
         if np.isfinite(acoustic + graph):
             states = first_state + source, first_state + target
             cost = graph + word_penalty * (word >= 0)
             yield _arc(*states, word + 1, cost, acoustic, times[target] - times[source])
-
-
-def _state_times(lattice: Lattice, num_frames: int) -> list[int]:
-    """Give each state its latest arrival time, as Kaldi needs paths to it to be equally long."""
-    times = [0] * (int(lattice.target[-1]) + 1)
-    arcs = zip(
-        lattice.source.tolist(), lattice.target.tolist(), lattice.frame.tolist(), strict=True
-    )
-    for source, target, frame in arcs:
-        times[target] = max(times[target], times[source], min(frame, num_frames))
-    times[-1] = num_frames
-    return times
 
 
 def _arc(source: int, target: int, word: int, graph: float, acoustic: float, frames: int) -> str:
