@@ -7,7 +7,7 @@ improves: monophones, then triphones on deltas, on LDA+MLLT, and on fMLLR featur
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -70,9 +70,12 @@ def bootstrap(
     halfway, early = range(count // 2, count, count), range(2, count * 2 // 3, 3)
     deltas = delta_matrix(NUM_CEPSTRA, CONTEXT)
 
+    def flat(utterance: str) -> Alignment:
+        words, filterbanks = corpus.transcripts[utterance], corpus.store.normalized(utterance)
+        return flat_alignment(words, corpus.lexicon, phone_set, filterbanks)
+
     tree = Tree.monophone(phone_set)
-    seed = corpus.subset(settings.mono_hours, shortest=True)
-    seed, _ = seed.aligned(partial(_flat_alignment, seed, phone_set))
+    seed, _ = corpus.subset(settings.mono_hours, shortest=True).aligned(flat)
     size, length = _MONO_GAUSSIANS_PER_PDF * tree.num_pdfs, settings.mono_iterations
     stage = _Stage("monophones", length, size, range(1, length))
     system, _ = _train(seed, tree, deltas, stage, rng)
@@ -136,11 +139,6 @@ def _em_step(corpus: Corpus, tree: Tree, model: Adapter) -> tuple[Mixtures, floa
         )
     moments, log_likelihood = corpus.total(model.projection, collect, _add_pairs)
     return model.mixtures.reestimated(moments), log_likelihood / moments[:, 0].sum()
-
-
-def _flat_alignment(corpus: Corpus, phone_set: PhoneSet, utterance: str) -> Alignment:
-    words, filterbanks = corpus.transcripts[utterance], corpus.store.normalized(utterance)
-    return flat_alignment(words, corpus.lexicon, phone_set, filterbanks)
 
 
 def _new_tree(
