@@ -1,8 +1,8 @@
 """A diagonal Gaussian mixture for each pdf: scoring, and estimation by EM."""
 
-import heapq
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -87,25 +87,18 @@ class Mixtures:
         frames = np.bincount(self.pdf_of, self.counts)
         share = frames**_OCCUPANCY_POWER
         wanted = np.minimum(np.round(total * share / share.sum()), frames // _FRAMES_TO_SPLIT)
-        counts, means = self.counts.tolist(), list(self.means)
-        parents = list(range(len(counts)))
-        for pdf in np.flatnonzero(wanted > np.diff(self.first)):
-            heap = sorted((-counts[g], g) for g in range(self.first[pdf], self.first[pdf + 1]))
-            while len(heap) < wanted[pdf]:
-                _, old = heapq.heappop(heap)
-                deviation = np.sqrt(self.variances[parents[old]])
-                step = 0.2 * deviation * rng.standard_normal(len(deviation))
-                counts[old] /= 2
-                counts.append(counts[old])
-                parents.append(parents[old])
-                means.append(means[old] + step)
-                means[old] = means[old] - step
-                heapq.heappush(heap, (-counts[old], old))
-                heapq.heappush(heap, (-counts[old], len(counts) - 1))
-        order = np.argsort(self.pdf_of[parents], kind="stable")
-        first = np.searchsorted(self.pdf_of[parents][order], np.arange(len(self.first)))
-        variances = self.variances[parents]
-        return Mixtures(first, np.array(counts)[order], np.array(means)[order], variances[order])
+        gaussians = list(zip(self.counts.tolist(), self.means, self.variances, strict=True))
+        by_pdf = [gaussians[first:stop] for first, stop in pairwise(self.first)]
+        for mixture, enough in zip(by_pdf, wanted.tolist(), strict=True):
+            while len(mixture) < enough:
+                sizes = [count for count, _, _ in mixture]
+                heaviest = sizes.index(max(sizes))
+                count, mean, variance = mixture[heaviest]
+                step = 0.2 * np.sqrt(variance) * rng.standard_normal(len(mean))
+                mixture[heaviest] = count / 2, mean - step, variance
+                mixture.append((count / 2, mean + step, variance))
+        counts, means, variances = map(np.array, zip(*chain.from_iterable(by_pdf), strict=True))
+        return Mixtures(np.cumsum([0, *map(len, by_pdf)]), counts, means, variances)
 
     def misfit(self, features: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the labels' mean `shortfall` on speech, and each frame's, to find wrong text.
