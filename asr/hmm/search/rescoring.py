@@ -15,6 +15,20 @@ _BEAM = 8.0  # among the LM histories that reach one node
 _MAX_HISTORIES = 32  # for each node
 _WORST = -25.0  # the log-probability of a word that the new LM rules out, or lacks
 
+# A new node is an old node with a state of each LM. New arcs are copies of old ones.
+_ARC = np.dtype(
+    [
+        ("source", "i4"),
+        ("target", "i4"),  # or -1, if it is pruned
+        ("original", "i4"),
+        ("old_state", "i4"),  # after its word
+        ("new_state", "i4"),
+        ("change", "f8"),  # what the new LM adds to the graph cost
+        ("arrival", "f8"),  # the cost of the best path that ends with it
+    ],
+    align=True,
+)
+
 
 class _Side(NamedTuple):
     """The old or the new LM, as the kernels read it."""
@@ -22,15 +36,6 @@ class _Side(NamedTuple):
     trie: Trie
     start: int
     words: np.ndarray  # for each arc, its word as this LM numbers it, or -1
-
-
-class _Expansion(NamedTuple):
-    """A new node is an old node with a state of each LM. New arcs are copies of old ones."""
-
-    states: np.ndarray  # [nodes, (old LM, new LM)]
-    reached: np.ndarray  # [nodes]: the cost of the best path to each
-    arcs: np.ndarray  # [arcs, (source, target, old arc)]
-    change: np.ndarray  # [arcs]: what the new LM adds to the graph cost
 
 
 class NgramRescorer:
@@ -53,44 +58,38 @@ class NgramRescorer:
         costs = lattice._replace(graph=graph).costs(settings)
         old = _Side(self.old.trie, self.old.start_state, words)
         new = _Side(self.new.trie, self.new.start_state, self._new_ids[words])
-        nodes, arcs = _MAX_HISTORIES * (lattice.target[-1] + 1), _MAX_HISTORIES * len(words)
-        out = _Expansion(
-            np.empty((nodes, 2), np.int64),
-            np.empty(nodes),
-            np.empty((arcs, 3), np.int64),
-            np.empty(arcs),
-        )
-        count = _expand(lattice, costs, old, new, out)
-        kept = np.flatnonzero(out.arcs[:count, 1] >= 0)
-        order = kept[np.argsort(out.arcs[kept, 1], kind="stable")]
-        source, target, arc = out.arcs[order].T
-        copied = lattice.word[arc], lattice.frame[arc], lattice.acoustic[arc]
-        return Lattice.build(source, target, *copied, graph[arc] + out.change[order])
+        arcs = _expand(lattice, costs, old, new)
+        kept = np.flatnonzero(arcs["target"] >= 0)
+        arcs = arcs.take(kept[np.argsort(arcs["target"][kept], kind="stable")])
+        word, frame, acoustic = (column[arcs["original"]] for column in lattice[2:5])
+        graph = graph[arcs["original"]] + arcs["change"]
+        return Lattice.build(arcs["source"], arcs["target"], word, frame, acoustic, graph)
 
 
 @kernel()
-def _expand(lattice: Lattice, costs: np.ndarray, old: _Side, new: _Side, out: _Expansion) -> int:
-    """Split each node by the LM states that reach it. Return the number of new arcs."""
+def _expand(lattice: Lattice, costs: np.ndarray, old: _Side, new: _Side) -> np.ndarray:
+    """Split each node by the LM states that reach it. Return the new arcs."""
     source, target = lattice.source, lattice.target
     first = np.zeros(target[-1] + 2, np.int64)  # the new nodes of each old one
     first[1] = 1
-    out.states[0, 0], out.states[0, 1], out.reached[0] = old.start, new.start, 0.0
-    states = np.empty((len(out.change), 2), np.int64)
-    arrivals = np.empty(len(out.change))
+    arcs = np.empty(_MAX_HISTORIES * len(source), _ARC)
+    nodes = np.empty(_MAX_HISTORIES * len(first), _ARC)  # the best arc into each
+    nodes[0].old_state, nodes[0].new_state, nodes[0].arrival = old.start, new.start, 0.0
     begin = count = 0
-    for arc in range(len(source)):
-        for node in range(first[source[arc]], first[source[arc] + 1]):
-            before, states[count, 0] = _score(old, out.states[node, 0], arc)
-            after, states[count, 1] = _score(new, out.states[node, 1], arc)
-            if target[arc] == target[-1]:
-                states[count, 0] = states[count, 1] = 0
-            out.arcs[count, 0], out.arcs[count, 2], out.change[count] = node, arc, before - after
-            arrivals[count] = out.reached[node] + costs[arc] + before - after
+    for index in range(len(source)):
+        for node in range(first[source[index]], first[source[index] + 1]):
+            arc = arcs[count]
+            before, arc.old_state = _score(old, np.int64(nodes[node].old_state), index)
+            after, arc.new_state = _score(new, np.int64(nodes[node].new_state), index)
+            if target[index] == target[-1]:
+                arc.old_state = arc.new_state = 0
+            arc.source, arc.target, arc.original, arc.change = node, -1, index, before - after
+            arc.arrival = nodes[node].arrival + costs[index] + before - after
             count += 1
-        if arc + 1 == len(source) or target[arc + 1] != target[arc]:
-            first[target[arc] + 1] = _merge(out, states, arrivals, begin, count, first[target[arc]])
+        if index + 1 == len(source) or target[index + 1] != target[index]:
+            first[target[index] + 1] = _merge(arcs[begin:count], nodes, first[target[index]])
             begin = count
-    return count
+    return arcs[:count]
 
 
 @kernel()
@@ -102,26 +101,20 @@ def _score(side: _Side, state: int, arc: int) -> tuple[float, int]:
 
 
 @kernel()
-def _merge(
-    out: _Expansion, states: np.ndarray, arrivals: np.ndarray, begin: int, end: int, first: int
-) -> int:
-    """Make a node, from number `first` on, for each pair of LM states that arcs `begin:end` reach.
+def _merge(arcs: np.ndarray, nodes: np.ndarray, first: int) -> int:
+    """Make a node, from number `first` on, for each pair of LM states that `arcs` reach.
 
-    Arcs beyond `_BEAM` or `_MAX_HISTORIES` get the target -1. Return the new count of nodes.
+    Arcs beyond `_BEAM` or `_MAX_HISTORIES` keep the target -1. Return the new count of nodes.
     """
-    stop = first
-    out.arcs[begin:end, 1] = -1
-    while stop - first < _MAX_HISTORIES:
+    for node in range(first, first + _MAX_HISTORIES):
         best = -1
-        for arc in range(begin, end):
-            if out.arcs[arc, 1] < 0 and (best < 0 or arrivals[arc] < arrivals[best]):
-                best = arc
-        if best < 0 or (stop > first and arrivals[best] > out.reached[first] + _BEAM):
-            break
-        out.states[stop, 0], out.states[stop, 1] = states[best, 0], states[best, 1]
-        out.reached[stop] = arrivals[best]
-        for arc in range(begin, end):
-            if states[arc, 0] == states[best, 0] and states[arc, 1] == states[best, 1]:
-                out.arcs[arc, 1] = stop
-        stop += 1
-    return stop
+        for place, arc in enumerate(arcs):
+            if arc.target < 0 and (best < 0 or arc.arrival < arcs[best].arrival):
+                best = place
+        if best < 0 or (node > first and arcs[best].arrival > nodes[first].arrival + _BEAM):
+            return node
+        nodes[node] = arcs[best]
+        for arc in arcs:
+            if arc.old_state == nodes[node].old_state and arc.new_state == nodes[node].new_state:
+                arc.target = node
+    return first + _MAX_HISTORIES
