@@ -1,7 +1,7 @@
 """Word lattices: the best path and the n best."""
 
 import heapq
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -62,10 +62,6 @@ class Lattice(NamedTuple):
         """Return the cost of the best path from each node to the end."""
         source, target = self.target[::-1].copy(), self.source[::-1].copy()
         return _sweep(source, target, costs[::-1].copy(), self.target[-1] + 1, False)
-
-
-Rescorer = Callable[[Sequence[Lattice], SearchSettings], list[Lattice]]
-"""Gives each lattice new graph costs. It may split nodes and drop unlikely paths."""
 
 
 def best_path(lattice: Lattice, settings: SearchSettings) -> np.ndarray:
