@@ -9,10 +9,9 @@ from typing import Any
 
 from asr.base.errors import AsrError
 from asr.corpus.text.normalize import ends_sentence
-from asr.output.sentences import Passage, group_paragraphs
 from asr.output.subtitles import subrip, webvtt
 from asr.output.tiers import elan, make_tiers, textgrid
-from asr.output.timeline import TRUNCATION_NOTE, Segment, Timeline, clock
+from asr.output.timeline import TRUNCATION_NOTE, Segment, Timeline, clock, group_paragraphs
 from asr.output.transcript import Alternative, Transcript, Word, times_of
 
 EXTENSIONS = {
@@ -98,32 +97,25 @@ def _kaldi_text(timeline: Timeline, ranked: Sequence[tuple[str, float]]) -> str:
 
 def _paragraphs(timeline: Timeline) -> str:
     """Render paragraphs. A sentence without a closing mark ends its line, to show its end."""
-    sentences = [sentence for segment in timeline.segments for sentence in segment.sentences()]
-    spelling = timeline.segments[0]  # all have the same
     blocks = []
-    for paragraph in group_paragraphs(sorted(sentences, key=lambda sentence: sentence.start)):
-        lines: list[list[Passage]] = [[]]
-        for sentence in paragraph:
-            lines[-1].append(sentence)
-            if not ends_sentence(spelling.label(sentence.words[-1]), ""):
-                lines.append([])
+    for paragraph in group_paragraphs(sorted(timeline.sentences(), key=lambda each: each.start)):
         first = paragraph[0]
-        heading = f"[{clock(first.start)[:-4]}]" + (f" {first.speaker}:" if first.speaker else "")
-        texts = [" ".join(spelling.join(s.words) for s in line) for line in lines if line]
-        blocks.append("\n".join([heading, *texts]) + "\n")
+        text = f"[{clock(first.start)[:-4]}]" + (f" {first.speaker}:\n" if first.speaker else "\n")
+        for sentence in paragraph:
+            is_closed = ends_sentence(sentence.label(sentence.words[-1]), "")
+            text += sentence.text + (" " if is_closed else "\n")
+        blocks.append(text[:-1] + "\n")
     return "\n".join(blocks + [f"{TRUNCATION_NOTE}\n"] * timeline.truncated)
 
 
 def _rttm(timeline: Timeline) -> str:
     rows: list[tuple[float, float, str, str]] = []
-    for segment in timeline.segments:
-        for sentence in segment.sentences():
-            speaker = "_".join((sentence.speaker or "<NA>").split())
-            first = len(rows)
-            for start, end, _ in times_of(sentence.words):
-                if len(rows) > first and start - rows[-1][1] < _RTTM_PAUSE_SECONDS:
-                    start = rows.pop()[0]
-                rows.append((round(start, 3), round(end, 3), segment.channel, speaker))
+    for sentence in timeline.sentences():
+        speaker, first = "_".join((sentence.speaker or "<NA>").split()), len(rows)
+        for start, end, _ in times_of(sentence.words):
+            if len(rows) > first and start - rows[-1][1] < _RTTM_PAUSE_SECONDS:
+                start = rows.pop()[0]
+            rows.append((round(start, 3), round(end, 3), sentence.channel, speaker))
     return "".join(
         f"SPEAKER {timeline.name} {channel} {start:.3f} {end - start:.3f} "
         f"<NA> <NA> {speaker} <NA> <NA>\n"

@@ -1,64 +1,14 @@
-"""Words grouped into sentences, and sentences into paragraphs."""
+"""Where a speaker's turns and sentences end."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 from asr.corpus.text.normalize import ends_sentence
-from asr.output.transcript import Transcript, Word, join_written, times_of, written_tokens
+from asr.output.transcript import Word, times_of
 
 SENTENCE_PAUSE_SECONDS = 0.5
 LONGEST_SENTENCE_SECONDS = 15.0
-PARAGRAPH_PAUSE_SECONDS = 2.0
-PARAGRAPH_SECONDS = 45.0  # after this long, the next sentence starts a paragraph
-
-
-@dataclass(frozen=True)
-class Passage:
-    """A sentence or a paragraph of one speaker. Its words are written tokens, and have times."""
-
-    words: tuple[Word, ...]
-
-    @property
-    def speaker(self) -> str | None:
-        return self.words[0].speaker
-
-    @property
-    def start(self) -> float:
-        return self.words[0].start or 0.0
-
-    @property
-    def end(self) -> float:
-        return self.words[-1].end or 0.0
-
-    @property
-    def text(self) -> str:
-        return join_written(self.words)
-
-
-def sentences(transcript: Transcript) -> list[Passage]:
-    """Group a transcript's words into sentences, by start. Words without times are left out."""
-    return group_sentences(written_tokens(transcript.words))
-
-
-def group_sentences(words: Sequence[Word]) -> list[Passage]:
-    timed = (times_of([words[place] for place in places]) for places in sentence_places(words))
-    return [Passage(tuple(word for *_, word in each)) for each in timed if each]
-
-
-def group_paragraphs(sentences: Sequence[Passage]) -> list[list[Passage]]:
-    groups: list[list[Passage]] = []
-    for sentence in sentences:
-        if (
-            not groups
-            or sentence.speaker != groups[-1][-1].speaker
-            or pause_between(groups[-1][-1].words[-1], sentence.words[0]) >= PARAGRAPH_PAUSE_SECONDS
-            or sentence.start - groups[-1][0].start >= PARAGRAPH_SECONDS
-        ):
-            groups.append([])
-        groups[-1].append(sentence)
-    return groups
 
 
 def sentence_places(words: Sequence[Word]) -> list[list[int]]:

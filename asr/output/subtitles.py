@@ -120,7 +120,7 @@ def _phrases(segment: Segment) -> list[_Phrase]:
     """Cut a segment into sentences, and those further at pauses."""
     phrases: list[_Phrase] = []
     for sentence in segment.sentences():
-        speaker = " ".join((sentence.speaker or "").split())
+        speaker = " ".join(sentence.speaker.split())
         before: Word | None = None
         labels = [*map(segment.label, sentence.words), ""]
         for (start, end, word), following in zip(times_of(sentence.words), labels[1:], strict=True):

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from asr.corpus.drafts import DRAFT_RECORD, Guess, TierFile, record_tiers
 from asr.corpus.elan import ElanFile
 from asr.corpus.textgrid import TextGridFile
-from asr.output.sentences import Passage
 from asr.output.timeline import TRUNCATION_NOTE, Segment, Timeline
 from asr.output.transcript import times_of
 
@@ -100,21 +99,18 @@ def _phones(segments: Sequence[Segment]) -> list[Interval]:
 
 def _draft(segments: Sequence[Segment]) -> dict[str, list[Interval]]:
     """Make a draft's intervals. The user's own segments, if any, stand in for sentences."""
-    sentences: list[tuple[Segment, Passage]] = [(s, p) for s in segments for p in s.sentences()]
     words, confidences, _ = word_tiers(segments).values()
     if all(s.is_excerpt and s.end - s.start <= _LONGEST_UTTERANCE_SECONDS for s in segments):
         top = {"utterances": disjoint((s.start, s.end, s.text) for s in segments)}
     else:
-        top = {"sentences": disjoint(_sentence_intervals(sentences, words))}
+        top = {"sentences": disjoint(_sentences(segments, words))}
     return {**top, "words": words, "confidence": confidences}
 
 
-def _sentence_intervals(
-    sentences: Sequence[tuple[Segment, Passage]], words: Sequence[Interval]
-) -> Iterator[Interval]:
+def _sentences(segments: Sequence[Segment], words: Sequence[Interval]) -> Iterator[Interval]:
     """Span each sentence's words, and a margin of up to half the pause on either side."""
     stop = 0
-    for segment, sentence in sentences:
+    for segment, sentence in ((whole, part) for whole in segments for part in whole.sentences()):
         first, stop = stop, stop + len(sentence.words)
         start, end = words[first][0], words[stop - 1][1]
         earliest = (words[first - 1][1] + start) / 2 if first else 0
@@ -122,7 +118,7 @@ def _sentence_intervals(
         yield (
             min(start, max(start - _MARGIN_SECONDS, earliest, segment.start)),
             max(end, min(end + _MARGIN_SECONDS, latest, segment.end)),
-            segment.join(sentence.words),
+            sentence.text,
         )
 
 

@@ -5,15 +5,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from asr.corpus.text.normalize import join_words
-from asr.output.sentences import Passage, group_sentences
-from asr.output.transcript import Phone, Transcript, Word, join_written, written_tokens
+from asr.output.sentences import pause_between, sentence_places
+from asr.output.transcript import Phone, Transcript, Word, join_written, times_of, written_tokens
 
 TRUNCATION_NOTE = "[The audio is damaged or truncated, so words may be missing]"
+_PARAGRAPH_PAUSE_SECONDS = 2.0
+_PARAGRAPH_SECONDS = 45.0  # after this long, the next sentence starts a paragraph
 
 
 @dataclass(frozen=True)
 class Segment:
-    """An utterance in its recording's time, and in the spelling that is to be written."""
+    """An utterance or a sentence, in its recording's time and in the spelling to be written."""
 
     id: str
     speaker: str  # "" where it is not known
@@ -53,20 +55,24 @@ class Segment:
             left_out=transcript.left_out,
         )
 
-    def sentences(self) -> list[Passage]:
-        return group_sentences(self.words)
+    def sentences(self) -> list["Segment"]:
+        """Cut into sentences of one speaker each, by start. Words without times are left out."""
+        found = []
+        for places in sentence_places(self.words):
+            if timed := times_of([self.words[place] for place in places]):
+                words, start, end = [word for *_, word in timed], timed[0][0], timed[-1][1]
+                speaker = words[0].speaker or ""
+                found.append(replace(self, speaker=speaker, start=start, end=end, words=words))
+        return found
 
     def label(self, word: Word) -> str:
         return (self.original_spelling and word.written) or word.text
 
-    def join(self, words: Sequence[Word]) -> str:
-        if self.original_spelling:
-            return join_written(words)
-        return join_words([word.text for word in words])
-
     @property
     def text(self) -> str:
-        return self.join(self.words)
+        if self.original_spelling:
+            return join_written(self.words)
+        return join_words([word.text for word in self.words])
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,24 @@ class Timeline:
     @property
     def truncated(self) -> bool:
         return any(segment.truncated for segment in self.segments)
+
+    def sentences(self) -> list[Segment]:
+        return [sentence for segment in self.segments for sentence in segment.sentences()]
+
+
+def group_paragraphs(sentences: Sequence[Segment]) -> list[list[Segment]]:
+    groups: list[list[Segment]] = []
+    for sentence in sentences:
+        last = groups[-1] if groups else []
+        if (
+            not last
+            or sentence.speaker != last[-1].speaker
+            or pause_between(last[-1].words[-1], sentence.words[0]) >= _PARAGRAPH_PAUSE_SECONDS
+            or sentence.start - last[0].start >= _PARAGRAPH_SECONDS
+        ):
+            groups.append([])
+        groups[-1].append(sentence)
+    return groups
 
 
 def clock(time: float, decimal_mark: str = ".") -> str:

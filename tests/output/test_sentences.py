@@ -12,7 +12,8 @@ from asr.corpus.text.rule import TextRule
 from asr.corpus.text.written import WrittenForms
 from asr.output.casing import SentenceCase
 from asr.output.formats import render
-from asr.output.sentences import LONGEST_SENTENCE_SECONDS, group_paragraphs, sentences
+from asr.output.sentences import LONGEST_SENTENCE_SECONDS
+from asr.output.timeline import Segment, group_paragraphs
 from asr.output.transcript import Alternative, Transcript, Word
 
 CAPITALS_ONLY = WrittenForms()
@@ -28,6 +29,10 @@ def said_by(transcript, initials):
     names = [{"a": "Ann Li", "b": "Bo"}[initial] for initial in initials]
     words = (replace(w, speaker=name) for w, name in zip(transcript.words, names, strict=True))
     return replace(transcript, words=tuple(words))
+
+
+def sentences(transcript):
+    return Segment.of("", transcript, original_spelling=True).sentences()
 
 
 def texts(transcript):

@@ -10,8 +10,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from asr.output.formats import render
-from asr.output.sentences import Passage, sentences
-from asr.output.transcript import Transcript, times_of, written_tokens
+from asr.output.timeline import Segment
+from asr.output.transcript import Transcript, times_of
 from asr.recognition.server.service import Refusal, Service
 from asr.recognition.server.uploads import receive_upload
 
@@ -59,52 +59,49 @@ async def transcriptions(request: Request) -> Response:
 
 
 def _response(transcript: Transcript, options: _Options) -> Response:
-    text = transcript.written if options.written else transcript.text
+    whole = Segment.of("", transcript, options.written)
     mark = {"truncated": True} if transcript.truncated else {}
     if options.stream:
         events = [
-            {"type": "transcript.text.delta", "delta": text},
-            {"type": "transcript.text.done", "text": text, **mark},
+            {"type": "transcript.text.delta", "delta": whole.text},
+            {"type": "transcript.text.done", "text": whole.text, **mark},
         ]
         lines = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
         return Response(lines, media_type="text/event-stream")
     if options.format == "json":
-        return JSONResponse({"text": text, **mark})
+        return JSONResponse({"text": whole.text, **mark})
     if options.format == "verbose_json":
-        return JSONResponse(_verbose(transcript, text, options) | mark)
+        return JSONResponse(_verbose(whole, options) | mark)
     if options.format == "text":
-        return PlainTextResponse(text + "\n")
+        return PlainTextResponse(whole.text + "\n")
     subtitles = render(options.format, "upload", transcript, original_spelling=options.written)
     return PlainTextResponse(subtitles)
 
 
-def _verbose(transcript: Transcript, text: str, options: _Options) -> dict[str, Any]:
+def _verbose(whole: Segment, options: _Options) -> dict[str, Any]:
     record: dict[str, Any] = {
         "task": "transcribe",
         "language": options.language,
-        "duration": round(transcript.duration, 3),
-        "text": text,
+        "duration": round(whole.end, 3),
+        "text": whole.text,
     }
     if "word" in options.granularities:
-        words = written_tokens(transcript.words) if options.written else transcript.words
         record["words"] = [
             {
-                "word": (options.written and word.written) or word.text,
+                "word": whole.label(word),
                 **_times(start, end),
                 "probability": round(word.confidence or 0, 4),
             }
-            for start, end, word in times_of(words)
+            for start, end, word in times_of(whole.words)
         ]
     if "segment" in options.granularities:
-        numbered = enumerate(sentences(transcript))
-        record["segments"] = [_segment(n, sentence, options.written) for n, sentence in numbered]
+        record["segments"] = [_segment(n, sentence) for n, sentence in enumerate(whole.sentences())]
     return record
 
 
-def _segment(number: int, sentence: Passage, written: bool) -> dict[str, Any]:
+def _segment(number: int, sentence: Segment) -> dict[str, Any]:
     """Describe a sentence. Typed clients need every field, also those only Whisper can fill."""
-    words = sentence.words
-    text = sentence.text if written else Transcript(words, 0).text
+    words, text = sentence.words, sentence.text
     log_confidence = sum(math.log(max(word.confidence or 0, 1e-4)) for word in words) / len(words)
     return {
         "id": number,
