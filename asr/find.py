@@ -20,11 +20,12 @@ from asr.base.storage.textfile import read_lines
 from asr.cli.parser import add_encoding_argument, make_parser, positive_int
 from asr.corpus.audio.recording import Span
 from asr.corpus.audio.samples import audio_info, read_audio
+from asr.corpus.elan import ElanFile
 from asr.corpus.paths import number_repeats
 from asr.output.files import file_stems
 from asr.output.report.clips import SAMPLE_RATE, as_mp3
-from asr.output.tiers import Tier, disjoint, elan
-from asr.output.timeline import Timeline, clock
+from asr.output.tiers import Tier, disjoint, with_tiers
+from asr.output.timeline import clock
 from asr.recognition.decoding.loading import quick_start
 from asr.recognition.index.search import Hit, Index
 
@@ -136,17 +137,15 @@ def elan_files(hits: Sequence[Hit], folder: Path | None) -> Iterator[tuple[str, 
     by_audio = defaultdict(list)
     for hit in hits:
         by_audio[hit.document.audio or hit.document.id].append(hit)
-    names = {audio: own[0].document.id for audio, own in by_audio.items()}
-    names = dict(zip(names, number_repeats(list(names.values())), strict=True))
-    stems = file_stems(list(names.values()))
-    for audio, own in by_audio.items():
+    names = number_repeats([own[0].document.id for own in by_audio.values()])
+    stems = file_stems(names)
+    for name, (audio, own) in zip(names, by_audio.items(), strict=True):
         tiers: dict[str, list[tuple[float, float, str]]] = defaultdict(list)
         for hit in sorted(own, key=lambda hit: hit.start):
             tiers[hit.term].append((hit.start, hit.end, f"{hit.term} ({hit.score:.2f})"))
-        linked = Path(audio) if own[0].document.audio else None
-        timeline = Timeline(names[audio], 0.0, [], audio=linked, folder=folder)
-        listed = [Tier(f"hits - {term}", "hits", "", disjoint(at)) for term, at in tiers.items()]
-        yield f"{stems[names[audio]]}.hits.eaf", elan(timeline, listed)
+        file = ElanFile.new(Path(audio) if own[0].document.audio else None, folder)
+        listed = [Tier(f"hits - {term}", disjoint(places)) for term, places in tiers.items()]
+        yield f"{stems[name]}.hits.eaf", with_tiers(file, listed)
 
 
 def page(terms: Sequence[str], hits: Sequence[Hit], refused: Mapping[str, str]) -> str:

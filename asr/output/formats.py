@@ -10,22 +10,10 @@ from typing import Any
 from asr.base.errors import AsrError
 from asr.corpus.text.normalize import ends_sentence
 from asr.output.subtitles import subrip, webvtt
-from asr.output.tiers import elan, make_tiers, textgrid
+from asr.output.tiers import elan, textgrid
 from asr.output.timeline import TRUNCATION_NOTE, Segment, Timeline, clock, group_paragraphs
-from asr.output.transcript import Alternative, Transcript, Word, times_of
+from asr.output.transcript import Transcript, Word, times_of
 
-EXTENSIONS = {
-    "text": ".txt",
-    "json": ".json",
-    "ctm": ".ctm",
-    "srt": ".srt",
-    "vtt": ".vtt",
-    "textgrid": ".TextGrid",
-    "eaf": ".eaf",
-    "paragraphs": ".txt",
-    "rttm": ".rttm",
-}
-FORMATS = tuple(EXTENSIONS)
 JSON_VERSION = 1
 _RTTM_PAUSE_SECONDS = 0.5  # a shorter pause is part of the speech around it
 
@@ -48,49 +36,28 @@ def render(
     phones: bool = False,
     original_spelling: bool | None = None,
 ) -> str:
-    """Render one transcript as whole lines, each with its newline.
-
-    With `phones`, a CTM lists phones in place of words, and a draft has a tier of them.
-    """
-    written = uses_written(format, original_spelling)
-    segment = Segment.of(utterance_id, transcript, original_spelling=written)
-    timeline = Timeline(utterance_id, transcript.duration, [segment])
-    return render_timeline(format, timeline, transcript.alternatives, phones=phones)
+    """Render one transcript as whole lines, each with its newline."""
+    if format not in FORMATS:
+        raise AsrError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
+    segment = Segment.of(utterance_id, transcript, uses_written(format, original_spelling))
+    timeline = Timeline(utterance_id, transcript.duration, [segment], phones=phones)
+    return RENDERERS[format](timeline)
 
 
 def elan_draft(audio: Path, transcript: Transcript) -> bytes:
     """Render a draft that is to be saved beside its recording."""
     segment = Segment.of(audio.stem, transcript, original_spelling=True)
     timeline = Timeline(audio.stem, transcript.duration, [segment], False, audio, audio.parent)
-    return render_timeline("eaf", timeline, (), phones=False).encode()
-
-
-def render_timeline(
-    format: str, timeline: Timeline, alternatives: Sequence[Alternative], *, phones: bool
-) -> str:
-    if format not in FORMATS:
-        raise AsrError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
-    written = any(segment.original_spelling for segment in timeline.segments)
-    ranked = [((written and a.written) or a.text, a.score) for a in alternatives]
-    if format == "text":
-        return _kaldi_text(timeline, ranked)
-    if format == "json":
-        return _json_line(timeline, ranked)
-    if format == "ctm":
-        return _ctm(timeline, phones)
-    if format in ("textgrid", "eaf"):
-        tiers = make_tiers(timeline, phones=phones)
-        return textgrid(timeline, tiers) if format == "textgrid" else elan(timeline, tiers)
-    plain = {"srt": subrip, "vtt": webvtt, "paragraphs": _paragraphs, "rttm": _rttm}
-    return plain[format](timeline)
+    return elan(timeline).encode()
 
 
 def _text(timeline: Timeline) -> str:
     return " ".join(filter(None, (segment.text for segment in timeline.segments)))
 
 
-def _kaldi_text(timeline: Timeline, ranked: Sequence[tuple[str, float]]) -> str:
-    rows = [(f"{timeline.name}-{rank}", text) for rank, (text, _) in enumerate(ranked, 1)]
+def _kaldi_text(timeline: Timeline) -> str:
+    ranked = [s.label(other) for s in timeline.segments for other in s.alternatives]
+    rows = [(f"{timeline.name}-{rank}", text) for rank, text in enumerate(ranked, 1)]
     rows = rows or [(timeline.name, _text(timeline))]
     return "".join(f"{key} {text}\n" if text else f"{key}\n" for key, text in rows)
 
@@ -123,12 +90,12 @@ def _rttm(timeline: Timeline) -> str:
     )
 
 
-def _ctm(timeline: Timeline, phones: bool) -> str:
+def _ctm(timeline: Timeline) -> str:
     """Render a CTM, in order of channel and then of time, as sclite needs."""
     rows: list[tuple[str, float, float, str, float | None]] = []
     for segment in timeline.segments:
         for start, end, word in times_of(segment.words):
-            if phones:
+            if timeline.phones:
                 rows += [(segment.channel, p.start, p.end, p.symbol, None) for p in word.phones]
             else:
                 label = "_".join(segment.label(word).split())
@@ -144,7 +111,7 @@ def _ctm(timeline: Timeline, phones: bool) -> str:
     return "".join(line(*row) for row in rows)
 
 
-def _json_line(timeline: Timeline, ranked: Sequence[tuple[str, float]]) -> str:
+def _json(timeline: Timeline) -> str:
     segments = timeline.segments
     record: dict[str, Any] = {
         "version": JSON_VERSION,
@@ -157,7 +124,7 @@ def _json_line(timeline: Timeline, ranked: Sequence[tuple[str, float]]) -> str:
         record["truncated"] = True
     if left_out := sum(segment.left_out for segment in segments):
         record["left_out"] = _rounded(left_out, 2)
-    if ranked:
+    if ranked := [(s.label(other), other.score) for s in segments for other in s.alternatives]:
         record["alternatives"] = [{"text": t, "score": _rounded(score, 4)} for t, score in ranked]
     if spans := [_times(*span) for segment in segments for span in segment.untranscribed]:
         record["untranscribed"] = spans
@@ -191,6 +158,23 @@ def _times(start: float | None, end: float | None) -> dict[str, float | None]:
 def _rounded(number: float | None, digits: int) -> float | None:
     """Round to a plain float, also from a NumPy scalar."""
     return None if number is None else round(float(number), digits)
+
+
+# Each format's extension, and the function that renders a timeline in it
+_FORMATS = {
+    "text": (".txt", _kaldi_text),
+    "json": (".json", _json),
+    "ctm": (".ctm", _ctm),
+    "srt": (".srt", subrip),
+    "vtt": (".vtt", webvtt),
+    "textgrid": (".TextGrid", textgrid),
+    "eaf": (".eaf", elan),
+    "paragraphs": (".txt", _paragraphs),
+    "rttm": (".rttm", _rttm),
+}
+FORMATS = tuple(_FORMATS)
+EXTENSIONS = {name: extension for name, (extension, _) in _FORMATS.items()}
+RENDERERS = {name: renderer for name, (_, renderer) in _FORMATS.items()}
 
 
 def tsv(rows: Iterable[Sequence[str | float]]) -> str:

@@ -18,29 +18,29 @@ Interval = tuple[float, float, str]
 
 SHORTEST_INTERVAL = 0.001  # Praat and ELAN have no empty ones
 _LONGEST_UTTERANCE_SECONDS = 30  # a longer one is too much to correct in one box
-_SENTENCES = ("sentences", "utterances")
 _MARGIN_SECONDS = 0.15  # of the pause on each side of a sentence, so that it plays unclipped
 
 
 class Tier(NamedTuple):
     name: str
-    kind: str  # `words`, `sentences` and so on
-    speaker: str
-    intervals: list[Interval]
+    intervals: Sequence[Interval]
+    speaker: str = ""
     parent: str | None = None  # the tier whose intervals hold these
 
 
-def elan(timeline: Timeline, tiers: Sequence[Tier]) -> str:
-    return _with_tiers(ElanFile.new(timeline.audio, timeline.folder), tiers)
+def elan(timeline: Timeline) -> str:
+    return with_tiers(ElanFile.new(timeline.audio, timeline.folder), _tiers(timeline))
 
 
-def textgrid(timeline: Timeline, tiers: Sequence[Tier]) -> str:
+def textgrid(timeline: Timeline) -> str:
+    tiers = _tiers(timeline)
     last_ends = [tier.intervals[-1][1] for tier in tiers if tier.intervals]
     seconds = max(round(float(timeline.duration), 6), SHORTEST_INTERVAL, *last_ends)
-    return _with_tiers(TextGridFile.new(seconds), tiers)
+    return with_tiers(TextGridFile.new(seconds), tiers)
 
 
-def _with_tiers(file: TierFile, tiers: Sequence[Tier]) -> str:
+def with_tiers(file: TierFile, tiers: Iterable[Tier]) -> str:
+    """Add the tiers to a new file, and return its text."""
     for tier in tiers:
         file.add_tier(tier.name, tier.parent, tier.speaker)
         for interval in tier.intervals:
@@ -48,63 +48,55 @@ def _with_tiers(file: TierFile, tiers: Sequence[Tier]) -> str:
     return file.to_bytes().decode()
 
 
-def make_tiers(timeline: Timeline, *, phones: bool) -> list[Tier]:
-    """Make tiers named `words` or `SPEAKER - words`. A draft has phones only with `phones`."""
+def _tiers(timeline: Timeline) -> list[Tier]:
+    """Make tiers named `words` or `SPEAKER - words`, then a draft's record of its guesses."""
     is_draft = any(w.confidence is not None for s in timeline.segments for w in s.words)
-    tiers = []
+    tiers, guesses = [], []
     for speaker, number, segments in _lanes(timeline):
-        prefix, suffix = f"{speaker} - " if speaker else "", f" {number}" if number > 1 else ""
-        kinds = _draft(segments) if is_draft else _aligned(segments, timeline.per_recording)
-        parents = {"words": next(iter(kinds)), "confidence": "words"} if is_draft else {}
-        if phones or not is_draft:
-            kinds["phones"] = _phones(segments)
+        kinds, parents = word_tiers(segments), {}
+        if is_draft:
+            top, said = _top_tier(segments, kinds["words"])
+            parents = {"words": top, "confidence": "words"}
+            guesses += [Guess(*interval) for interval in said]
+            if not timeline.phones:
+                del kinds["phones"]
+        else:
+            top, said = "utterances", _utterances(segments) if timeline.per_recording else []
+            del kinds["confidence"]
         kinds["untranscribed"] = disjoint((*gap, "?") for s in segments for gap in s.untranscribed)
-        names = {kind: prefix + kind + suffix for kind in kinds}
-        tiers += [
-            Tier(names[kind], kind, speaker, intervals, names.get(parents.get(kind, "")))
-            for kind, intervals in kinds.items()
-            if intervals or kind == "words" or kind == parents.get("words")
-        ]
-    said = [Guess(*i) for tier in tiers if tier.kind in _SENTENCES for i in tier.intervals]
-    record = record_tiers(DRAFT_RECORD, said if is_draft else [])
-    tiers += [Tier(name, "record", "", list(guesses)) for name, guesses in record.items()]
+        prefix, suffix = f"{speaker} - " if speaker else "", f" {number}" if number > 1 else ""
+        for kind, intervals in {top: said, **kinds}.items():
+            if intervals or kind in ("words", parents.get("words")):
+                parent = prefix + parents[kind] + suffix if kind in parents else None
+                tiers.append(Tier(prefix + kind + suffix, intervals, speaker, parent))
+    tiers += [Tier(*lane) for lane in record_tiers(DRAFT_RECORD, guesses).items()]
     if ends := [segment.end for segment in timeline.segments if segment.truncated]:
         notes = disjoint((end - 1, end, TRUNCATION_NOTE) for end in sorted(set(ends)))
-        tiers.append(Tier("truncated", "truncated", "", notes))
+        tiers.append(Tier("truncated", notes))
     return tiers
 
 
-def _aligned(segments: Sequence[Segment], per_recording: bool) -> dict[str, list[Interval]]:
-    return {
-        "utterances": disjoint((s.start, s.end, s.text) for s in segments if per_recording),
-        "words": disjoint((a, b, s.label(w)) for s in segments for a, b, w in times_of(s.words)),
-    }
-
-
 def word_tiers(segments: Sequence[Segment]) -> dict[str, list[Interval]]:
-    """Make the intervals of a draft's `words`, `confidence` and `phones`."""
+    """Make the intervals of the tiers `words`, `confidence` and `phones`."""
     timed = [(segment, *entry) for segment in segments for entry in times_of(segment.words)]
     words = disjoint((start, end, segment.label(word)) for segment, start, end, word in timed)
     confidences = [
         (start, end, "" if word.confidence is None else f"{word.confidence:.2f}")
         for (start, end, _), (*_, word) in zip(words, timed, strict=True)
     ]
-    return {"words": words, "confidence": confidences, "phones": _phones(segments)}
+    phones = disjoint((p.start, p.end, p.symbol) for *_, word in timed for p in word.phones)
+    return {"words": words, "confidence": confidences, "phones": phones}
 
 
-def _phones(segments: Sequence[Segment]) -> list[Interval]:
-    words = (word for segment in segments for word in segment.words)
-    return disjoint((phone.start, phone.end, phone.symbol) for w in words for phone in w.phones)
-
-
-def _draft(segments: Sequence[Segment]) -> dict[str, list[Interval]]:
-    """Make a draft's intervals. The user's own segments, if any, stand in for sentences."""
-    words, confidences, _ = word_tiers(segments).values()
+def _top_tier(segments: Sequence[Segment], words: list[Interval]) -> tuple[str, list[Interval]]:
+    """Make a draft's top tier. The user's own segments, if any, stand in for sentences."""
     if all(s.is_excerpt and s.end - s.start <= _LONGEST_UTTERANCE_SECONDS for s in segments):
-        top = {"utterances": disjoint((s.start, s.end, s.text) for s in segments)}
-    else:
-        top = {"sentences": disjoint(_sentences(segments, words))}
-    return {**top, "words": words, "confidence": confidences}
+        return "utterances", _utterances(segments)
+    return "sentences", disjoint(_sentences(segments, words))
+
+
+def _utterances(segments: Sequence[Segment]) -> list[Interval]:
+    return disjoint((segment.start, segment.end, segment.text) for segment in segments)
 
 
 def _sentences(segments: Sequence[Segment], words: Sequence[Interval]) -> Iterator[Interval]:

@@ -6,7 +6,15 @@ from pathlib import Path
 
 from asr.corpus.text.normalize import join_words
 from asr.output.sentences import pause_between, sentence_places
-from asr.output.transcript import Phone, Transcript, Word, join_written, times_of, written_tokens
+from asr.output.transcript import (
+    Alternative,
+    Phone,
+    Transcript,
+    Word,
+    join_written,
+    times_of,
+    written_tokens,
+)
 
 TRUNCATION_NOTE = "[The audio is damaged or truncated, so words may be missing]"
 _PARAGRAPH_PAUSE_SECONDS = 2.0
@@ -28,6 +36,7 @@ class Segment:
     is_excerpt: bool = False  # the user cut it from a longer recording
     truncated: bool = False
     left_out: float = 0.0
+    alternatives: Sequence[Alternative] = ()
 
     @classmethod
     def of(
@@ -53,6 +62,7 @@ class Segment:
             original_spelling,
             truncated=transcript.truncated,
             left_out=transcript.left_out,
+            alternatives=transcript.alternatives,
         )
 
     def sentences(self) -> list["Segment"]:
@@ -65,7 +75,7 @@ class Segment:
                 found.append(replace(self, speaker=speaker, start=start, end=end, words=words))
         return found
 
-    def label(self, word: Word) -> str:
+    def label(self, word: Word | Alternative) -> str:
         return (self.original_spelling and word.written) or word.text
 
     @property
@@ -84,8 +94,8 @@ class Timeline:
     segments: Sequence[Segment]
     per_recording: bool = False
     audio: Path | None = None
-    folder: Path | None = None
-    """Where the file goes, so that it can name `audio` by a relative path."""
+    folder: Path | None = None  # where the file goes, so that it can link to `audio` relatively
+    phones: bool = False  # a CTM lists phones in place of words, and a draft has a tier of them
 
     @property
     def truncated(self) -> bool:

@@ -14,9 +14,9 @@ from asr.corpus.audio.recording import WHOLE
 from asr.corpus.audio.samples import audio_info
 from asr.corpus.utterance import Utterance
 from asr.output.files import FinishedFiles, file_stems, recording_names
-from asr.output.formats import EXTENSIONS, ONE_RECORDING_FORMATS, render_timeline, uses_written
+from asr.output.formats import EXTENSIONS, ONE_RECORDING_FORMATS, RENDERERS, uses_written
 from asr.output.timeline import Segment, Timeline
-from asr.output.transcript import Alternative, Transcript
+from asr.output.transcript import Transcript
 
 
 class TranscriptWriter:
@@ -97,7 +97,7 @@ class TranscriptWriter:
         channel_name = utterance.channel_name or str(channel + 1)  # as an STM wrote it
         segment = replace(segment, channel=channel_name, is_excerpt=is_excerpt)
         self._gathered[self.file_of(utterance)].append(segment)
-        self._finish(utterance_id, transcript.alternatives)
+        self._finish(utterance_id)
 
     def write_all(self, results: Iterable[tuple[str, Transcript | AsrError]]) -> int:
         """Write the transcripts and log the errors. Returns a command's exit status."""
@@ -107,7 +107,7 @@ class TranscriptWriter:
             if isinstance(result, AsrError):
                 log.error("%s", result)
                 failures += 1
-                self._finish(utterance_id, ())
+                self._finish(utterance_id)
             else:
                 self.write(utterance_id, result)
                 if result.truncated:
@@ -117,7 +117,7 @@ class TranscriptWriter:
             log.error("%d of %d failed; the others were written", failures, total)
         return int(failures + truncated > 0)
 
-    def _finish(self, utterance_id: str, alternatives: Sequence[Alternative]) -> None:
+    def _finish(self, utterance_id: str) -> None:
         name = self._names[utterance_id]
         self._awaited[name] -= 1
         if self._awaited[name] > 0 or name not in self._gathered:
@@ -125,7 +125,7 @@ class TranscriptWriter:
         timeline = self._timeline(name, self._utterances[utterance_id])
         if self._is_finished(name):  # it was decoded for its speaker's sake, or for an index
             return
-        text = render_timeline(self._format, timeline, alternatives, phones=self._phones)
+        text = RENDERERS[self._format](timeline)
         if self._folder is None:
             if self._format == "paragraphs" and len(self._parts) > 1:
                 text = f"# {name}\n\n{text}\n"
@@ -152,4 +152,4 @@ class TranscriptWriter:
                 with contextlib.suppress(AsrError):
                     duration = max(duration, audio_info(utterance.recording).seconds)
         folder = self._folder.path if self._folder else None
-        return Timeline(name, duration, segments, self._per_recording, audio, folder)
+        return Timeline(name, duration, segments, self._per_recording, audio, folder, self._phones)

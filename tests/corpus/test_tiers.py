@@ -11,7 +11,7 @@ from asr.base.errors import AsrError
 from asr.corpus.options import CorpusOptions
 from asr.corpus.sources import read_corpus, read_references
 from asr.corpus.text.rule import TextRule
-from asr.output.tiers import elan, make_tiers, textgrid
+from asr.output.tiers import elan, textgrid
 from asr.output.timeline import Segment, Timeline
 from asr.output.transcript import Transcript, Word
 
@@ -215,7 +215,7 @@ def test_only_the_touched_sentences_of_a_draft_are_transcripts(tmp_path, logged,
     ]
     segment = Segment.of("a", Transcript(tuple(words), 15), speaker="uma")
     timeline, path = Timeline("a", 15, [segment]), tmp_path / f"a.{suffix}"
-    draft = write(timeline, make_tiers(timeline, phones=False))
+    draft = write(timeline)
     path.write_text(draft)
     with pytest.raises(AsrError, match="3 of its 3 sentences"):
         read(path)

@@ -22,7 +22,7 @@ from starlette.responses import Response
 
 from asr.base.errors import AsrError
 from asr.corpus.paths import is_audio
-from asr.output.formats import elan_draft, render, render_timeline
+from asr.output.formats import RENDERERS, elan_draft, render
 from asr.output.timeline import Segment, Timeline
 from asr.output.transcript import Transcript, Word
 from asr.recognition.server.editing import OpenDraft, Sentence
@@ -139,7 +139,7 @@ def render_sentences(sentences: list[Sentence], extension: str) -> str:
     if not segments:
         return ""
     timeline = Timeline("", max(segment.end for segment in segments), segments)
-    return render_timeline(_FORMATS[extension], timeline, (), phones=False)
+    return RENDERERS[_FORMATS[extension]](timeline)
 
 
 def _words(sentence: Sentence) -> list[Word]:
