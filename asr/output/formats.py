@@ -126,11 +126,16 @@ def _json(timeline: Timeline) -> str:
         record["left_out"] = _rounded(left_out, 2)
     if ranked := [(s.label(other), other.score) for s in segments for other in s.alternatives]:
         record["alternatives"] = [{"text": t, "score": _rounded(score, 4)} for t, score in ranked]
-    if spans := [_times(*span) for segment in segments for span in segment.untranscribed]:
+    if spans := [time_fields(*span) for segment in segments for span in segment.untranscribed]:
         record["untranscribed"] = spans
     if timeline.per_recording:
         record["segments"] = [
-            {"id": s.id, "speaker": s.speaker or None, **_times(s.start, s.end), "text": s.text}
+            {
+                "id": s.id,
+                "speaker": s.speaker or None,
+                **time_fields(s.start, s.end),
+                "text": s.text,
+            }
             for s in segments
         ]
     # An id from a file name that is not UTF-8 holds lone surrogates, which JSON has to escape.
@@ -138,7 +143,7 @@ def _json(timeline: Timeline) -> str:
 
 
 def _word_record(word: Word, segment: Segment, timeline: Timeline) -> dict[str, Any]:
-    record: dict[str, Any] = {"text": segment.label(word), **_times(word.start, word.end)}
+    record: dict[str, Any] = {"text": segment.label(word), **time_fields(word.start, word.end)}
     record["confidence"] = _rounded(word.confidence, 4)
     if segment.original_spelling:
         record["normalized"] = word.text
@@ -147,11 +152,13 @@ def _word_record(word: Word, segment: Segment, timeline: Timeline) -> dict[str, 
     if timeline.per_recording or word.speaker:
         record["speaker"] = word.speaker
     if word.phones:
-        record["phones"] = [{"symbol": p.symbol, **_times(p.start, p.end)} for p in word.phones]
+        record["phones"] = [
+            {"symbol": p.symbol, **time_fields(p.start, p.end)} for p in word.phones
+        ]
     return record
 
 
-def _times(start: float | None, end: float | None) -> dict[str, float | None]:
+def time_fields(start: float | None, end: float | None) -> dict[str, float | None]:
     return {"start": _rounded(start, 3), "end": _rounded(end, 3)}
 
 

@@ -9,7 +9,7 @@ from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from asr.output.formats import render
+from asr.output.formats import render, time_fields
 from asr.output.timeline import Segment
 from asr.output.transcript import Transcript, times_of
 from asr.recognition.server.service import Refusal, Service
@@ -89,7 +89,7 @@ def _verbose(whole: Segment, options: _Options) -> dict[str, Any]:
         record["words"] = [
             {
                 "word": whole.label(word),
-                **_times(start, end),
+                **time_fields(start, end),
                 "probability": round(word.confidence or 0, 4),
             }
             for start, end, word in times_of(whole.words)
@@ -106,7 +106,7 @@ def _segment(number: int, sentence: Segment) -> dict[str, Any]:
     return {
         "id": number,
         "seek": 0,
-        **_times(sentence.start, sentence.end),
+        **time_fields(sentence.start, sentence.end),
         "text": text,
         "tokens": [],
         "temperature": 0.0,
@@ -114,7 +114,3 @@ def _segment(number: int, sentence: Segment) -> dict[str, Any]:
         "compression_ratio": round(len(text.encode()) / len(zlib.compress(text.encode())), 4),
         "no_speech_prob": 0.0,
     }
-
-
-def _times(start: float, end: float) -> dict[str, float]:
-    return {"start": round(start, 3), "end": round(end, 3)}

@@ -20,6 +20,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from asr.base.console import log
 from asr.base.errors import AsrError
 from asr.corpus.text.normalize import join_words
+from asr.output.formats import time_fields
 from asr.output.transcript import Transcript, Word, times_of
 from asr.recognition.live import Stream
 from asr.recognition.server.page import document
@@ -165,7 +166,10 @@ class _Session:
         return {"document": document(whole, self._page_recording)}
 
     def _final(self, whole: Transcript, finals: list[Transcript]) -> dict[str, Any]:
-        words = [_word(*timed) for timed in times_of(whole.words)]
+        words = [
+            {"conf": round(word.confidence or 0, 4), **time_fields(start, end), "word": word.text}
+            for start, end, word in times_of(whole.words)
+        ]
         result = {"result": words} if self._words and finals else {}
         if not self._nbest:
             return {**result, "text": whole.text}
@@ -188,8 +192,3 @@ def _without_header(audio: bytes) -> tuple[int, bytes]:
         if (header.getnchannels(), header.getsampwidth()) == (1, 2):
             return header.getframerate(), source.read()
     raise Refusal(400, "a WAV file must be mono 16-bit PCM, with its header in the first message")
-
-
-def _word(start: float, end: float, word: Word) -> dict[str, Any]:
-    times = {"start": round(start, 3), "end": round(end, 3)}
-    return {"conf": round(word.confidence or 0, 4), **times, "word": word.text}
