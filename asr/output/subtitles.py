@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import groupby
 from typing import NamedTuple
 
 import regex
@@ -57,11 +58,7 @@ class _Unit(NamedTuple):
     end: float
     text: str
     space: str  # before it
-
-
-class _Phrase(NamedTuple):
     speaker: str
-    units: list[_Unit]
 
 
 def subrip(timeline: Timeline) -> str:
@@ -90,11 +87,12 @@ def make_cues(timeline: Timeline, *, name_speakers: bool = False) -> list[Cue]:
     speaker, each turn starts with `NAME: `.
     """
     phrases = [_phrases(segment) for segment in timeline.segments]
-    in_order = sorted((p for own in phrases for p in own), key=lambda p: p.units[0].start)
-    if name_speakers and len({phrase.speaker for phrase in in_order}) > 1:
-        for before, (speaker, units) in zip([None, *in_order], in_order, strict=False):
-            if speaker and (before is None or before.speaker != speaker):
-                units[0] = units[0]._replace(text=f"{speaker}: {units[0].text}")
+    in_order = sorted((p for own in phrases for p in own), key=lambda phrase: phrase[0].start)
+    if name_speakers and len({phrase[0].speaker for phrase in in_order}) > 1:
+        for speaker, turn in groupby(in_order, key=lambda phrase: phrase[0].speaker):
+            if speaker:
+                first = next(turn)
+                first[0] = first[0]._replace(text=f"{speaker}: {first[0].text}")
     pairs = zip(phrases, timeline.segments, strict=True)
     cues = [cue for own, segment in pairs for cue in _cues(own, segment.end)]
     cues.sort(key=lambda cue: cue.start)
@@ -104,35 +102,36 @@ def make_cues(timeline: Timeline, *, name_speakers: bool = False) -> list[Cue]:
     return cues
 
 
-def _cues(phrases: Sequence[_Phrase], segment_end: float) -> Iterator[Cue]:
-    groups = [(speaker, group) for speaker, units in phrases for group in _divide(units)]
-    groups.sort(key=lambda pair: pair[1][0].start)
+def _cues(phrases: Sequence[Sequence[_Unit]], segment_end: float) -> Iterator[Cue]:
+    groups = sorted((g for phrase in phrases for g in _divide(phrase)), key=lambda g: g[0].start)
     last_ends: dict[str, float] = {}
-    for position, (speaker, group) in enumerate(groups, 1):
-        limit = groups[position][1][0].start if position < len(groups) else segment_end
+    for position, group in enumerate(groups, 1):
+        limit = groups[position][0].start if position < len(groups) else segment_end
+        speaker = group[0].speaker
         start = max(group[0].start, last_ends.get(speaker, 0))
         end = max(group[-1].end, min(start + SHORTEST_SECONDS, limit), start + 0.01)
         last_ends[speaker] = end
         yield Cue(start, end, _with_direction(_lines(group)), speaker)
 
 
-def _phrases(segment: Segment) -> list[_Phrase]:
+def _phrases(segment: Segment) -> list[list[_Unit]]:
     """Cut a segment into sentences, and those further at pauses."""
-    phrases: list[_Phrase] = []
+    phrases: list[list[_Unit]] = []
     for sentence in segment.sentences():
         speaker = " ".join(sentence.speaker.split())
         before: Word | None = None
         labels = [*map(segment.label, sentence.words), ""]
         for (start, end, word), following in zip(times_of(sentence.words), labels[1:], strict=True):
-            unit = _Unit(start, end, segment.label(word), _space(segment, before or word, word))
-            units = phrases[-1].units if phrases and phrases[-1].speaker == speaker else []
+            space = _space(segment, before or word, word)
+            unit = _Unit(start, end, segment.label(word), space, speaker)
+            units = phrases[-1] if phrases and phrases[-1][0].speaker == speaker else []
             goes_on = before is not None and _pause(units[-1], unit) < PAUSE_SECONDS
             if units and _must_join(units[-1], unit, following, goes_on):
                 units[-1] = units[-1]._replace(end=end, text=_text([units[-1], unit]))
             elif goes_on:
                 units.append(unit)
             else:
-                phrases.append(_Phrase(speaker, [unit]))
+                phrases.append([unit])
             before = word
     return phrases
 
