@@ -24,7 +24,7 @@ from asr.corpus.audio.samples import stream_audio
 from asr.output.transcript import Transcript
 from asr.recognition.decoding.sources import Source
 from asr.recognition.decoding.transcription import transcribe
-from asr.recognition.server.service import Limits, Refusal, Service
+from asr.recognition.server.service import Refusal, Service
 
 _FORM_BYTES = 1 << 16  # allowed for the other fields and the boundaries
 _SLOWEST_BYTES_PER_SECOND = 4000
@@ -34,23 +34,55 @@ Record = TypeVar("Record")
 
 
 @asynccontextmanager
+async def _within_limits(request: Request) -> AsyncIterator[Request]:
+    """Check the key, and yield a request that refuses a body which is too large or too slow."""
+    service: Service = request.app.state.service
+    limits, start, received, has_ended = service.limits, monotonic(), 0, False
+
+    def check_size(size: int) -> None:
+        if size > limits.upload_mb * 2**20 + _FORM_BYTES:
+            limit = f"{limits.upload_mb:g} MB"
+            raise Refusal(413, f"the file is over the limit of {limit}; compress it")
+
+    async def receive() -> Message:
+        nonlocal received, has_ended
+        credit = received / _SLOWEST_BYTES_PER_SECOND - (monotonic() - start)
+        try:
+            async with asyncio.timeout(limits.stall_seconds + min(0, credit)):
+                message = await request.receive()
+        except TimeoutError:
+            raise Refusal(408, "the upload stalled; send it again") from None
+        has_ended = not message.get("more_body", False)
+        received += len(message.get("body", b""))
+        check_size(received)
+        return message
+
+    try:
+        service.access.check_key(request)
+        check_size(int(request.headers.get("content-length", 0)))
+        yield Request(request.scope, receive)
+    except Refusal:
+        # Read the rest and drop it: many clients read no answer until they have sent it all.
+        if not has_ended and (received or "expect" not in request.headers):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_DISCARD_SECONDS):
+                    while (await request.receive()).get("more_body"):
+                        pass
+        raise
+
+
+@asynccontextmanager
 async def receive_upload(request: Request) -> AsyncIterator["Upload"]:
     """Hold a slot and the request's file. Every fault, in the block too, becomes a `Refusal`."""
     service: Service = request.app.state.service
-    body = _Body(request, service.limits)
     try:
-        async with AsyncExitStack() as stack:
-            service.access.check_key(request)
-            body.check_size(int(request.headers.get("content-length", 0)))
+        async with _within_limits(request) as limited, AsyncExitStack() as stack:
             stack.enter_context(service.files.take())
-            form = await _read_form(Request(request.scope, body.receive))
+            form = await _read_form(limited)
             stack.push_async_callback(form.close)
             hang_up = asyncio.ensure_future(_hang_up(request))
             stack.callback(hang_up.cancel)
             yield Upload(service, form, hang_up)
-    except Refusal:
-        await body.discard()
-        raise
     except ClientDisconnect:
         raise Refusal(400, "the client hung up") from None
     except (OSError, MemoryError) as error:
@@ -60,14 +92,9 @@ async def receive_upload(request: Request) -> AsyncIterator["Upload"]:
 
 async def read_json(request: Request, kind: type[Record]) -> Record:
     """Read one of the pages' requests, under the key and the limits of an upload."""
-    service: Service = request.app.state.service
-    body = _Body(request, service.limits)
     try:
-        service.access.check_key(request)
-        return msgspec.json.decode(await Request(request.scope, body.receive).body(), type=kind)
-    except Refusal:
-        await body.discard()
-        raise
+        async with _within_limits(request) as limited:
+            return msgspec.json.decode(await limited.body(), type=kind)
     except (ValueError, RecursionError, ClientDisconnect) as error:
         raise Refusal(400, f"not a request of this release's page ({error}); reload it") from None
 
@@ -133,40 +160,6 @@ class Upload:
         if seconds > 60 * self._service.limits.minutes:
             limit = f"{self._service.limits.minutes:g} minutes"
             raise Refusal(413, f"the audio is longer than the limit of {limit}; split it")
-
-
-class _Body:
-    """Reads a request's body, and refuses one that is too large or too slow."""
-
-    def __init__(self, request: Request, limits: Limits) -> None:
-        self._request, self._limits = request, limits
-        self._size, self._start, self._ended = 0, monotonic(), False
-
-    def check_size(self, size: int) -> None:
-        if size > self._limits.upload_mb * 2**20 + _FORM_BYTES:
-            limit = f"{self._limits.upload_mb:g} MB"
-            raise Refusal(413, f"the file is over the limit of {limit}; compress it")
-
-    async def receive(self) -> Message:
-        credit = self._size / _SLOWEST_BYTES_PER_SECOND - (monotonic() - self._start)
-        try:
-            async with asyncio.timeout(self._limits.stall_seconds + min(0, credit)):
-                message = await self._request.receive()
-        except TimeoutError:
-            raise Refusal(408, "the upload stalled; send it again") from None
-        self._ended = not message.get("more_body", False)
-        self._size += len(message.get("body", b""))
-        self.check_size(self._size)
-        return message
-
-    async def discard(self) -> None:
-        """Read the rest and drop it: many clients read no answer until they have sent it all."""
-        if self._ended or (not self._size and "expect" in self._request.headers):
-            return
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_DISCARD_SECONDS):
-                while (await self._request.receive()).get("more_body"):
-                    pass
 
 
 async def _read_form(request: Request) -> FormData:
