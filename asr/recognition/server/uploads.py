@@ -114,6 +114,7 @@ class Upload:
         self.progress: float | None = None  # the share that is decoded; None while in the queue
         self._service, self._file, self._hang_up = service, file.file, hang_up
         self._recording = Recording(f"/dev/fd/{self._file.fileno()}")
+        self._seconds = 0.0  # as its header says
         self._abandoned, self._truncated = threading.Event(), threading.Event()
         hang_up.add_done_callback(lambda _: self._abandoned.set())
 
@@ -127,14 +128,15 @@ class Upload:
             count += len(block)
             self._check_length(count / rate)  # its header may have understated it
             yield block
+            self.progress = min(1.0, count / max(1, self._seconds * rate))
 
     async def transcribe(self) -> Transcript:
         try:
             self._file.seek(0)  # which also writes out what is buffered
             limit = 60 * self._service.limits.minutes
-            seconds = await run_in_threadpool(_seconds, self._recording, limit)
-            self._check_length(seconds)
-            job = self._service.files.threads.submit(self._decode, seconds)
+            self._seconds = await run_in_threadpool(_length, self._recording, limit)
+            self._check_length(self._seconds)
+            job = self._service.files.threads.submit(self._decode)
             done = asyncio.wrap_future(job)
             either: list[asyncio.Future] = [done, self._hang_up]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -144,15 +146,9 @@ class Upload:
         except AsrError as error:
             raise Refusal(400, str(error).replace(self._recording.source, "the file")) from None
 
-    def _decode(self, seconds: float) -> Transcript:
-        def counted() -> Iterator[np.ndarray]:
-            share = self.progress = 0.0
-            for block in self.samples():
-                yield block
-                share += len(block) / max(1, seconds * self._service.sample_rate)
-                self.progress = min(1.0, share)
-
-        decoder, source = next(self._service.in_turn), Source("an upload", None, counted())
+    def _decode(self) -> Transcript:
+        self.progress = 0.0
+        decoder, source = next(self._service.in_turn), Source("an upload", None, self.samples())
         result = transcribe([decoder], source, diarize=self._service.diarizes)
         return replace(result, truncated=self._truncated.is_set())
 
@@ -170,7 +166,7 @@ async def _read_form(request: Request) -> FormData:
         raise Refusal(400, f"the multipart form cannot be read ({reason})") from None
 
 
-def _seconds(recording: Recording, limit: float) -> float:
+def _length(recording: Recording, limit: float) -> float:
     """Read the length from the header, or else from the audio, up to just past `limit`."""
     with open_recording(recording) as reader:
         if reader.seconds is None:
