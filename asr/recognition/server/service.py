@@ -79,21 +79,15 @@ class Access:
 
     def _is_our_name(self, host: str) -> bool:
         """Test whether `host` is a name that no stranger can point at this machine."""
-        try:
-            name = urlsplit(f"//{host}").hostname or ""
-        except ValueError:
-            return False
         known = {"localhost", self.host.lower(), socket.gethostname().lower()}
         known |= {urlsplit(origin).hostname or "" for origin in self.origins}
-        return name in known or name.endswith(".localhost") or _is_ip_address(name)
-
-
-def _is_ip_address(name: str) -> bool:
-    try:
-        ipaddress.ip_address(name)
-    except ValueError:
-        return False
-    return True
+        try:
+            name = urlsplit(f"//{host}").hostname or ""
+            if name not in known and not name.endswith(".localhost"):
+                ipaddress.ip_address(name)
+        except ValueError:  # it is malformed, or not an IP address
+            return False
+        return True
 
 
 @dataclass(frozen=True)
