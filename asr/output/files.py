@@ -70,13 +70,13 @@ class InputStamps:
     def __init__(self, settings: str, utterances: Iterable[Utterance]) -> None:
         """Take `settings`, a hash of the model and of the options that affect the result."""
         self._settings = settings
-        self._states = {u.recording.source: _state(u.recording.source) for u in utterances}
+        self._states = {u.recording.source: file_state(u.recording.source) for u in utterances}
         self._hashes: dict[str, str] = {}
 
     def audio_hash(self, recording: Recording) -> str | None:
         """Hash the audio. Return None if a command makes it, it is unreadable, or it changed."""
         source = recording.source
-        if recording.is_command or _state(source) != self._states[source]:
+        if recording.is_command or file_state(source) != self._states[source]:
             return None
         if source not in self._hashes:
             with contextlib.suppress(AsrError, OSError):
@@ -135,8 +135,9 @@ class FinishedFiles:
         return inputs and fingerprint(inputs, file_fingerprint(self._folder / name))
 
 
-def _state(source: str) -> tuple[int, int] | None:
+def file_state(path: str | Path) -> tuple[int, int] | None:
+    """Read a file's size and time, which show that it has changed. None if it is not there."""
     with contextlib.suppress(OSError, ValueError):
-        status = Path(source).stat()
+        status = Path(path).stat()
         return status.st_size, status.st_mtime_ns
     return None

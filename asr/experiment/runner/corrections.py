@@ -100,7 +100,7 @@ def _read(library: Library) -> tuple[list[Utterance], list[Utterance]]:
     """List what people have written or marked in the folder, and the speech that is left."""
     checked, untouched = [], []
     for entry in library.entries.values():
-        whole = Utterance(as_id(entry.name), library.recording(entry), as_id(entry.name))
+        whole = Utterance(as_id(entry.name), entry.recording, as_id(entry.name))
         if entry.problem:
             log.warning("%s is left out, as it cannot be opened", entry.name)
             continue

@@ -24,6 +24,7 @@ from asr.base.storage.fingerprint import fingerprint
 from asr.corpus.audio.recording import Recording, Span
 from asr.corpus.audio.samples import audio_info, read_audio
 from asr.output.casing import SentenceCase
+from asr.output.files import file_state
 from asr.output.transcript import Transcript, Word, times_of, written_tokens
 from asr.recognition.alignment.aligner import align_audio
 from asr.recognition.decoding.decoder import Decoder
@@ -97,7 +98,7 @@ class Correcting:
         return {
             "id": fingerprint(str(entry.draft)),
             "stem": entry.name.rpartition("/")[2].rpartition(".")[0],
-            "duration": self._info(self._library.recording(entry)).seconds,
+            "duration": self._info(entry.recording).seconds,
             "begin_at": entry.doubt and entry.doubt.start,
             "letters": special_letters(self._library.decoders[0]),
             "peak_rate": _PEAKS_A_SECOND,
@@ -114,14 +115,14 @@ class Correcting:
 
     def audio(self, query: _Query) -> Response:
         """Give a stretch as a WAV file, since browsers cannot play, or seek in, every format."""
-        recording = self._library.recording(self._entry(query))
+        recording = self._entry(query).recording
         rate, wav = min(self._info(recording).sample_rate, _HIGHEST_RATE), io.BytesIO()
         soundfile.write(wav, _read(recording, rate, query), rate, "PCM_16", format="WAV")
         return Response(wav.getvalue(), media_type="audio/wav")
 
     def peaks(self, query: _Query) -> Response:
         """Give the loudest sample of each 5 ms, as 16-bit integers."""
-        samples = _read(self._library.recording(self._entry(query)), _PEAK_SAMPLE_RATE, query)
+        samples = _read(self._entry(query).recording, _PEAK_SAMPLE_RATE, query)
         starts = np.arange(0, len(samples), _PEAK_SAMPLE_RATE // _PEAKS_A_SECOND)
         peaks = 32767 * np.maximum.reduceat(np.abs(samples), starts)
         return Response(peaks.astype("<i2").tobytes(), media_type="application/octet-stream")
@@ -129,7 +130,7 @@ class Correcting:
     def choices(self, query: _Query) -> object:
         if not 0 < query.end - query.start <= _LONGEST_DECODED_SECONDS:
             return []
-        recording, decoder = self._library.recording(self._entry(query)), self._library.decoders[0]
+        recording, decoder = self._entry(query).recording, self._library.decoders[0]
         source = Source(query.name, None, recording, Span(query.start, query.end))
         with self._decoding:
             heard = transcribe([decoder], source, nbest=_NBEST)
@@ -142,10 +143,8 @@ class Correcting:
         entry = self._entry(query)
         with self._draft(entry) as draft:
             spoken = [sentence for sentence in draft.sentences if sentence.is_speech]
-        recording = self._library.recording(entry)
-        aligned = [self._aligned(recording, sentence) for sentence in spoken]
-        text = render_sentences(aligned, query.extension)
-        return Response(text, media_type="text/plain")
+        aligned = [self._aligned(entry.recording, sentence) for sentence in spoken]
+        return Response(render_sentences(aligned, query.extension), media_type="text/plain")
 
     def training(self, query: _Query) -> object:
         if self._training is None:
@@ -165,7 +164,7 @@ class Correcting:
             draft = self._open(entry)
             draft.reread()
             yield draft
-            if (stamp := entry.read_stamp()) != entry.stamp:
+            if (stamp := file_state(entry.draft)) != entry.stamp:
                 entry.stamp = stamp
                 entry.summarize(draft.sentences)
 

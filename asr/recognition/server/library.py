@@ -25,6 +25,7 @@ from asr.corpus.options import CorpusOptions
 from asr.corpus.paths import AUDIO_SUFFIXES, is_audio, walk_files
 from asr.corpus.utterance import Utterance
 from asr.output.doubts import Doubt, doubts_in, most_doubtful
+from asr.output.files import file_state
 from asr.output.filling import refresh
 from asr.output.formats import elan_draft
 from asr.output.transcript import Transcript, Word
@@ -44,8 +45,9 @@ class Entry:
 
     name: str  # its path in the folder
     audio: Path
+    recording: Recording
     transcript: str = ""  # the name of another transcript beside it, which a draft could hide
-    stamp: tuple[int, int] | None = None  # the draft's time and size
+    stamp: tuple[int, int] | None = None  # the draft's size and time
     sentences: int | None = None  # None without a draft
     checked: int = 0
     checked_seconds: float = 0.0
@@ -59,12 +61,6 @@ class Entry:
     @property
     def draft(self) -> Path:
         return self.audio.with_suffix(".eaf")
-
-    def read_stamp(self) -> tuple[int, int] | None:
-        with suppress(OSError):
-            status = self.draft.stat()
-            return status.st_mtime_ns, status.st_size
-        return None
 
     def summarize(self, sentences: Sequence[Sentence]) -> None:
         checked = [s for s in sentences if s.text and not s.is_guess]
@@ -140,9 +136,6 @@ class Library:
             entry.is_stale = entry.draft.exists() or entry.progress is not None
         self._when_redone = when_redone
 
-    def recording(self, entry: Entry) -> Recording:
-        return Recording(str(entry.audio), track=self.options.track)
-
     def transcribe(
         self, utterances: Sequence[Utterance], decoders: Sequence[Decoder] = ()
     ) -> Iterator[tuple[str, Transcript | AsrError]]:
@@ -168,7 +161,8 @@ class Library:
         entries = {}
         for stem, path in {path.with_suffix(""): path for path in audio}.items():
             name = str(path.relative_to(self.folder)).encode(errors="backslashreplace").decode()
-            entries[name] = self.entries.get(name) or Entry(name, path)
+            recording = Recording(str(path), track=self.options.track)
+            entries[name] = self.entries.get(name) or Entry(name, path, recording)
             entries[name].transcript = texts.get(stem, "")
         self.entries = dict(sorted(entries.items()))
 
@@ -184,7 +178,7 @@ class Library:
                 with suppress(OSError):
                     self._when_redone()
                 self._when_redone = None
-            changed = [entry for entry in entries if entry.read_stamp() != entry.stamp]
+            changed = [entry for entry in entries if file_state(entry.draft) != entry.stamp]
             stale = sorted((entry for entry in entries if entry.is_stale), key=Entry.rank)
             missing = [e for e in entries if not (e.stamp or e.problem or e.transcript)]
             looked = time.monotonic()
@@ -207,11 +201,11 @@ class Library:
                     self._draft(entry)
                 elif entry.is_stale:
                     refresh(entry.draft, self.transcribe, self.options)
-                if (stamp := entry.read_stamp()) != entry.stamp:
+                if (stamp := file_state(entry.draft)) != entry.stamp:
                     entry.stamp = stamp
                     entry.summarize(OpenDraft(entry.draft, self.options.tiers).sentences)
             except (AsrError, OSError) as error:
-                entry.problem, entry.stamp = str(error), entry.read_stamp()
+                entry.problem, entry.stamp = str(error), file_state(entry.draft)
                 log.warning("%s", error)
             except CancelledError:
                 return
@@ -220,9 +214,9 @@ class Library:
             entry.is_stale = decoders is not self.decoders
 
     def _draft(self, entry: Entry) -> None:
-        recording, rate = self.recording(entry), self.decoders[0].model.sample_rate
-        total = max(1, audio_info(recording).seconds * rate)
-        file, size = Source(entry.name, None, recording), entry.audio.stat().st_size
+        rate = self.decoders[0].model.sample_rate
+        total = max(1, audio_info(entry.recording).seconds * rate)
+        file, size = Source(entry.name, None, entry.recording), entry.audio.stat().st_size
 
         def samples() -> Iterator[np.ndarray]:
             done = 0
