@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from asr.output.scoring import wer
 from asr.output.scoring.edits import Pair, alignment
-from asr.output.scoring.kinds import ErrorKinds, count_confusions, sort_errors
+from asr.output.scoring.kinds import sort_errors
 
 # These keep the page to a few MB, whatever the size of the corpus.
 MAX_SPEAKERS = 100
@@ -78,20 +78,30 @@ class AlignedUtterance:
     pairs_left_out: int
 
 
-@dataclass(frozen=True)
 class SetAccuracy:
-    score: wer.Score
-    total: Rate
-    num_speakers: int
-    speakers: Sequence[Rate]  # worst first; none where every utterance is its own speaker
-    confusions: Mapping[str, Sequence[tuple[Pair, int]]]
-    utterances: Sequence[AlignedUtterance]  # most errors first
-    kinds: ErrorKinds
-    worst_of: Mapping[str, AlignedUtterance]  # by speaker, for the worst speakers
+    """All that the page shows of one set. Speakers and utterances are listed worst first."""
 
-    @property
-    def heard(self) -> list[AlignedUtterance]:
-        return [*self.utterances[:HEARD_UTTERANCES], *self.worst_of.values()]
+    def __init__(self, scored: ScoredSet, by_characters: bool, new_words: Container[str]) -> None:
+        self.score = score = wer.score(scored.references, scored.hypotheses)
+        leading = (score.cer, score.cer_interval) if by_characters else (score.wer, score.interval)
+        self.total = Rate(scored.name, score.utterances, score.words, *leading)
+        alignments = alignments_of(scored)
+        self.kinds = sort_errors(alignments.values(), new_words)
+        confusions = self.kinds.confusions.items()
+        self.confusions = {kind: seen.most_common(MAX_CONFUSIONS) for kind, seen in confusions}
+        self.utterances = _worst_utterances(scored, alignments)
+
+        ids_by_speaker = defaultdict(list)
+        for key in scored.references:
+            ids_by_speaker[scored.speakers.get(key, key)].append(key)
+        self.num_speakers = len(ids_by_speaker)
+        self.speakers = _speaker_rates(scored, ids_by_speaker, by_characters)
+        self.worst_of: dict[str, AlignedUtterance] = {}  # of each of the worst speakers
+        for speaker in self.speakers[:HEARD_SPEAKERS]:
+            own = {key: alignments[key] for key in ids_by_speaker[speaker.name]}
+            if worst := _worst_utterances(scored, own):
+                self.worst_of[speaker.name] = worst[0]
+        self.heard = [*self.utterances[:HEARD_UTTERANCES], *self.worst_of.values()]
 
 
 def in_plain_words(name: str, result: wer.Score, by_characters: bool) -> str:
@@ -117,36 +127,10 @@ def alignments_of(scored: ScoredSet) -> dict[str, list[Pair]]:
     return {key: alignment(said, heard.get(key, ())) for key, said in scored.references.items()}
 
 
-def analyse(scored: ScoredSet, by_characters: bool, new_words: Container[str] = ()) -> SetAccuracy:
-    result = wer.score(scored.references, scored.hypotheses)
-    leading = (result.cer, result.cer_interval) if by_characters else (result.wer, result.interval)
-    ids_by_speaker = defaultdict(list)
-    for key in scored.references:
-        ids_by_speaker[scored.speakers.get(key, key)].append(key)
-    alignments = alignments_of(scored)
-    confusions = count_confusions(alignments.values())
-    speakers = _speaker_rates(scored, ids_by_speaker, by_characters)
-    worst_of = {}
-    for speaker in speakers[:HEARD_SPEAKERS]:
-        own = {key: alignments[key] for key in ids_by_speaker[speaker.name]}
-        if worst := _worst_utterances(scored, own):
-            worst_of[speaker.name] = worst[0]
-    return SetAccuracy(
-        score=result,
-        total=Rate(scored.name, result.utterances, result.words, *leading),
-        num_speakers=len(ids_by_speaker),
-        speakers=speakers,
-        confusions={kind: seen.most_common(MAX_CONFUSIONS) for kind, seen in confusions.items()},
-        utterances=_worst_utterances(scored, alignments),
-        kinds=sort_errors(alignments.values(), new_words),
-        worst_of=worst_of,
-    )
-
-
 def _speaker_rates(
     scored: ScoredSet, ids_by_speaker: Mapping[str, Sequence[str]], by_characters: bool
 ) -> list[Rate]:
-    if len(ids_by_speaker) == len(scored.references):
+    if len(ids_by_speaker) == len(scored.references):  # every utterance is its own speaker
         return []
     references = wer.as_characters(scored.references) if by_characters else scored.references
     hypotheses = wer.as_characters(scored.hypotheses) if by_characters else scored.hypotheses

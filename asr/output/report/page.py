@@ -1,4 +1,4 @@
-"""Writes a report or a comparison: a page with no script, audio or absolute path in it."""
+"""Write a report or a comparison: a page with no script, audio or absolute path in it."""
 
 import os
 import re
@@ -14,7 +14,7 @@ import jinja2
 from asr import __version__
 from asr.base.storage.atomic import atomic_directory, remove_directory, write_text
 from asr.output.report import spectrogram
-from asr.output.report.accuracy import ScoredSet, SetCounts, analyse
+from asr.output.report.accuracy import ScoredSet, SetAccuracy, SetCounts
 from asr.output.report.comparison import Entry, Table
 from asr.output.report.curves import Epoch, compared_curves, learning_curves, ticks_up_to
 from asr.output.report.diagnosis import Diagnosis, Step
@@ -61,7 +61,7 @@ class Run:
 def write_report(path: Path, run: Run) -> None:
     """Write the page. Its clips lie beside it, so that it can be shared without them."""
     by_characters = any(is_mostly_unspaced(scored.references) for scored in run.sets)
-    sets = [analyse(scored, by_characters, run.new_words) for scored in run.sets]
+    sets = [SetAccuracy(scored, by_characters, run.new_words) for scored in run.sets]
     drops_by_set: dict[str, Counter[str]] = defaultdict(Counter)
     for row in run.dropped:
         drops_by_set[row.set][row.stage] += 1

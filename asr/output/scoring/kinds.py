@@ -1,9 +1,8 @@
-"""Sorts word errors into kinds that a linguist can act on. The kinds add up to the WER's errors."""
+"""Sort word errors into kinds that a linguist can act on. The kinds add up to the WER's errors."""
 
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import accumulate, groupby
 
 import regex
@@ -19,12 +18,13 @@ _MARKS = regex.compile(
 )
 
 
-@dataclass
 class ErrorKinds:
-    errors: Counter[str] = field(default_factory=Counter)  # by kind
-    examples: dict[str, Counter[Pair]] = field(default_factory=lambda: defaultdict(Counter))
-    letters: Counter[Pair] = field(default_factory=Counter)  # wrong ones, outside dropped speech
-    words: Counter[tuple[bool, bool]] = field(default_factory=Counter)  # by (is new, is wrong)
+    def __init__(self) -> None:
+        self.errors = Counter[str]()  # by kind
+        self.examples: dict[str, Counter[Pair]] = defaultdict(Counter)
+        self.letters = Counter[Pair]()  # wrong ones, outside dropped speech
+        self.words = Counter[tuple[bool, bool]]()  # by (is new, is wrong)
+        self.confusions = {k: Counter[Pair]() for k in ("substitution", "deletion", "insertion")}
 
     def share(self, new: bool) -> float:
         """Give the percentage of the reference's words that are new, or that are not."""
@@ -33,16 +33,6 @@ class ErrorKinds:
     def wrong(self, new: bool) -> float:
         """Give the percentage of the new words, or of the others, that are wrong."""
         return 100 * self.words[new, True] / max(self.words[new, True] + self.words[new, False], 1)
-
-
-def count_confusions(alignments: Iterable[Sequence[Pair]]) -> dict[str, Counter[Pair]]:
-    """Count how often each error was made, by `Pair.kind`."""
-    counts = {kind: Counter[Pair]() for kind in ("substitution", "deletion", "insertion")}
-    for pairs in alignments:
-        for pair in pairs:
-            if pair.kind != "correct":
-                counts[pair.kind][pair] += 1
-    return counts
 
 
 def sort_errors(alignments: Iterable[Sequence[Pair]], new_words: Container[str]) -> ErrorKinds:
@@ -56,6 +46,8 @@ def sort_errors(alignments: Iterable[Sequence[Pair]], new_words: Container[str])
             kinds.words.update((word in new_words, is_wrong) for word in said)
             if not is_wrong:
                 continue
+            for pair in run:
+                kinds.confusions[pair.kind][pair] += 1
             is_short = len("".join(said)) > 2 * len("".join(heard))
             if is_empty or (is_short and len(said) - len(heard) >= _FEWEST_DROPPED):
                 kinds.errors["dropped"] += len(run)

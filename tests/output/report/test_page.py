@@ -254,5 +254,5 @@ def test_the_worst_of_many_speakers_is_shown_however_little_they_said():
     references = {f"{n}-{k}": ["A"] for n in range(120) for k in range(2)} | {"rare-0": ["A"]}
     speakers = {key: key.partition("-")[0] for key in references}
     scored = ScoredSet("dev", references, references | {"rare-0": ["B"]}, speakers)
-    shown = accuracy.analyse(scored, by_characters=False).speakers
+    shown = accuracy.SetAccuracy(scored, by_characters=False, new_words=()).speakers
     assert (len(shown), shown[0].name, shown[0].value) == (100, "rare", 100)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asr.output.scoring.edits import Pair, alignment
-from asr.output.scoring.kinds import count_confusions
+from asr.output.scoring.kinds import sort_errors
 from asr.output.scoring.wer import compare, count_errors, error_rate, is_mostly_unspaced, score
 
 WORDS = st.lists(st.sampled_from(["A", "B", "CAT", "学"]), max_size=8).map(tuple)
@@ -95,7 +95,7 @@ def test_equal_systems_do_not_differ():
 
 def test_confusions_are_counted_by_kind():
     alignments = [alignment("ABC", "XBC"), alignment("ABC", "XB"), alignment("B", "BY")]
-    assert count_confusions(alignments) == {
+    assert sort_errors(alignments, ()).confusions == {
         "substitution": {Pair("A", "X"): 2},
         "deletion": {Pair("C", ""): 1},
         "insertion": {Pair("", "Y"): 1},
