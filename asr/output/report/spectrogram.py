@@ -58,30 +58,21 @@ class Tile:
     row: int = 0  # of the label; short words step down so as not to collide
 
 
-@dataclass(frozen=True)
 class Figure:
-    suspect: Suspect
-    png: str  # base64; empty for an utterance without frames
-    tiles: Sequence[Tile]
-
-    @property
-    def num_frames(self) -> int:
-        return len(self.suspect.spectrogram)
-
-    @property
-    def label_rows(self) -> int:
-        return max((tile.row + 1 for tile in self.tiles), default=0)
+    def __init__(self, suspect: Suspect, bars: np.ndarray) -> None:
+        """Draw a suspect under its `bars`, `[frames]` from 0 to 1. The PNG is in base64."""
+        self.suspect, self.num_frames = suspect, len(suspect.spectrogram)
+        self.png = _png(_picture(suspect.spectrogram, bars)) if len(bars) else ""
+        self.tiles = list(_tiles(suspect))
+        self.label_rows = max((tile.row + 1 for tile in self.tiles), default=0)
 
 
 def draw_suspects(suspects: Sequence[Suspect]) -> tuple[list[Figure], float]:
     """Draw the figures. Also return the frame score that a full bar stands for in all."""
     shortfalls = [_smoothed(suspect.frame_scores) for suspect in suspects]
     full_bar = max(1, math.ceil(np.percentile(np.concatenate([[0.0], *shortfalls]), 99)))
-    figures = []
-    for suspect, scores in zip(suspects, shortfalls, strict=True):
-        png = _png(_picture(suspect.spectrogram, scores / full_bar)) if len(scores) else ""
-        figures.append(Figure(suspect, png, list(_tiles(suspect))))
-    return figures, full_bar
+    pairs = zip(suspects, shortfalls, strict=True)
+    return [Figure(suspect, scores / full_bar) for suspect, scores in pairs], full_bar
 
 
 def _smoothed(frame_scores: np.ndarray) -> np.ndarray:
