@@ -7,7 +7,6 @@ that are still as they were get the new words.
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from asr.base.console import log
 from asr.base.errors import AsrError
@@ -38,17 +37,9 @@ from asr.output.transcript import Transcript
 _SHORTEST_SECONDS = 0.1
 
 Results = Iterable[tuple[str, Transcript | AsrError]]
-
-
-class _Target(NamedTuple):
-    """An annotation to transcribe, by what stays the same when its file is saved again."""
-
-    tier: str
-    guess: Guess
-
-    @classmethod
-    def of(cls, tier: Tier, interval: Interval) -> "_Target":
-        return cls(tier.name, Guess.of(interval))
+# An annotation to transcribe, by its tier, times and text, which outlast a saving of its file
+_Target = tuple[str, Guess]
+_Choice = tuple[list[Tier], set[_Target]]  # the tiers of speech, and the targets in them
 
 
 class FillingWriter:
@@ -121,7 +112,9 @@ class FillingWriter:
         chosen, wanted = self._choose(file, tiers, self._options.tiers)
         if not wanted:
             return {}
-        targets = [_Target.of(tier, interval) for tier in chosen for interval in tier.intervals]
+        targets = [
+            (tier.name, Guess.of(interval)) for tier in chosen for interval in tier.intervals
+        ]
         placed = placed_in_audio(file, _audio_of(file), chosen, self._options)
         found = {}
         for number, (target, heard) in enumerate(zip(targets, placed, strict=True), 1):
@@ -161,13 +154,13 @@ class FillingWriter:
         edits, guesses = [], []
         for tier in chosen:
             for interval in tier.intervals:
-                target = _Target.of(tier, interval)
+                target = tier.name, Guess.of(interval)
                 if target in wanted and target in heard and heard[target].words:
                     segment = Segment.of("", heard[target], self._written, start=interval.start)
                     edits.append((tier, interval, segment))
                     guesses.append(Guess.of(interval._replace(text=segment.text)))
                 elif interval.is_guess:  # it may be the other half of one that is replaced
-                    guesses.append(target.guess)
+                    guesses.append(Guess.of(interval))
         record_guesses(file, guesses, [Guess.of(interval) for _, interval, _ in edits])
         for tier in chosen:
             _replace_words(file, tier, tiers, [edit[1:] for edit in edits if edit[0] is tier])
@@ -211,9 +204,7 @@ def _replace_words(
                     file.add(below[kind].name, start, end, label)
 
 
-def _untouched(
-    file: TierFile, tiers: Sequence[Tier], names: Sequence[str]
-) -> tuple[list[Tier], set[_Target]]:
+def _untouched(file: TierFile, tiers: Sequence[Tier], names: Sequence[str]) -> _Choice:
     """Return the tiers of speech and their guesses, unless the words were edited or glossed."""
     if not guesses_in(file.path, tiers):
         return [], set()
@@ -225,13 +216,11 @@ def _untouched(
         glosses = Under(tier, "words", [Tier(words.name, notes)])
         for own in (interval for interval in tier.intervals if interval.is_guess):
             if all(word.text in own.text for word in words.of(own)) and not glosses.of(own):
-                targets.add(_Target.of(tier, own))
+                targets.add((tier.name, Guess.of(own)))
     return chosen, targets
 
 
-def _blanks(
-    file: TierFile, tiers: Sequence[Tier], names: Sequence[str]
-) -> tuple[list[Tier], set[_Target]]:
+def _blanks(file: TierFile, tiers: Sequence[Tier], names: Sequence[str]) -> _Choice:
     """Return the tiers of speech and their empty annotations."""
     chosen = choose_tiers(file.path, tiers, names or _speech_tiers(file.path, tiers))
     typed = [interval for tier in chosen for interval in tier.intervals if interval.text]
@@ -244,7 +233,7 @@ def _blanks(
             f"{file.path}: its empty annotations are in {', '.join(others)}; if they are for what "
             "is said, name that tier with --tier"
         )
-    return chosen, {_Target.of(tier, i) for tier, i in blanks if not _is_covered(i, spoken)}
+    return chosen, {(tier.name, Guess.of(i)) for tier, i in blanks if not _is_covered(i, spoken)}
 
 
 def _speech_tiers(path: Path, tiers: Sequence[Tier]) -> list[str]:
