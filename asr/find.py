@@ -50,20 +50,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         log.error("%s", reason)
     if not hits and len(index.refused) < len(terms):
         log.info("nothing was found with a probability of %g or more", args.threshold)
-    _write(_rendered(terms, hits, index.refused, args), args.out)
-    return int(bool(index.refused))
-
-
-def _rendered(
-    terms: Sequence[str], hits: Sequence[Hit], refused: dict[str, str], args: argparse.Namespace
-) -> dict[str, str]:
-    """Render the hits, as the text of each file by its name."""
     if args.format == "eaf":
-        return dict(elan_files(hits, args.out))
-    if args.format == "html":
-        return {_FILES["html"]: page(terms, hits, refused)}
-    line = as_json if args.format == "json" else as_text
-    return {_FILES[args.format]: "".join(map(line, hits))}
+        files = dict(elan_files(hits, args.out))
+    elif args.format == "html":
+        files = {_FILES["html"]: page(terms, hits, index.refused)}
+    else:
+        line = as_json if args.format == "json" else as_text
+        files = {_FILES[args.format]: "".join(map(line, hits))}
+    _write(files, args.out)
+    return int(bool(index.refused))
 
 
 def _write(files: dict[str, str], out: Path | None) -> None:
