@@ -1,4 +1,4 @@
-"""Give recognised words their capitals and separators: steps from transcript to transcript."""
+"""Give recognised words their capitals and separators. Each step returns a new transcript."""
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace

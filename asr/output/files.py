@@ -1,4 +1,4 @@
-"""The files of output: their names, and which are finished, from this audio, model and options."""
+"""Name the files of output, and record which are finished for this audio, model and options."""
 
 import contextlib
 import hashlib
@@ -64,8 +64,8 @@ def _caseless(name: str) -> str:
 
 
 class InputStamps:
-    """Audio is known by its content, so an archive can be moved or copied. It is hashed only where
-    there is a result to judge or to record, so a first run starts at once."""
+    """Hashes of a result's inputs. Audio counts by its content, so an archive can be moved, and is
+    hashed only when there is a result to judge or to record, so a first run starts at once."""
 
     def __init__(self, settings: str, utterances: Iterable[Utterance]) -> None:
         """Take `settings`, a hash of the model and of the options that affect the result."""
@@ -96,7 +96,7 @@ class InputStamps:
 
 
 class FinishedFiles:
-    """A finished file has a record in its folder of all its inputs, and others of its recording."""
+    """A folder's records of each finished file's inputs, and of which recording each file is of."""
 
     def __init__(self, folder: Path, settings: str, utterances: Iterable[Utterance]) -> None:
         self._folder, self._recorded = folder, AddedFiles(folder)

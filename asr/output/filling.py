@@ -43,7 +43,7 @@ _Choice = tuple[list[Tier], set[_Target]]  # the tiers of speech, and the target
 
 
 class FillingWriter:
-    """Stands in for a `TranscriptWriter`. A file is written when its last annotation is decoded.
+    """A writer like `TranscriptWriter`, which saves a file when its last annotation is decoded.
 
     It fills empty annotations in a copy. With `refresh` it redoes the untouched guesses instead,
     and in the file itself unless there is an `out` folder.

@@ -87,7 +87,7 @@ class Segment:
 
 @dataclass(frozen=True)
 class Timeline:
-    """`segments` are in order of their starts."""
+    """The content of one file of output. `segments` are in order of their starts."""
 
     name: str
     duration: float

@@ -120,7 +120,7 @@ def _sigmoid(values: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Punctuation:
-    """Only `written` changes. It takes the place of `casing`, whose capitals it uses."""
+    """Adds marks and capitals to each word's `written`. Call it in place of `casing`."""
 
     tagger: Tagger
     casing: SentenceCase

@@ -1,4 +1,4 @@
-"""Each place in an index where a word or phrase was probably said."""
+"""Find each place in an index where a word or phrase was probably said."""
 
 import math
 import unicodedata
@@ -54,7 +54,7 @@ class _Query(NamedTuple):
 
 
 class _Symbols:
-    """What one model could hear."""
+    """One model's words and units, into which a term is turned to be looked for."""
 
     def __init__(self, directory: Path) -> None:
         fields = SYMBOLS.read(directory / "symbols.json")

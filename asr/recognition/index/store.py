@@ -71,7 +71,7 @@ class Document(NamedTuple):
 
 
 class Shard:
-    """It keeps no file open, since an index may have more shards than a process may have files."""
+    """Some documents of an index. No file stays open, as shards may outnumber the file limit."""
 
     def __init__(self, path: Path) -> None:
         self.path, fields = path, SHARD.read(path / "meta.json")
@@ -211,7 +211,7 @@ class IndexWriter:
 
 
 class Indexer:
-    """`stored` has, for each id that the index has already, its shard and its number there."""
+    """Decodes only what an index lacks. `stored` maps each id in it to its shard and number."""
 
     def __init__(
         self,

@@ -29,7 +29,7 @@ class TimedWord(msgspec.Struct, frozen=True):
 
 
 class Sentence(msgspec.Struct, frozen=True):
-    """Its times are the recording's, to the millisecond. `words` are those that the model heard."""
+    """A sentence in the recording's time, to the millisecond, with the `words` that were heard."""
 
     start: Seconds
     end: Seconds
@@ -57,7 +57,7 @@ class _Row(NamedTuple):
 
 
 class OpenDraft:
-    """It stays in memory between edits, since a long file takes a second to read."""
+    """An ELAN file that stays in memory between edits, since a long one takes a second to read."""
 
     def __init__(self, path: Path, tiers: Sequence[str] = (), content: bytes | None = None) -> None:
         self._wanted = tiers

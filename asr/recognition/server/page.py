@@ -62,7 +62,7 @@ async def corrected_file(request: Request) -> Response:
 
 
 class PageTranscription(HTTPEndpoint):
-    """It sends the answer itself, since the upload and its slot are held meanwhile."""
+    """A route that sends its own answer, so that it can hold the upload and its slot meanwhile."""
 
     _has_begun = _has_document = False
 

@@ -22,7 +22,7 @@ _STALL_SECONDS = 30
 
 
 class Refusal(Exception):
-    """`status` is HTTP's, and the message is for the client."""
+    """A request that is turned down, with an HTTP status and a message for the client."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)

@@ -100,7 +100,7 @@ async def read_json(request: Request, kind: type[Record]) -> Record:
 
 
 class Upload:
-    """The form's `file` is an unlinked temporary file, read through its descriptor.
+    """A form's `file`, kept as an unlinked temporary file and read through its descriptor.
 
     So the system frees it however the server ends, and nothing of the client's file name reaches
     the audio libraries.
