@@ -1,41 +1,28 @@
-"""A recording's transcript in any format: finding it, and reading it as utterances."""
+"""Read a recording's transcript as utterances. Plain text, STM and CHAT are parsed here."""
 
-import unicodedata
+import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
 from asr.base.console import log
 from asr.base.errors import AsrError
+from asr.base.storage.textfile import read_lines, read_text
 from asr.corpus.audio.recording import Recording
+from asr.corpus.audio.samples import audio_info, count_channels
 from asr.corpus.elan import ElanFile
+from asr.corpus.nonspeech import turns_in
 from asr.corpus.options import CorpusOptions
-from asr.corpus.paths import (
-    AUDIO_FOLDERS,
-    AUDIO_SUFFIXES,
-    as_id,
-    is_audio,
-    is_video,
-    locate_link,
-    number_repeats,
-)
+from asr.corpus.paths import as_id, is_audio, locate_link, number_repeats, suffix_of
 from asr.corpus.subtitles import read_subtitles
 from asr.corpus.tiered import read_tiered
-from asr.corpus.transcripts import (
-    chat_media,
-    on_channels,
-    read_chat,
-    read_kaldi_text,
-    read_plain,
-    read_stm,
-)
-from asr.corpus.utterance import MAX_SECONDS, Interval, Turn, Utterance, whole_transcript
-from asr.corpus.xml_transcripts import is_xml_transcript, read_xml, xml_media
+from asr.corpus.transcripts import read_kaldi_text
+from asr.corpus.utterance import MAX_SECONDS, Interval, Turn, Utterance, parse_span
+from asr.corpus.xml_transcripts import is_other_xml, read_xml, xml_media
 
 PLAIN = (".txt", ".lab")
 TIERED = (".eaf", ".textgrid")
@@ -44,150 +31,99 @@ TIMED = (*TIERED, ".stm", ".vtt", ".srt", ".cha", *XML)  # best first
 LINKING = (".eaf", ".cha", *XML)  # these name their recordings
 
 
-_TEXT_FOLDERS = {"txt", "text", "texts", "lab", "labels", "transcripts", "transcriptions"}
-_KIND_FOLDERS = AUDIO_FOLDERS | _TEXT_FOLDERS
+_AUDACITY_LABEL = re.compile(r"(\d+[.,]\d+)\t(\d+[.,]\d+)(?:\t(.*))?")
+_OFFSETS = re.compile(r"\s*(\d{1,15})\s+(\d{3,15})\s+(\S.*)")
 
-Part = list[Interval] | AsrError | None  # of a file for several recordings, which is read at once
-Name = tuple[str, ...]  # the parts of a path, without its suffix
+_NUMBERED_CHANNEL = re.compile(r"(?i)(?:ch(?:an(?:nel)?)?[_-]?)?(\d{1,3})")
+_SIDES = {"l": 0, "left": 0, "r": 1, "right": 1} | {name: n for n, name in enumerate("abcdefgh")}
+
+_MAIN_LINE = re.compile(r"(?m)^\*([^\s:]+):(.*)")
+_MEDIA = re.compile(r'(?m)^@Media:\s*"?([^,"\n]+)|\x15%(?:snd|mov):"([^"]+)"')
+# Milliseconds between two U+0015, which editors show as bullets and copying may lose.
+_TIMES = re.compile(r'[\x15•](?:%\w+:"[^"]*"_)?(\d+)_(\d+)-?[\x15•]|(?<!\S)(\d+)_(\d+)\s*$')
+_REPEATED = re.compile(r"(<[^<>]*>|(?<![^\s<])[^\s<>]+)\s*\[x (\d{1,2})\]")
+_CODES = (  # in order: each pattern, and what is left of it
+    (r"\[[^\[\]]*\]|\x15[^\x15]*\x15|\([\d:.]+\)", " "),  # remarks, corrections, links and pauses
+    (r"(?<!\S)\+\S*?([.?!]?)(?!\S)", r"\1"),  # how an utterance begins or breaks off
+    (r"[<>]|\([^()\s]*\)|[⌈⌉⌊⌋]\d?", ""),  # scopes, unsaid sounds as in (be)cause, and overlaps
+    (r"(?<!\S)(?:&[=*{}]|0)\S*", " "),  # events, others' remarks, and words that were not said
+    (r"(?<!\S)&[-+~]?|[@$][\w:$+&-]+|[:^ˈˌ↑↓°∆∇◉▁▔☺♋⁎⁇∬∮§≠∾]", ""),  # marks on a spoken word
+    (r"[+_↫‡„⇗↗→↘⇘∞≈≋≡∙]", " "),  # compounds, stuttering and intonation
+    (r"\b(?:xxx|yyy|www)\b", "<unk>"),
+    (r"\s+([.?!,])", r"\1"),
+)
+
+_UNREAD = {  # by suffix: what the file is, and what to do
+    **dict.fromkeys((".doc", ".docx", ".odt", ".pdf", ".rtf"), "a document; save it as plain text"),
+    **dict.fromkeys((".xls", ".xlsx", ".ods"), "a spreadsheet; save it as CSV"),
+    **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".rar", ".bz2"), "an archive; unpack it"),
+    **dict.fromkeys((".exb", ".exs"), "an EXMARaLDA file; export it as ELAN or TextGrid"),
+    **dict.fromkeys((".ass", ".ssa", ".ttml"), "subtitles that are not read; convert them to SRT"),
+    ".arrow": "a data set in Arrow's format; write it with Dataset.to_parquet",
+    ".ctm": "a CTM, which has words and no utterances; give an STM file or a manifest",
+}
+_NOT_PLAIN = {  # by how the text begins
+    r"<(\?xml|!DOCTYPE|html)": "XML; name Transcriber's .trs, FLEx's .flextext and Pangloss's .xml",
+    r"@(UTF8|Begin)\b": "CHAT; give it the suffix .cha",
+    r"\\_sh v": "a Toolbox file; import it into ELAN, and save it there",
+    r'(\[\s*)?\{\s*"': "JSON; list all the recordings in one manifest",
+}
+
+_Part = list[Interval] | AsrError | None
 
 
 class Found(NamedTuple):
+    """A transcript's file. One that covers several recordings is read at once, into `part`."""
+
     rank: int  # the lowest wins, where a recording has transcripts in several formats
     path: Path
-    part: Part
+    part: _Part
 
 
-def name_of(path: Path, suffix: str = "") -> Name:
-    """Give `a.wav` the same name as `a.txt` and `a.wav.txt`, which come with their suffix."""
-    stem = Path(path.name[: len(path.name) - len(suffix)])
-    parts = (*path.parent.parts, stem.stem if is_audio(stem) else str(stem))
-    return tuple(unicodedata.normalize("NFC", part) for part in parts)
-
-
-def find_transcripts(files: Sequence[Path], options: CorpusOptions) -> dict[Name, list[Found]]:
-    """Find the transcripts, by the name of the audio that they would lie beside."""
+def list_transcripts(files: Sequence[Path], options: CorpusOptions) -> Iterator[tuple[Path, Found]]:
+    """Yield the transcripts among `files`, each after the path of its audio without a suffix."""
     suffixes: Sequence[str] = (*TIERED, ".cha", *XML) if options.tiers else (*PLAIN, *TIMED)
     if options.text_suffix:
         written = options.text_suffix.lower()
         suffixes = [written if written.startswith((".", "_", "-")) else f".{written}"]
-    found = defaultdict(list)
     for path in files:
         suffix = next(filter(path.name.lower().endswith, suffixes), None)
-        if suffix and not is_audio(path) and (options.text_suffix or is_transcript(path)):
+        if suffix and not is_audio(path) and (options.text_suffix or not is_other_xml(path)):
             rank = 0 if suffix in PLAIN else suffixes.index(suffix)
-            for name, part in _parts_of(path, suffix, options.encoding):
-                found[name].append(Found(rank, path, part))
-    return dict(found)
+            for name, part in _parts_of(path, suffix, options.encoding).items():
+                yield path.parent / name, Found(rank, path, part)
 
 
-def is_transcript(path: Path) -> bool:
-    return path.suffix.lower() != ".xml" or is_xml_transcript(path)
-
-
-def _parts_of(path: Path, suffix: str, encoding: str | None) -> list[tuple[Name, Part]]:
-    """List one, or one for each recording in an STM file or in LibriSpeech's `*.trans.txt`."""
+def _parts_of(path: Path, suffix: str, encoding: str | None) -> Mapping[str, _Part]:
+    """Read an STM file or LibriSpeech's `*.trans.txt` by recording. Other files describe one."""
+    name = path.name[: -len(suffix)]
     try:
         if path.name.endswith(".trans.txt"):
-            parts = {key: [Interval(text)] for key, text in read_kaldi_text(path, encoding).items()}
-        elif path.suffix.lower() == ".stm":
-            parts = read_stm(path, encoding)
-        else:
-            return [(name_of(path, suffix), None)]
+            return {key: [Interval(text)] for key, text in read_kaldi_text(path, encoding).items()}
+        return _read_stm(path, encoding) if path.suffix.lower() == ".stm" else {name: None}
     except AsrError as error:
         log.warning("%s", error)  # its recordings cannot be told, and will lack transcripts
-        return [(name_of(path, suffix), error)]
-    return [(name_of(path.parent / key), part) for key, part in parts.items()]
+        return {name: error}
 
 
-def pair_transcripts(
-    audio: Sequence[Path], found: Mapping[Name, list[Found]]
-) -> tuple[list[Path], dict[Name, Name]]:
-    """Return the recordings and their transcripts, paired by name or else by links.
-
-    Of several files that one timed transcript describes, such as a video and its WAV, one is kept.
-    """
-    files = defaultdict(list)
-    for path in audio:
-        files[name_of(path)].append(path)
-    paired = _pair_by_name(files.keys(), found)
-    namesakes = {text: name for name, text in paired.items()}
-    used, described = set(), set()
-    for text in sorted(found, key=lambda text: (text not in namesakes, text)):
-        path = min(found[text], key=lambda entry: entry.rank).path
-        if path.suffix.lower() not in TIMED:
-            continue
-        links = linked_audio(path)
-        names = [*map(name_of, links), *([namesakes[text]] if text in namesakes else [])]
-        group = {file for n in names if paired.get(n, text) == text for file in files.get(n, [])}
-        if group:
-            best = min(group, key=partial(_preference, transcript=path, links=links))
-            paired[name_of(best)] = text
-            used.add(best)
-            described |= group
-    return [path for path in audio if path in used or path not in described], paired
+def unread_format(path: Path, head: str = "") -> str | None:
+    """Name a format that must not be taken for text, by its suffix or `head`, with the remedy."""
+    marked = (what for opening, what in _NOT_PLAIN.items() if re.match(opening, head.lstrip()))
+    what = _UNREAD.get(suffix_of(path)) or next(marked, None)
+    return what and f"{path}: {what}"
 
 
 def linked_audio(path: Path) -> list[Path]:
-    with suppress(AsrError, OSError):  # which is reported when its tiers are read
-        if path.suffix.lower() == ".eaf":
+    """Find the recordings that a transcript names. CHAT names one, without its suffix."""
+    suffix = path.suffix.lower()
+    with suppress(AsrError, OSError):  # which is reported when the transcript is read
+        if suffix == ".eaf":
             return [medium.path for medium in ElanFile(path).media()]
-        if path.suffix.lower() in LINKING:
-            links = chat_media(path) if path.suffix.lower() == ".cha" else xml_media(path)
-            return [locate_link(link, path.parent) for link in links]
+        if suffix in XML:
+            return [locate_link(link, path.parent) for link in xml_media(path)]
+        if suffix == ".cha" and (named := _MEDIA.search(path.read_text("utf-8", "replace"))):
+            return [locate_link((named[1] or named[2]).strip(), path.parent)]
     return []
-
-
-def _preference(
-    audio: Path, transcript: Path, links: Sequence[Path]
-) -> tuple[bool, bool, int, int, Path]:
-    """Rank a recording, lowest first. Subtitles follow the video, and annotations the sound."""
-    is_wrong_kind = is_video(audio) != (transcript.suffix.lower() in (".srt", ".vtt"))
-    suffix = audio.suffix.lower()
-    quality = AUDIO_SUFFIXES.index(suffix) if suffix in AUDIO_SUFFIXES else len(AUDIO_SUFFIXES)
-    return audio not in links, is_wrong_kind, [*links, audio].index(audio), quality, audio
-
-
-def _pair_by_name(audio: Collection[Name], texts: Collection[Name]) -> dict[Name, Name]:
-    """Find each recording's transcript, by the first of these likenesses that only those two share.
-
-    1. The whole path.
-    2. The path without folders such as `wav` and `txt`: `ann/wav/1` and `ann/txt/1`.
-    3. The end of the path: `wav48/ann/1` and `typed/ann/1`. The folders just before that end must
-       each belong to one side alone, or a missing file would pair `ann/1` with `bob/1`.
-    """
-    paired = {name: name for name in audio if name in texts}
-    if len(paired) == min(len(audio), len(texts)):
-        return paired
-    matches = _unique_matches(audio, texts, _without_kinds)
-    for depth in (4, 3, 2, 1):
-        before = slice(-depth - 1, -depth)
-        shared = {name[before] for name in audio} & {name[before] for name in texts}
-        for name, text in _unique_matches(audio, texts, itemgetter(slice(-depth, None))):
-            if name[before] not in shared and text[before] not in shared:
-                matches.append((name, text))
-    taken = set(paired)
-    for name, text in matches:
-        if name not in paired and text not in taken:
-            paired[name] = text
-            taken.add(text)
-    return paired
-
-
-def _without_kinds(name: Name) -> Name:
-    folders = [folder for folder in name[:-1] if folder.lower() not in _KIND_FOLDERS]
-    return (*folders, name[-1])
-
-
-def _unique_matches(
-    audio: Collection[Name], texts: Collection[Name], likeness: Callable[[Name], Name]
-) -> list[tuple[Name, Name]]:
-    groups: dict[Name, tuple[list[Name], list[Name]]] = defaultdict(lambda: ([], []))
-    for side, names in enumerate((audio, texts)):
-        for name in names:
-            groups[likeness(name)][side].append(name)
-    return [
-        (ours[0], theirs[0]) for ours, theirs in groups.values() if len(ours) == len(theirs) == 1
-    ]
 
 
 def utterances_in(
@@ -234,10 +170,11 @@ def _utterance(whole: Utterance, key: str, interval: Interval) -> Utterance:
 
 
 def _read_best(found: Sequence[Found], audio: Path, options: CorpusOptions) -> list[Interval]:
+    """Read the transcript in the best format. Several in that format must agree."""
     first, *others = (entry for entry in found if entry.rank == min(e.rank for e in found))
-    intervals = _read(first.path, audio, options, first.part)
+    intervals = _read(first, audio, options)
     for other in others:
-        if _read(other.path, audio, options, other.part) != intervals:
+        if _read(other, audio, options) != intervals:
             raise AsrError(
                 f"{other.path}: another transcript of this audio, {first.path.name}, differs; "
                 "keep one, or choose with --text-suffix"
@@ -245,19 +182,19 @@ def _read_best(found: Sequence[Found], audio: Path, options: CorpusOptions) -> l
     return intervals
 
 
-def _read(path: Path, audio: Path, options: CorpusOptions, part: Part) -> list[Interval]:
+def _read(found: Found, audio: Path, options: CorpusOptions) -> list[Interval]:
     """Read the transcript of `audio`, by its suffix."""
-    suffix = path.suffix.lower()
-    if isinstance(part, AsrError):
-        raise part
-    if part:
-        return on_channels(path, part, audio) if suffix == ".stm" else part
+    path, suffix = found.path, found.path.suffix.lower()
+    if isinstance(found.part, AsrError):
+        raise found.part
+    if found.part:
+        return _on_channels(path, found.part, audio) if suffix == ".stm" else found.part
     if suffix in TIERED:
         return read_tiered(path, audio, options)
     if suffix in (".srt", ".vtt"):
         return read_subtitles(path, options.encoding)
     if suffix == ".cha":
-        return _partly_timed(read_chat(path, options.encoding))
+        return _partly_timed(_read_chat(path, options.encoding))
     if suffix in XML:
         return _partly_timed(read_xml(path, options.tiers))
     return read_plain(path, audio, options.encoding)
@@ -267,4 +204,106 @@ def _partly_timed(intervals: list[Interval]) -> list[Interval]:
     """Mark sentences without times as mere text. If none has any, join them into one transcript."""
     if not intervals or any(interval.end is not None for interval in intervals):
         return [i._replace(text_only=i.end is None) for i in intervals]
-    return [whole_transcript([Turn(interval.speaker, interval.text) for interval in intervals])]
+    return [_whole_transcript([Turn(interval.speaker, interval.text) for interval in intervals])]
+
+
+def _whole_transcript(turns: Sequence[Turn]) -> Interval:
+    """Join turns that have no times. A lone speaker is the speaker of the whole."""
+    text = " ".join(word for turn in turns for word in turn.text.split())
+    speakers = {turn.speaker for turn in turns if turn.text.strip()}
+    if len(speakers) > 1:
+        return Interval(text, turns=tuple(turns))
+    return Interval(text, speaker=min(speakers, default=""))
+
+
+def read_plain(path: Path, audio: Path, encoding: str | None) -> list[Interval]:
+    """Read Audacity's labels, or a whole recording's words without offsets and speakers' names."""
+    lines = [] if unread_format(path) else [line for _, line in read_lines(path, encoding)]
+    if fault := unread_format(path, " ".join(lines[:3])):
+        raise AsrError(fault)
+    labels = [match for line in lines if (match := _AUDACITY_LABEL.fullmatch(line.rstrip()))]
+    if labels and len(labels) == sum(not line.startswith("\\") for line in lines):
+        return [Interval(m[3], *parse_span(m[1], m[2], str(path))) for m in labels if m[3]]
+    timed = [match for line in lines if (match := _OFFSETS.fullmatch(line))]
+    if lines and len(timed) == len(lines) and all(int(m[1]) < int(m[2]) for m in timed):
+        starts = [int(match[1]) for match in timed]
+        if starts == sorted(set(starts)) and (timed[1:] or _is_length(int(timed[0][2]), audio)):
+            lines = [match[3] for match in timed]
+    return [_whole_transcript(turns_in(lines))]
+
+
+def _is_length(samples: int, audio: Path) -> bool:
+    """Tell TIMIT's `0 51259 Can you...` from a transcript that begins with two numbers."""
+    try:
+        info = audio_info(Recording(str(audio)))
+    except AsrError:
+        return False
+    seconds = max(info.seconds, 0.1)
+    return any(0.9 < samples / rate / seconds < 1.1 for rate in (info.sample_rate, 16000))
+
+
+def _read_stm(path: Path, encoding: str | None) -> dict[str, list[Interval]]:
+    """Read NIST's STM by recording. `channel` is None where its name is no letter or number."""
+    rows, numbers = [], {}
+    for number, line in read_lines(path, encoding):
+        if line.lstrip().startswith(";;"):
+            continue
+        place, fields = f"{path}:{number}", line.split()
+        if len(fields) < 5:
+            raise AsrError(f"{place}: write `recording channel speaker start end words...`")
+        recording, channel, speaker, start, end, *words = fields
+        if words and re.fullmatch(r"<.*>", words[0]) and words[0].lower() != "<unk>":
+            del words[0]  # labels, such as <o,f0,male>
+        text = " ".join(words)
+        if text.lower() not in ("", "ignore_time_segment_in_scoring"):
+            interval = Interval(text, *parse_span(start, end, place), speaker)
+            rows.append((recording, channel, interval))
+            if match := _NUMBERED_CHANNEL.fullmatch(channel):
+                numbers[channel] = int(match[1])
+    first = 0 if 0 in numbers.values() else 1  # NIST counts from 1, and some scripts from 0
+    recordings = defaultdict(list)
+    for key, name, row in rows:
+        index = numbers[name] - first if name in numbers else _SIDES.get(name.lower())
+        recordings[key].append(row._replace(channel=index, channel_name=name, recording_id=key))
+    return dict(recordings)
+
+
+def _on_channels(path: Path, intervals: list[Interval], audio: Path) -> list[Interval]:
+    """Check the lines' channels against the audio. A mono file serves any channel."""
+    try:
+        is_mono = count_channels(Recording(str(audio))) == 1
+    except AsrError:  # which is reported when the utterances are read
+        return intervals
+    if is_mono:
+        return [interval._replace(channel=None) for interval in intervals]
+    names = sorted({interval.channel_name or "" for interval in intervals})
+    if names[1:] and any(interval.channel is None for interval in intervals):
+        raise AsrError(
+            f"{path}: it is not clear which channels of {audio.name} are {', '.join(names)}; "
+            "write A and B, or numbers from 1"
+        )
+    return intervals
+
+
+def _read_chat(path: Path, encoding: str | None) -> list[Interval]:
+    """Read CHAT's main lines, each with its speaker's code. Dependent tiers are not speech.
+
+    pylangacq cannot serve: its `audible` text keeps events such as `&=laughs` and the codes of
+    other speakers, and it ends an utterance at the first of its time marks.
+    """
+    text = re.sub(r"\n[ \t]+", " ", read_text(path, encoding))
+    intervals = []
+    for speaker, line in _MAIN_LINE.findall(text):
+        times = [int(time) / 1000 for mark in _TIMES.findall(line) for time in mark if time]
+        start, end = (times[0], times[-1]) if times else (0.0, None)
+        intervals.append(Interval(_spoken(_TIMES.sub(" ", line)), start, end, speaker))
+    if not intervals:
+        raise AsrError(f"{path}: a CHAT file without lines such as `*CHI:`; check the file")
+    return [interval for interval in intervals if re.search(r"\w", interval.text)]
+
+
+def _spoken(line: str) -> str:
+    line = _REPEATED.sub(lambda match: f"{match[1]} " * int(match[2]), line)
+    for pattern, rest in _CODES:
+        line = re.sub(pattern, rest, line)
+    return " ".join(line.split())

@@ -1,11 +1,14 @@
-"""A folder of audio, with a transcript for each file beside it or in a parallel folder."""
+"""Read a folder of audio, and pair each file with its transcript there or in a parallel folder."""
 
 import os
 import re
-from collections import Counter
-from collections.abc import Sequence
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from operator import itemgetter
 from pathlib import Path
 
 from asr.base.errors import AsrError
@@ -13,29 +16,33 @@ from asr.corpus.annotations import (
     LINKING,
     TIMED,
     Found,
-    find_transcripts,
-    is_transcript,
     linked_audio,
-    name_of,
-    pair_transcripts,
+    list_transcripts,
+    unread_format,
     utterances_in,
 )
 from asr.corpus.audio.recording import Recording
 from asr.corpus.options import CorpusOptions
 from asr.corpus.paths import (
     AUDIO_FOLDERS,
+    AUDIO_SUFFIXES,
     absolute,
     as_id,
     audio_folders_near,
     file_ids,
     is_audio,
+    is_video,
     walk_files,
     with_distinct_ids,
 )
 from asr.corpus.sets import first_split, split_named
-from asr.corpus.transcripts import unread_format
 from asr.corpus.utterance import NotACorpusError, Utterance
+from asr.corpus.xml_transcripts import is_other_xml
 
+_Name = tuple[str, ...]  # the parts of a path, without its suffix
+
+_TEXT_FOLDERS = {"txt", "text", "texts", "lab", "labels", "transcripts", "transcriptions"}
+_KIND_FOLDERS = AUDIO_FOLDERS | _TEXT_FOLDERS
 _NOT_TRANSCRIPTS = {"readme", "license", "licence", "copying", "notes"}
 # SayMore keeps careful repetitions and oral translations beside a session's recording.
 _RESPOKEN = re.compile(r"\.\w+_Annotations/|\.oralAnnotations\.")
@@ -48,7 +55,7 @@ def read_folder(
     root = Path(absolute(directory))
     audio = [p for p in files if is_audio(p) and not (need_text and _RESPOKEN.search(str(p)))]
     if not (audio or options.text_only):
-        linking = [p for p in files if p.suffix.lower() in LINKING and is_transcript(p)]
+        linking = [p for p in files if p.suffix.lower() in LINKING and not is_other_xml(p)]
         if not linking:
             fault = next(filter(None, map(unread_format, files)), "check the path")
             raise NotACorpusError(f"{directory}: no audio files or manifests below; {fault}")
@@ -58,8 +65,8 @@ def read_folder(
         files = list(walk_files(Path(absolute(Path(options.text_dir)))))
     is_asked_for = bool(options.tiers or options.text_suffix or options.text_dir)
     candidates = files if audio else [path for path in files if path.suffix.lower() in TIMED]
-    found = find_transcripts(candidates if need_text or is_asked_for else [], options)
-    audio, paired = pair_transcripts(audio, found) if found else (audio, {})
+    found = _find_transcripts(candidates if need_text or is_asked_for else [], options)
+    audio, paired = _pair_transcripts(audio, found) if found else (audio, {})
     timed = {name for name in found if found[name][0].path.suffix.lower() in TIMED}
     if not (paired or (options.text_only and timed)) and (need_text or is_asked_for):
         advice = _advice(audio, files)
@@ -75,7 +82,7 @@ def read_folder(
             paired[name] = name
 
     def read(path: Path, key: str, speaker: str) -> list[Utterance]:
-        transcripts = found.get(paired.get(name_of(path), ()), [])
+        transcripts = found.get(paired.get(_name_of(path), ()), [])
         whole = Utterance(key, Recording(str(path)), speaker)
         return utterances_in(transcripts, whole, options, need_text)
 
@@ -110,15 +117,110 @@ def audio_beside(path: Path) -> Path:
 
 
 def _with_audio(path: Path, options: CorpusOptions) -> list[tuple[Found, Path]]:
-    found = find_transcripts([path], replace(options, text_suffix=path.suffix))
+    found = _find_transcripts([path], replace(options, text_suffix=path.suffix))
     folders = dict.fromkeys([path.parent, *audio_folders_near(path.parent)])
     audio = [p for folder in folders for p in sorted(folder.glob("[!.]*")) if is_audio(p)]
     audio += filter(os.path.isfile, linked_audio(path))
-    audio, texts = pair_transcripts(list(dict.fromkeys(audio)), found)
-    paired = {texts[name_of(file)]: file for file in audio if name_of(file) in texts}
+    audio, texts = _pair_transcripts(list(dict.fromkeys(audio)), found)
+    paired = {texts[_name_of(file)]: file for file in audio if _name_of(file) in texts}
     return [
         (entry, paired.get(name, path.parent / f"{name[-1]}.wav"))
         for name, (entry, *_) in found.items()
+    ]
+
+
+def _name_of(path: Path) -> _Name:
+    """Give `a.wav` the same name as `a`, the audio of the transcript `a.txt`."""
+    parts = (*path.parent.parts, path.stem if is_audio(path) else path.name)
+    return tuple(unicodedata.normalize("NFC", part) for part in parts)
+
+
+def _find_transcripts(files: Sequence[Path], options: CorpusOptions) -> dict[_Name, list[Found]]:
+    """Find the transcripts, by the name of the audio that they would lie beside."""
+    found: dict[_Name, list[Found]] = {}
+    for audio, transcript in list_transcripts(files, options):
+        found.setdefault(_name_of(audio), []).append(transcript)
+    return found
+
+
+def _pair_transcripts(
+    audio: Sequence[Path], found: Mapping[_Name, list[Found]]
+) -> tuple[list[Path], dict[_Name, _Name]]:
+    """Return the recordings and their transcripts, paired by name or else by links.
+
+    Of several files that one timed transcript describes, such as a video and its WAV, one is kept.
+    """
+    files = defaultdict(list)
+    for path in audio:
+        files[_name_of(path)].append(path)
+    paired = _pair_by_name(files.keys(), found)
+    namesakes = {text: name for name, text in paired.items()}
+    used, described = set(), set()
+    for text in sorted(found, key=lambda text: (text not in namesakes, text)):
+        path = min(found[text], key=lambda entry: entry.rank).path
+        if path.suffix.lower() not in TIMED:
+            continue
+        links = linked_audio(path)
+        names = [*map(_name_of, links), *([namesakes[text]] if text in namesakes else [])]
+        group = {file for n in names if paired.get(n, text) == text for file in files.get(n, [])}
+        if group:
+            best = min(group, key=partial(_preference, transcript=path, links=links))
+            paired[_name_of(best)] = text
+            used.add(best)
+            described |= group
+    return [path for path in audio if path in used or path not in described], paired
+
+
+def _preference(
+    audio: Path, transcript: Path, links: Sequence[Path]
+) -> tuple[bool, bool, int, int, Path]:
+    """Rank a recording, lowest first. Subtitles follow the video, and annotations the sound."""
+    is_wrong_kind = is_video(audio) != (transcript.suffix.lower() in (".srt", ".vtt"))
+    suffix = audio.suffix.lower()
+    quality = AUDIO_SUFFIXES.index(suffix) if suffix in AUDIO_SUFFIXES else len(AUDIO_SUFFIXES)
+    return audio not in links, is_wrong_kind, [*links, audio].index(audio), quality, audio
+
+
+def _pair_by_name(audio: Collection[_Name], texts: Collection[_Name]) -> dict[_Name, _Name]:
+    """Find each recording's transcript, by the first of these likenesses that only those two share.
+
+    1. The whole path.
+    2. The path without folders such as `wav` and `txt`: `ann/wav/1` and `ann/txt/1`.
+    3. The end of the path: `wav48/ann/1` and `typed/ann/1`. The folders just before that end must
+       each belong to one side alone, or a missing file would pair `ann/1` with `bob/1`.
+    """
+    paired = {name: name for name in audio if name in texts}
+    if len(paired) == min(len(audio), len(texts)):
+        return paired
+    matches = _unique_matches(audio, texts, _without_kinds)
+    for depth in (4, 3, 2, 1):
+        before = slice(-depth - 1, -depth)
+        shared = {name[before] for name in audio} & {name[before] for name in texts}
+        for name, text in _unique_matches(audio, texts, itemgetter(slice(-depth, None))):
+            if name[before] not in shared and text[before] not in shared:
+                matches.append((name, text))
+    taken = set(paired)
+    for name, text in matches:
+        if name not in paired and text not in taken:
+            paired[name] = text
+            taken.add(text)
+    return paired
+
+
+def _without_kinds(name: _Name) -> _Name:
+    folders = [folder for folder in name[:-1] if folder.lower() not in _KIND_FOLDERS]
+    return (*folders, name[-1])
+
+
+def _unique_matches(
+    audio: Collection[_Name], texts: Collection[_Name], likeness: Callable[[_Name], _Name]
+) -> list[tuple[_Name, _Name]]:
+    groups: dict[_Name, tuple[list[_Name], list[_Name]]] = defaultdict(lambda: ([], []))
+    for side, names in enumerate((audio, texts)):
+        for name in names:
+            groups[likeness(name)][side].append(name)
+    return [
+        (ours[0], theirs[0]) for ours, theirs in groups.values() if len(ours) == len(theirs) == 1
     ]
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from asr.base.errors import AsrError
 from asr.base.storage.textfile import read_lines
+from asr.corpus.annotations import read_plain
 from asr.corpus.audio.recording import Recording
 from asr.corpus.columns import COLUMNS, Row, audio_folders, read_columns
 from asr.corpus.lhotse import lhotse_kind, read_lhotse
@@ -16,7 +17,6 @@ from asr.corpus.options import CorpusOptions
 from asr.corpus.paths import as_id, file_ids, locate, locate_audio, suffix_of
 from asr.corpus.records import YAML
 from asr.corpus.sets import split_named
-from asr.corpus.transcripts import read_plain
 from asr.corpus.utterance import (
     NotACorpusError,
     Utterance,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from asr.base.console import log
 from asr.base.errors import AsrError
-from asr.corpus.annotations import TIMED
+from asr.corpus.annotations import TIMED, unread_format
 from asr.corpus.audio.opening import is_missing
 from asr.corpus.audio.recording import UNKNOWN_RAW_SUFFIXES, Recording
 from asr.corpus.datadir import read_data_dir
@@ -21,9 +21,9 @@ from asr.corpus.manifest import MANIFESTS, read_manifest
 from asr.corpus.options import DEFAULT_OPTIONS, CorpusOptions
 from asr.corpus.paths import absolute, file_ids, is_audio, suffix_of, walk_files, with_distinct_ids
 from asr.corpus.sets import by_split, first_split, joined, split_named, without_repeats
-from asr.corpus.transcripts import read_transcripts, unread_format
+from asr.corpus.transcripts import read_transcripts
 from asr.corpus.utterance import NotACorpusError, Utterance
-from asr.corpus.xml_transcripts import is_xml_transcript
+from asr.corpus.xml_transcripts import is_other_xml
 
 SCORED = ("dev", "test")
 
@@ -81,7 +81,7 @@ def read_recordings(paths: Sequence[Path], options: CorpusOptions) -> list[Utter
 def is_listing(path: Path) -> bool:
     """Tell whether a file is a manifest or a timed transcript."""
     if path.suffix.lower() == ".xml":
-        return path.is_file() and is_xml_transcript(path)
+        return path.is_file() and not is_other_xml(path)
     return path.name == "wav.scp" or suffix_of(path) in (*TIMED, *MANIFESTS)
 
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -60,15 +59,6 @@ class Interval(NamedTuple):
     is_guess: bool = False  # an untouched sentence of a draft
     text_only: bool = False  # it has no times, where others have
     turns: tuple[Turn, ...] = ()
-
-
-def whole_transcript(turns: Sequence[Turn]) -> Interval:
-    """Join turns that have no times. A lone speaker is the speaker of the whole."""
-    text = " ".join(word for turn in turns for word in turn.text.split())
-    speakers = {turn.speaker for turn in turns if turn.text.strip()}
-    if len(speakers) > 1:
-        return Interval(text, turns=tuple(turns))
-    return Interval(text, speaker=min(speakers, default=""))
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,10 +12,12 @@ from asr.corpus.utterance import Interval, parse_seconds
 _OUR_ROOTS = re.compile(rb"<(Trans|TEXT|WORDLIST|interlinear-text)[\s>]")
 
 
-def is_xml_transcript(path: Path) -> bool:
-    """Tell these from the metadata that lies beside recordings."""
+def is_other_xml(path: Path) -> bool:
+    """Recognise the `.xml` files that are no transcripts, such as a recording's metadata."""
+    if path.suffix.lower() != ".xml":
+        return False
     with path.open("rb") as stream:
-        return bool(_OUR_ROOTS.search(stream.read(4096).replace(b"\0", b"")))
+        return not _OUR_ROOTS.search(stream.read(4096).replace(b"\0", b""))
 
 
 def read_xml(path: Path, tiers: Sequence[str]) -> list[Interval]:

@@ -12,11 +12,11 @@ from typing import NamedTuple
 from asr.base.console import log
 from asr.base.errors import AsrError
 from asr.base.storage.fingerprint import file_fingerprint, fingerprint
+from asr.corpus.annotations import unread_format
 from asr.corpus.options import DEFAULT_OPTIONS, CorpusOptions
 from asr.corpus.paths import is_audio, suffix_of, walk_files
 from asr.corpus.sets import by_split
 from asr.corpus.sources import is_listing, read_corpus
-from asr.corpus.transcripts import unread_format
 from asr.corpus.utterance import NotACorpusError
 
 MAX_SOURCES = 8
