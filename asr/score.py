@@ -15,11 +15,11 @@ from asr.base.errors import AsrError
 from asr.cli.corpus import add_corpus_arguments
 from asr.cli.parser import add_encoding_argument, make_parser
 from asr.cli.text import add_text_arguments, text_rule_of
+from asr.corpus.datadir import read_transcripts
 from asr.corpus.options import CorpusOptions
 from asr.corpus.sources import read_references
 from asr.corpus.text.losses import find_losses, lightly_split
 from asr.corpus.text.rule import TextRule
-from asr.corpus.transcripts import read_transcripts
 from asr.output.scoring.edits import Alternatives
 from asr.output.scoring.wer import (
     FEWEST_UTTERANCES,

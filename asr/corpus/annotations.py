@@ -14,13 +14,13 @@ from asr.base.errors import AsrError
 from asr.base.storage.textfile import read_lines, read_text
 from asr.corpus.audio.recording import Recording
 from asr.corpus.audio.samples import audio_info, count_channels
+from asr.corpus.datadir import read_kaldi_text
 from asr.corpus.elan import ElanFile
 from asr.corpus.nonspeech import turns_in
 from asr.corpus.options import CorpusOptions
 from asr.corpus.paths import as_id, is_audio, locate_link, number_repeats, suffix_of
 from asr.corpus.subtitles import read_subtitles
 from asr.corpus.tiered import read_tiered
-from asr.corpus.transcripts import read_kaldi_text
 from asr.corpus.utterance import MAX_SECONDS, Interval, Turn, Utterance, parse_span
 from asr.corpus.xml_transcripts import is_other_xml, read_xml, xml_media
 

@@ -14,15 +14,18 @@ from pathlib import Path
 
 from asr.base.errors import AsrError
 from asr.base.storage.atomic import write_text
+from asr.base.storage.textfile import read_lines
 from asr.corpus.audio.embedded import clip_in
 from asr.corpus.audio.recording import Recording
 from asr.corpus.audio.samples import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from asr.corpus.options import CorpusOptions
 from asr.corpus.paths import VIDEO_SUFFIXES, file_ids, locate, recipe_folders
-from asr.corpus.transcripts import read_kaldi_text, read_table
 from asr.corpus.utterance import Utterance, parse_channel, parse_span
 
+_Table = dict[str, tuple[int, str]]
+
 _NO_AUDIO = Recording("")
+_TRN_ID = re.compile(r"\(\s*([^\s()]+)(?:\s+-?\d+)?\s*\)\s*$")  # Sphinx adds a score to the id
 
 # A piece of a shell word that expands to nothing but itself.
 _PIECE = r"""'[^']*'|"[^"$`\\]*"|\$'(?:\\x[0-9a-f]{2})+'|\\.|[^\s'"\\$`|&;<>(){}*?\[\]]"""
@@ -111,10 +114,65 @@ def write_data_dir(directory: Path, utterances: Iterable[Utterance]) -> None:
     _write_table(directory / "wav.scp", entries)
 
 
+def read_kaldi_text(path: Path, encoding: str | None = None) -> dict[str, str]:
+    """Read raw text by id from `id words...` lines that we wrote, without guessing the form."""
+    return {key: text for key, (_, text) in _read_table(path, encoding).items()}
+
+
+def read_transcripts(path: Path, encoding: str | None = None) -> dict[str, str]:
+    """Read raw text by id from a user's Kaldi `text` or NIST `trn`. An id alone has empty text."""
+    is_in_data_dir = path.name == "text" and (path.parent / "wav.scp").exists()
+    table = _read_table(path, encoding, may_be_trn=not is_in_data_dir)
+    return {key: text for key, (_, text) in table.items()}
+
+
+def _read_table(path: Path, encoding: str | None, may_be_trn: bool = False) -> _Table:
+    """Map each line's id to the line's number and the rest of it."""
+    lines = list(read_lines(path, encoding))
+    is_trn = may_be_trn and _is_trn(path, [line for _, line in lines])
+    table: _Table = {}
+    for number, line in lines:
+        if not is_trn:
+            key, *rest = line.split(maxsplit=1)
+            value = "".join(rest)
+        elif match := _TRN_ID.search(line):
+            key, value = match[1], line[: match.start()]
+        else:
+            raise AsrError(
+                f"{path}:{number}: other lines end in `(id)` and this one does not; add it"
+            )
+        if key in table:
+            raise AsrError(
+                f"{path}:{number}: the id {key} is also on line {table[key][0]}; "
+                "give each line its own id"
+            )
+        table[key] = number, value.strip()
+    return table
+
+
+def _is_trn(path: Path, lines: list[str]) -> bool:
+    """Check that most lines end in `(id)`, and not in a remark such as `(laughs)`."""
+    endings = [match[1] for line in lines if (match := _TRN_ID.search(line))]
+    if not endings or 2 * len(endings) < len(lines):
+        return False
+    if path.suffix.lower() == ".trn":
+        return True
+    first_fields = [line.split(maxsplit=1)[0] for line in lines]
+    if len(set(first_fields)) < len(lines):
+        return True
+    if _all_have_digits(first_fields) and not _all_have_digits(endings):
+        return False
+    return len(set(endings)) == len(lines) or _all_have_digits(endings)
+
+
+def _all_have_digits(fields: list[str]) -> bool:
+    return all(re.search(r"\d", field) for field in fields)
+
+
 def _read_recordings(path: Path, allow_pipes: bool, encoding: str | None) -> dict[str, Recording]:
     bases, options = recipe_folders(path.absolute().parent), CorpusOptions(allow_pipes)
     recordings = {}
-    for key, (line, value) in read_table(path, encoding).items():
+    for key, (line, value) in _read_table(path, encoding).items():
         if not value.strip("| "):
             raise AsrError(f"{path}:{line}: only one field; write `id path-to-audio`")
         recordings[key] = parse_entry(value, bases)
@@ -126,7 +184,7 @@ def _read_segments(
     path: Path, recordings: Mapping[str, Recording], encoding: str | None
 ) -> dict[str, Utterance]:
     utterances = {}
-    for key, (line, value) in read_table(path, encoding).items():
+    for key, (line, value) in _read_table(path, encoding).items():
         place, fields = f"{path}:{line}", value.split()
         if len(fields) not in (3, 4):
             raise AsrError(f"{place}: {len(fields) + 1} fields; write `id recording start end`")
@@ -143,12 +201,12 @@ def _read_segments(
 def _read_speakers(directory: Path, encoding: str | None) -> dict[str, str]:
     speakers, utt2spk, spk2utt = {}, directory / "utt2spk", directory / "spk2utt"
     if utt2spk.exists():
-        for key, (line, value) in read_table(utt2spk, encoding).items():
+        for key, (line, value) in _read_table(utt2spk, encoding).items():
             if len(value.split()) != 1:
                 raise AsrError(f"{utt2spk}:{line}: write `id speaker`, with no space in either")
             speakers[key] = value
     if not speakers and spk2utt.exists():
-        for speaker, (line, value) in read_table(spk2utt, encoding).items():
+        for speaker, (line, value) in _read_table(spk2utt, encoding).items():
             for key in value.split():
                 if speakers.setdefault(key, speaker) != speaker:
                     raise AsrError(f"{spk2utt}:{line}: {key} is also {speakers[key]}'s; keep one")

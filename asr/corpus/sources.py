@@ -14,14 +14,13 @@ from asr.base.errors import AsrError
 from asr.corpus.annotations import TIMED, unread_format
 from asr.corpus.audio.opening import is_missing
 from asr.corpus.audio.recording import UNKNOWN_RAW_SUFFIXES, Recording
-from asr.corpus.datadir import read_data_dir
+from asr.corpus.datadir import read_data_dir, read_transcripts
 from asr.corpus.folder import read_folder, read_timed_file
 from asr.corpus.lhotse import lhotse_kind
 from asr.corpus.manifest import MANIFESTS, read_manifest
 from asr.corpus.options import DEFAULT_OPTIONS, CorpusOptions
 from asr.corpus.paths import absolute, file_ids, is_audio, suffix_of, walk_files, with_distinct_ids
 from asr.corpus.sets import by_split, first_split, joined, split_named, without_repeats
-from asr.corpus.transcripts import read_transcripts
 from asr.corpus.utterance import NotACorpusError, Utterance
 from asr.corpus.xml_transcripts import is_other_xml
 

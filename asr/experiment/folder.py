@@ -26,8 +26,7 @@ from asr.base.storage.formats import Format, NewerFormatError
 from asr.base.storage.migrations import with_old_values
 from asr.base.storage.ownership import stored_document
 from asr.base.storage.settings import differences, from_mapping, to_mapping
-from asr.corpus.datadir import read_data_dir
-from asr.corpus.transcripts import read_kaldi_text
+from asr.corpus.datadir import read_data_dir, read_kaldi_text
 from asr.corpus.utterance import Utterance
 from asr.experiment.config import SECTIONS, Config
 from asr.experiment.migrations import CONFIG, STAMP, read_config, read_stamp

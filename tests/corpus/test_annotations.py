@@ -8,9 +8,9 @@ from pympi.Elan import Eaf
 
 from asr.base.errors import AsrError
 from asr.check import main
+from asr.corpus.datadir import read_kaldi_text, read_transcripts
 from asr.corpus.options import CorpusOptions
 from asr.corpus.sources import read_corpus
-from asr.corpus.transcripts import read_kaldi_text, read_transcripts
 
 SRT = """1
 00:00:00,500 --> 00:00:01,250

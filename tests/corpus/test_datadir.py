@@ -10,8 +10,13 @@ from hypothesis import strategies as st
 from asr.base.errors import AsrError
 from asr.corpus.audio.recording import Recording
 from asr.corpus.audio.samples import read_audio
-from asr.corpus.datadir import format_entry, parse_entry, read_data_dir, write_data_dir
-from asr.corpus.transcripts import read_transcripts
+from asr.corpus.datadir import (
+    format_entry,
+    parse_entry,
+    read_data_dir,
+    read_transcripts,
+    write_data_dir,
+)
 from asr.corpus.utterance import Utterance
 
 

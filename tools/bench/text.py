@@ -14,8 +14,8 @@ import time
 from pathlib import Path
 
 from asr.base.storage.textfile import read_text
+from asr.corpus.datadir import read_transcripts
 from asr.corpus.text.rule import TextRule
-from asr.corpus.transcripts import read_transcripts
 
 RUNS = 3
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from asr.base.errors import AsrError
 from asr.base.storage.textfile import read_lines
 from asr.corpus.audio.recording import Recording
+from asr.corpus.datadir import read_transcripts
 from asr.corpus.datasets import Resources, first_file
 from asr.corpus.paths import absolute, audio_by_stem
-from asr.corpus.transcripts import read_transcripts
 from asr.corpus.utterance import Utterance
 
 _HOLD_OUT_EVERY = 10

@@ -8,10 +8,10 @@ from filelock import FileLock
 
 from asr.base.errors import AsrError
 from asr.corpus.audio.recording import Recording
+from asr.corpus.datadir import read_kaldi_text
 from asr.corpus.datasets import Resources, first_file
 from asr.corpus.datasets.fetch import DownloadError, extract, fetch, fetch_checksums
 from asr.corpus.paths import absolute, audio_by_stem
-from asr.corpus.transcripts import read_kaldi_text
 from asr.corpus.utterance import Utterance
 
 OPENSLR = "https://www.openslr.org/resources"

@@ -13,7 +13,7 @@ import numpy as np
 from asr.base.errors import AsrError
 from asr.base.storage.atomic import write_text
 from asr.corpus.audio.samples import stream_audio
-from asr.corpus.transcripts import read_kaldi_text
+from asr.corpus.datadir import read_kaldi_text
 from asr.experiment.folder import RESULTS, TRAIN, Experiment
 from asr.experiment.resources import Resources
 from asr.experiment.stages import alignments
