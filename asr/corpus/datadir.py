@@ -18,7 +18,7 @@ from asr.base.storage.textfile import read_lines
 from asr.corpus.audio.embedded import clip_in
 from asr.corpus.audio.recording import Recording
 from asr.corpus.audio.samples import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
-from asr.corpus.options import CorpusOptions
+from asr.corpus.options import DEFAULT_OPTIONS, CorpusOptions
 from asr.corpus.paths import VIDEO_SUFFIXES, file_ids, locate, recipe_folders
 from asr.corpus.utterance import Utterance, parse_channel, parse_span
 
@@ -64,14 +64,10 @@ _PATTERNS = [
 
 
 def read_data_dir(
-    directory: Path,
-    *,
-    allow_pipes: bool = False,
-    need_text: bool = True,
-    encoding: str | None = None,
+    directory: Path, options: CorpusOptions = DEFAULT_OPTIONS, *, need_text: bool = True
 ) -> list[Utterance]:
     """Read the utterances, sorted by id. `need_text` adds those that only `text` lists."""
-    recordings = _read_recordings(directory / "wav.scp", allow_pipes, encoding)
+    recordings, encoding = _read_recordings(directory / "wav.scp", options), options.encoding
     if (directory / "segments").exists():
         utterances = _read_segments(directory / "segments", recordings, encoding)
     else:
@@ -169,10 +165,9 @@ def _all_have_digits(fields: list[str]) -> bool:
     return all(re.search(r"\d", field) for field in fields)
 
 
-def _read_recordings(path: Path, allow_pipes: bool, encoding: str | None) -> dict[str, Recording]:
-    bases, options = recipe_folders(path.absolute().parent), CorpusOptions(allow_pipes)
-    recordings = {}
-    for key, (line, value) in _read_table(path, encoding).items():
+def _read_recordings(path: Path, options: CorpusOptions) -> dict[str, Recording]:
+    bases, recordings = recipe_folders(path.absolute().parent), {}
+    for key, (line, value) in _read_table(path, options.encoding).items():
         if not value.strip("| "):
             raise AsrError(f"{path}:{line}: only one field; write `id path-to-audio`")
         recordings[key] = parse_entry(value, bases)

@@ -140,10 +140,7 @@ def _read(path: Path, options: CorpusOptions, need_text: bool) -> list[Utterance
     if path.name == "wav.scp":
         path = path.parent
     if (path / "wav.scp").exists():
-        pipes = options.allow_pipes or options.text_only
-        return read_data_dir(
-            path, allow_pipes=pipes, need_text=need_text, encoding=options.encoding
-        )
+        return read_data_dir(path, options, need_text=need_text)
     if path.is_dir():
         files = list(walk_files(Path(absolute(path))))
         if not (need_text or options.tiers) and any(map(is_audio, files)):

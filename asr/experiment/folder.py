@@ -27,6 +27,7 @@ from asr.base.storage.migrations import with_old_values
 from asr.base.storage.ownership import stored_document
 from asr.base.storage.settings import differences, from_mapping, to_mapping
 from asr.corpus.datadir import read_data_dir, read_kaldi_text
+from asr.corpus.options import CorpusOptions
 from asr.corpus.utterance import Utterance
 from asr.experiment.config import SECTIONS, Config
 from asr.experiment.migrations import CONFIG, STAMP, read_config, read_stamp
@@ -115,7 +116,7 @@ class Experiment:
         return Catalog(**CORPUS.read(self.paths.catalog))
 
     def utterances(self, name: str) -> list[Utterance]:
-        return read_data_dir(self.paths.data(name), allow_pipes=self.allows("pipes"))
+        return read_data_dir(self.paths.data(name), CorpusOptions(allow_pipes=self.allows("pipes")))
 
     def texts(self, name: str) -> dict[str, str]:
         """Read a set's transcripts as they were written."""

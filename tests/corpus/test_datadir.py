@@ -17,7 +17,10 @@ from asr.corpus.datadir import (
     read_transcripts,
     write_data_dir,
 )
+from asr.corpus.options import CorpusOptions
 from asr.corpus.utterance import Utterance
+
+PIPES = CorpusOptions(allow_pipes=True)
 
 
 def write_files(directory, **files):
@@ -108,7 +111,7 @@ def test_other_commands_need_permission(tmp_path, monkeypatch, command):
     write_files(tmp_path, wav_scp=f"a {command} |\n", text="a x\n")
     with pytest.raises(AsrError, match=r"wav.scp:1: .*--allow-pipes"):
         read_data_dir(tmp_path)
-    assert read_data_dir(tmp_path, allow_pipes=True)[0].recording == Recording(command, True)
+    assert read_data_dir(tmp_path, PIPES)[0].recording == Recording(command, True)
     assert not (tmp_path / "ran").exists()
 
 
@@ -139,7 +142,7 @@ UTTERANCES = st.builds(
 def test_round_trip(tmp_path_factory, utterances):
     directory = tmp_path_factory.getbasetemp() / "round-trip"  # reused, so stale files would show
     write_data_dir(directory, utterances)
-    assert read_data_dir(directory, allow_pipes=True) == sorted(utterances, key=lambda u: u.id)
+    assert read_data_dir(directory, PIPES) == sorted(utterances, key=lambda u: u.id)
 
 
 @pytest.mark.parametrize(
