@@ -20,7 +20,7 @@ from asr.corpus.nonspeech import turns_in
 from asr.corpus.options import CorpusOptions
 from asr.corpus.paths import as_id, is_audio, locate_link, number_repeats, suffix_of
 from asr.corpus.subtitles import read_subtitles
-from asr.corpus.tiered import read_tiered
+from asr.corpus.tiers import read_tiered
 from asr.corpus.utterance import MAX_SECONDS, Interval, Turn, Utterance, parse_span
 from asr.corpus.xml_transcripts import is_other_xml, read_xml, xml_media
 

@@ -28,14 +28,14 @@ from asr.base.storage.fingerprint import fingerprint
 from asr.corpus.elan import ElanFile
 from asr.corpus.text.normalize import UNSPACED_SCRIPTS
 from asr.corpus.textgrid import TextGridFile
-from asr.corpus.tiers import RECORD_TIER, Tier
-from asr.corpus.utterance import Interval
+from asr.corpus.utterance import Interval, Tier
 
 APPROVAL = " *"
 NOT_SPEECH = "[not speech]"
 DRAFT_RECORD = "asr draft"  # it counts only while the file has a confidence tier
 _FILL_RECORD = "asr guesses"
 
+RECORD_TIER = re.compile(r"(asr (?:draft|guesses))(?: \d+)?")
 _LEVEL = re.compile(r"(.+ - |)(?:sentences|utterances|words)( \d+|)")
 _CONFIDENCE = re.compile(r"(?:.+ - )?confidence(?: \d+)?")
 _LONE_STAR = re.compile(r"(?<!\S)\*+(?!\S)")

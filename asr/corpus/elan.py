@@ -23,8 +23,7 @@ from xml.etree.ElementTree import Element, SubElement
 from asr.base.errors import AsrError
 from asr.corpus.audio.recording import Recording
 from asr.corpus.paths import NOT_IN_XML, as_link, linked_file, relative_link
-from asr.corpus.tiers import Tier
-from asr.corpus.utterance import Interval
+from asr.corpus.utterance import Interval, Tier
 
 MAX_MEGABYTES = 200
 

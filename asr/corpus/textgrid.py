@@ -13,8 +13,7 @@ from typing import Self
 
 from asr.base.errors import AsrError
 from asr.base.storage.textfile import open_text, read_text
-from asr.corpus.tiers import Tier
-from asr.corpus.utterance import Interval
+from asr.corpus.utterance import Interval, Tier
 
 _TOKEN = re.compile(r'"(?P<string>(?:[^"]++|"")*+)"|![^\n]*|\[[\d ]*\]|(?P<word>[^\s="]+|")')
 _LINE_END = re.compile(r"[ \t]*\n?(?:item \[\]: *\n)?")

@@ -61,6 +61,17 @@ class Interval(NamedTuple):
     turns: tuple[Turn, ...] = ()
 
 
+class Tier(NamedTuple):
+    """A tier of an ELAN file or a TextGrid."""
+
+    name: str
+    intervals: list[Interval]
+    kind: str = ""  # ELAN's linguistic type
+    participant: str = ""
+    parent: str = ""  # the name of the tier that it depends on
+    source: str = ""  # the channel or file that the user gave it
+
+
 @dataclass(frozen=True, slots=True)
 class Dropped:
     """An utterance that a stage left out."""

@@ -27,9 +27,8 @@ from asr.corpus.elan import ElanFile
 from asr.corpus.folder import audio_beside
 from asr.corpus.options import DEFAULT_OPTIONS, CorpusOptions
 from asr.corpus.paths import absolute, as_id, walk_files
-from asr.corpus.tiered import placed_in_audio
-from asr.corpus.tiers import Tier, candidates, choose_tiers
-from asr.corpus.utterance import Interval, Utterance
+from asr.corpus.tiers import candidates, choose_tiers, placed_in_audio
+from asr.corpus.utterance import Interval, Tier, Utterance
 from asr.output.tiers import word_tiers
 from asr.output.timeline import Segment
 from asr.output.transcript import Transcript

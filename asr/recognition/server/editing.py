@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from asr.base.errors import AsrError
 from asr.corpus import drafts
 from asr.corpus.elan import ElanFile
-from asr.corpus.tiers import RECORD_TIER, Tier, choose_tiers
-from asr.corpus.utterance import MAX_SECONDS, Interval
+from asr.corpus.tiers import choose_tiers
+from asr.corpus.utterance import MAX_SECONDS, Interval, Tier
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=MAX_SECONDS)]
 _MODEL_TIER = re.compile(r"(?:.+ - )?(?:words|confidence)(?: \d+)?")
@@ -98,7 +98,9 @@ class OpenDraft:
         hangs on that, such as a translation.
         """
         self._is_unsaved = True
-        if not any(map(RECORD_TIER.fullmatch, self._tiers)):  # as in the drafts of earlier releases
+        if not any(
+            map(drafts.RECORD_TIER.fullmatch, self._tiers)
+        ):  # as in the drafts of earlier releases
             self._record([])
         keys = {sentence.key for sentence in removed}
         old = [row for row in self._rows if row.sentence.key in keys]
