@@ -3,9 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from asr.corpus.utterance import Turn
+from asr.corpus.utterance import Interval, Turn
 
 _TURN = r"(?:>>+|[-–—](?!\d))\s*"  # marks a change of speaker
 _REMARK = r"[(\[（][^()\[\]（）]{0,60}[)\]）]"
@@ -30,36 +29,30 @@ _SOUND = re.compile(
 _BRACKETED = re.compile(r"\[[^\[\]\u0250-\u02ff]*\]")
 
 
-class Cue(NamedTuple):
-    lines: list[str]
-    start: float
-    end: float
-    speaker: str
-
-
-def spoken_cues(cues: Sequence[Cue]) -> list[Cue]:
-    """Make the name before a cue its speaker. A cue of no speech stays, without lines."""
+def spoken_cues(cues: Sequence[Interval]) -> list[Interval]:
+    """Put each cue on one line, without its speaker's name and sounds. It may become empty."""
     names = _names(cues)
     unlabelled = []
     for cue in cues:
-        labels = [_LABEL.match(line) for line in cue.lines]
+        lines = cue.text.splitlines()
+        labels = [_LABEL.match(line) for line in lines]
         labels = [label if label and label["name"] in names else None for label in labels]
-        lines = [
+        text = "\n".join(
             line[label.end() :] if label else re.sub(f"^{_TURN}", "", line)
-            for line, label in zip(cue.lines, labels, strict=True)
-        ]
+            for line, label in zip(lines, labels, strict=True)
+        )
         speakers = {label["name"] for label in labels if label}
-        has_turns = any(re.match(_TURN, line) for line in cue.lines[1:])
+        has_turns = any(re.match(_TURN, line) for line in lines[1:])
         is_one = len(speakers) == 1 and labels[0] and not has_turns
         speaker = cue.speaker or (speakers.pop() if is_one else "")
-        unlabelled.append(cue._replace(lines=lines, speaker=speaker))
-    texts = [_SOUND.sub(" ", "\n".join(cue.lines)) for cue in unlabelled]
-    brackets_are_sounds = any(not _is_in_sentence(m) for t in texts for m in _ASIDE.finditer(t))
+        unlabelled.append(cue._replace(text=_SOUND.sub(" ", text), speaker=speaker))
+    asides = (aside for cue in unlabelled for aside in _ASIDE.finditer(cue.text))
+    brackets_are_sounds = not all(map(_is_in_sentence, asides))
     spoken = []
-    for cue, text in zip(unlabelled, texts, strict=True):
-        words = " ".join((_ASIDE.sub(" ", text) if brackets_are_sounds else text).split())
+    for cue in unlabelled:
+        words = " ".join((_ASIDE.sub(" ", cue.text) if brackets_are_sounds else cue.text).split())
         has_speech = any(map(str.isalnum, _BRACKETED.sub("", words)))
-        spoken.append(cue._replace(lines=[words] if has_speech else []))
+        spoken.append(cue._replace(text=words if has_speech else ""))
     return spoken
 
 
@@ -91,13 +84,13 @@ def turns_in(lines: Sequence[str]) -> list[Turn]:
     return [Turn(name, " ".join(said)) for name, said in turns]
 
 
-def _names(cues: Sequence[Cue]) -> set[str]:
+def _names(cues: Sequence[Interval]) -> set[str]:
     """Find what stands before a colon and is no part of the sentence, unlike `He said:`."""
     found = [
-        (label, number == 0, " ".join([line[label.end() :], *cue.lines[number + 1 :]]))
+        (label, number == 0, " ".join([line[label.end() :], *cue.text.splitlines()[number + 1 :]]))
         for cue in cues
         if not cue.speaker
-        for number, line in enumerate(cue.lines)
+        for number, line in enumerate(cue.text.splitlines())
         if (label := _LABEL.match(line))
     ]
     opening = [label["name"] for label, is_first, _ in found if is_first]

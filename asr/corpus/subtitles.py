@@ -8,7 +8,7 @@ from pathlib import Path
 
 from asr.base.errors import AsrError
 from asr.base.storage.textfile import read_text
-from asr.corpus.nonspeech import Cue, spoken_cues
+from asr.corpus.nonspeech import spoken_cues
 from asr.corpus.utterance import Interval
 
 _TIME = r"[\d:]{3,12}[.,]\d{1,3}"
@@ -28,12 +28,11 @@ _LONG_LINE = 12  # characters; a shorter line may well be said twice
 
 def read_subtitles(path: Path, encoding: str | None) -> list[Interval]:
     cues = sorted(_cues(path, encoding), key=lambda cue: cue.start)
-    cues = _without_overlaps(spoken_cues(_without_repeats(cues)))
-    return [Interval(" ".join(c.lines), c.start, c.end, c.speaker) for c in cues if c.lines]
+    return [cue for cue in _without_overlaps(spoken_cues(_without_repeats(cues))) if cue.text]
 
 
-def _cues(path: Path, encoding: str | None) -> Iterator[Cue]:
-    """Yield the cues without styling. A cue with one `<v Name>` has that speaker."""
+def _cues(path: Path, encoding: str | None) -> Iterator[Interval]:
+    """Yield the cues with their lines and no styling. One with one `<v Name>` has that speaker."""
     from pysubs2 import SSAFile
 
     text = "\n".join(_escaped(read_text(path, encoding).split("\n")))
@@ -53,7 +52,7 @@ def _cues(path: Path, encoding: str | None) -> Iterator[Cue]:
         lines = html.unescape(_STYLING.sub("", styled)).split(r"\N")
         shown = [" ".join(line.split()) for line in lines if line.strip()]
         speaker = voices.pop() if len(voices) == 1 else ""
-        yield Cue(shown, event.start / 1000, event.end / 1000, speaker)
+        yield Interval("\n".join(shown), event.start / 1000, event.end / 1000, speaker)
 
 
 def _escaped(lines: list[str]) -> Iterator[str]:
@@ -70,39 +69,38 @@ def _escaped(lines: list[str]) -> Iterator[str]:
             yield line
 
 
-def _without_repeats(cues: Sequence[Cue]) -> list[Cue]:
+def _without_repeats(cues: Sequence[Interval]) -> list[Interval]:
     """Remove the lines that roll-up captions show again, and that live ones show as they grow.
 
     `a b`, `a b c`, `a b c / d e`, `d e / f` become `a b c`, `d e` and `f`.
     """
-    shown = [0, *(_shown_again(old.lines, new.lines) for old, new in pairwise(cues))]
+    shown = [0, *(_shown_again(old.text, new.text) for old, new in pairwise(cues))]
     rolling = _rolling(cues, shown)
-    result: list[Cue] = []
+    result: list[Interval] = []
     for number, cue in enumerate(cues):
         if number not in rolling:
             result.append(cue)
             continue
-        grown, *new_lines = "\n".join(cue.lines)[shown[number] :].split("\n")
-        last = result[-1]
-        if grown and last.lines:
-            last = last._replace(lines=[*last.lines[:-1], last.lines[-1] + grown])
-            result[-1] = last._replace(lines=last.lines + new_lines, end=cue.end)
+        rest = cue.text[shown[number] :]
+        grown, _, new_lines = rest.partition("\n")
+        if grown and result[-1].text:
+            result[-1] = result[-1]._replace(text=result[-1].text + rest, end=cue.end)
         elif new_lines:
-            result.append(cue._replace(lines=new_lines))
+            result.append(cue._replace(text=new_lines))
     return result
 
 
-def _without_overlaps(cues: Sequence[Cue]) -> list[Cue]:
+def _without_overlaps(cues: Sequence[Interval]) -> list[Interval]:
     """End each cue as the next begins, where cue after cue runs into the next.
 
     A lone overlap, or one of two named speakers, is of people who speak at once, and stays.
     Lines that were given a cue each, with the same times, are joined.
     """
     joined = [
-        Cue([line for cue in group for line in cue.lines], *key)
+        Interval(" ".join(cue.text for cue in group if cue.text), *key)
         for key, group in groupby(cues, key=lambda cue: (cue.start, cue.end, cue.speaker))
     ]
-    overlaps = [a.start < b.start < a.end for a, b in pairwise(joined)]
+    overlaps = [a.start < b.start < (a.end or 0) for a, b in pairwise(joined)]
     is_habit = 2 * sum(overlaps) > len(overlaps)
     for number, (cue, following) in enumerate(pairwise(joined.copy())):
         in_a_run = sum(overlaps[max(0, number - 1) : number + 2]) > 1
@@ -112,26 +110,25 @@ def _without_overlaps(cues: Sequence[Cue]) -> list[Cue]:
     return joined
 
 
-def _shown_again(old: list[str], new: list[str]) -> int:
+def _shown_again(old: str, new: str) -> int:
     """Count the characters at the start of `new` that are the last lines of `old`."""
-    text = " ".join(new)
-    endings = (" ".join(old[first:]) for first in range(max(0, len(old) - _MOST_LINES), len(old)))
+    text, lines = new.replace("\n", " "), old.splitlines()[-_MOST_LINES:]
+    endings = (" ".join(lines[first:]) for first in range(len(lines)))
     return next((len(ending) for ending in endings if text.startswith(ending)), 0)
 
 
-def _rolling(cues: Sequence[Cue], shown: Sequence[int]) -> set[int]:
+def _rolling(cues: Sequence[Interval], shown: Sequence[int]) -> set[int]:
     """Find the cues whose repetition is the screen's, and not the speaker's.
 
     That is so where most of the file repeats, in a run of cues that keep adding to what is shown,
     and where a long line moves up to make room for another.
     """
-    texts = ["\n".join(cue.lines) for cue in cues]
     repeating = [n for n in range(len(cues)) if shown[n]]
-    adding = {n for n in repeating if texts[n][shown[n] :]}
-    moving_up = {n for n in adding if texts[n][shown[n]] == "\n"}
+    adding = {n for n in repeating if cues[n].text[shown[n] :]}
+    moving_up = {n for n in adding if cues[n].text[shown[n]] == "\n"}
     if 2 * len(repeating) >= len(cues) and (moving_up or len(adding) > 1):
         return set(repeating)
-    touching = [n for n in repeating if cues[n].start - cues[n - 1].end < _TOUCHING_SECONDS]
+    touching = [n for n in repeating if cues[n].start - (cues[n - 1].end or 0) < _TOUCHING_SECONDS]
     rolling = set()
     for _, pairs in groupby(enumerate(touching), key=lambda pair: pair[1] - pair[0]):
         run = {number for _, number in pairs}
