@@ -37,8 +37,8 @@ def find_sets(root: Path, size: str | None = None) -> dict[str, list[Utterance]]
     `root` is or holds `LibriSpeech/`. Without `size`, the largest that is on disk is taken.
     """
     corpus = _corpus_folder(root)
-    names = _subsets_on_disk(corpus) if size is None else _subsets_of(size)
-    if missing := [name for name in names if not (corpus / name).is_dir()]:
+    names = _subsets_on_disk(corpus) if size is None else SUBSETS[size]
+    if missing := _missing(corpus, names):
         raise AsrError(f"{corpus}: no {', '.join(missing)} here; get it with --download {size}")
     training = [name for name in names if name.startswith("train")]
     if not training:
@@ -71,16 +71,13 @@ def download(
     size: str, directory: Path, mirror: str = OPENSLR, *, lexicon: bool = True, lm: bool = True
 ) -> None:
     """Fetch what `directory` lacks. `mirror` holds the folders 11, 12 and 31, or `resources/`."""
-    corpus = directory / "LibriSpeech"
     wanted = [LEXICON] * lexicon + [TRIGRAM] * lm + [FOURGRAM] * (lm and size != "mini")
-    subsets = [name for name in _subsets_of(size) if not (corpus / name).is_dir()]
     files = [name for name in wanted if not (directory / name).is_file()]
-    if subsets or files:
+    if files or _missing(directory / "LibriSpeech", SUBSETS[size]):
         directory.mkdir(parents=True, exist_ok=True)
         try:
             with FileLock(directory / ".download.lock"):  # another run may be fetching the same
-                subsets = [name for name in subsets if not (corpus / name).is_dir()]
-                _download(mirror, _AUDIO_RESOURCE[size], subsets, files, directory)
+                _download(mirror, size, files, directory)
         except DownloadError as error:
             raise AsrError(
                 f"{error}; rerun to continue, try another --mirror URL, or give a copy that is "
@@ -88,17 +85,20 @@ def download(
             ) from None
 
 
-def _download(
-    mirror: str, resource: int, subsets: Sequence[str], files: Sequence[str], directory: Path
-) -> None:
+def _missing(corpus: Path, subsets: Sequence[str]) -> list[str]:
+    return [name for name in subsets if not (corpus / name).is_dir()]
+
+
+def _download(mirror: str, size: str, files: Sequence[str], directory: Path) -> None:
+    corpus, resource = directory / "LibriSpeech", _AUDIO_RESOURCE[size]
     base, checksums = _open_mirror(mirror, resource)
-    for subset in subsets:
+    for subset in _missing(corpus, SUBSETS[size]):
         archive = directory / f"{subset}.tar.gz"
         if archive.name not in checksums:
             raise DownloadError(f"{base}/{resource}/md5sum.txt: no checksum for {archive.name}")
         brought_by_user = archive.exists()
         fetch(f"{base}/{resource}/{archive.name}", archive, checksums[archive.name])
-        _unpack_subset(archive, subset, directory / "LibriSpeech")
+        _unpack_subset(archive, subset, corpus)
         if not brought_by_user:
             archive.unlink()
     if files:
@@ -134,12 +134,6 @@ def _unpack_subset(archive: Path, subset: str, corpus: Path) -> None:
         (unpacked / subset).rename(corpus / subset)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
-
-
-def _subsets_of(size: str) -> Sequence[str]:
-    if size not in SUBSETS:
-        raise AsrError(f"no LibriSpeech of size {size!r}; choose from {', '.join(SUBSETS)}")
-    return SUBSETS[size]
 
 
 def _subset_folders(corpus: Path) -> list[str]:
