@@ -4,7 +4,6 @@ import io
 import math
 import os
 import re
-import sys
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
 from pathlib import Path
@@ -62,13 +61,6 @@ class Reader(ABC):
         self.seek_towards(frame)
         while self.position < frame and len(self.read(min(_SKIP_BLOCK, frame - self.position))):
             pass
-
-    def measure(self) -> float:
-        """Return the length in seconds, reading to the end only where the header has none."""
-        if self.seconds is not None:
-            return self.seconds
-        self.advance_to(sys.maxsize)
-        return self.position / self.sample_rate
 
 
 def check_track(recording: Recording, count: int) -> None:

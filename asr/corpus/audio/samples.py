@@ -53,7 +53,10 @@ def audio_info(recording: Recording) -> AudioInfo:
     with open_recording(recording) as reader:
         check_rate(reader.sample_rate, recording.source)
         rate = recording.sample_rate or reader.sample_rate
-        return AudioInfo(rate, reader.channels, reader.measure())
+        if reader.seconds is not None:
+            return AudioInfo(rate, reader.channels, reader.seconds)
+        reader.advance_to(sys.maxsize)
+        return AudioInfo(rate, reader.channels, reader.position / reader.sample_rate)
 
 
 def count_channels(recording: Recording) -> int:
