@@ -15,7 +15,7 @@ from asr.base.storage.textfile import read_lines, read_text
 from asr.corpus.audio.recording import Recording
 from asr.corpus.audio.samples import audio_info, count_channels
 from asr.corpus.datadir import read_kaldi_text
-from asr.corpus.elan import ElanFile
+from asr.corpus.elan_reader import ElanReader
 from asr.corpus.nonspeech import turns_in
 from asr.corpus.options import CorpusOptions
 from asr.corpus.paths import as_id, is_audio, locate_link, number_repeats, suffix_of
@@ -118,7 +118,7 @@ def linked_audio(path: Path) -> list[Path]:
     suffix = path.suffix.lower()
     with suppress(AsrError, OSError):  # which is reported when the transcript is read
         if suffix == ".eaf":
-            return [medium.path for medium in ElanFile(path).media()]
+            return [medium.path for medium in ElanReader(path).media()]
         if suffix in XML:
             return [locate_link(link, path.parent) for link in xml_media(path)]
         if suffix == ".cha" and (named := _MEDIA.search(path.read_text("utf-8", "replace"))):

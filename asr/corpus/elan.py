@@ -1,8 +1,4 @@
-"""Read, edit and write ELAN's annotation files (EAF).
-
-pympi cannot serve: it needs digits in every id, takes annotations in the order of the file, and
-drops what it does not know when it saves.
-"""
+"""Edit and write ELAN's annotation files (EAF), keeping all else that they hold."""
 
 import mimetypes
 import os
@@ -15,20 +11,17 @@ from datetime import UTC, datetime
 from functools import cached_property
 from itertools import chain, count, pairwise
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
+from urllib.parse import quote
 from uuid import uuid4
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from asr.base.errors import AsrError
-from asr.corpus.audio.recording import Recording
-from asr.corpus.paths import NOT_IN_XML, as_link, linked_file, relative_link
-from asr.corpus.utterance import Interval, Tier
+from asr.corpus.elan_reader import ElanReader, annotations_in, linked_file
 
-MAX_MEGABYTES = 200
-
-_Slots = tuple[str, str]  # the ids of the time slots at which an annotation starts and ends
 _BODY = uuid4().hex  # stands for the children of an element while the rest is serialised
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _DECLARATION = b'<?xml version="1.0" encoding="UTF-8"?>\n'
 _EMPTY = b"""<ANNOTATION_DOCUMENT AUTHOR="asr" FORMAT="2.8" VERSION="2.8"
     xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance"
@@ -46,35 +39,14 @@ _EMPTY = b"""<ANNOTATION_DOCUMENT AUTHOR="asr" FORMAT="2.8" VERSION="2.8"
 _SECTIONS = ("LICENSE", "HEADER", "TIME_ORDER", "TIER", "LINGUISTIC_TYPE", "LOCALE", "LANGUAGE")
 
 
-class Medium(NamedTuple):
-    """A linked recording, or one channel of it."""
-
-    path: Path
-    origin: float = 0.0  # the second of the recording at which the annotations' clock starts
-    channel: int | None = None
-    track: int | None = None
-
-    @property
-    def recording(self) -> Recording:
-        return Recording(str(self.path), channel=self.channel, track=self.track)
-
-    def __str__(self) -> str:
-        return self.path.name if self.channel is None else f"channel {self.channel}"
-
-
-class ElanFile:
-    """An ELAN file in memory. Edits keep all else in it. A *place* is an annotation's id."""
+class ElanFile(ElanReader):
+    """An ELAN file whose annotations can be added, changed, moved and removed."""
 
     def __init__(self, path: Path, content: bytes | None = None) -> None:
-        if content is None and path.stat().st_size > MAX_MEGABYTES * 1e6:
-            raise AsrError(f"{path}: over {MAX_MEGABYTES} MB, the limit for an ELAN file; split it")
-        self.path, self.content = path, path.read_bytes() if content is None else content
-        parser = ElementTree.XMLParser(target=ElementTree.TreeBuilder(insert_comments=True))
-        try:
-            self.root = ElementTree.fromstring(self.content, parser)
-        except (ElementTree.ParseError, ValueError, LookupError) as error:
-            raise self._broken(f"not a whole ELAN file ({error})") from None
-        self._tiers = {tier.get("TIER_ID", ""): tier for tier in self.root.iterfind("TIER")}
+        super().__init__(path, content)
+        order = self.root.find("TIME_ORDER")
+        self._order = self._insert("TIME_ORDER", {}) if order is None else order
+        self._last_id = self.root.find("HEADER/PROPERTY[@NAME='lastUsedAnnotationId']")
         self._written: dict[Element, dict[tuple[Element, ...], str]] = {}  # see `_serialize`
 
     @classmethod
@@ -86,56 +58,19 @@ class ElanFile:
             # ELAN draws a waveform only for this name of the type.
             is_wave = audio.suffix.lower() == ".wav"
             kind = "audio/x-wav" if is_wave else mimetypes.guess_type(audio.name)[0] or "audio/*"
-            whole = as_link(f"file:///{audio.resolve().as_posix().lstrip('/')}")
+            whole = _as_link(f"file:///{audio.resolve().as_posix().lstrip('/')}")
             link = Element("MEDIA_DESCRIPTOR", MEDIA_URL=whole, MIME_TYPE=kind)
             if folder:
-                link.set("RELATIVE_MEDIA_URL", relative_link(audio, folder))
+                link.set("RELATIVE_MEDIA_URL", _relative_link(audio, folder))
             file.root[0].insert(0, link)
         return file
-
-    def tiers(self, *, with_gaps: bool = False) -> list[Tier]:
-        """Read every tier. Empty annotations are included, as they mark untranscribed speech.
-
-        `with_gaps` adds an empty interval to a dependent tier for each annotation of its parent
-        that has no child on it. Its place is the parent's.
-        """
-        try:
-            ranks = _sibling_ranks(self._annotations)
-            tiers = {
-                name: Tier(
-                    tier.attrib["TIER_ID"],
-                    self._intervals(tier, ranks),
-                    tier.get("LINGUISTIC_TYPE_REF", ""),
-                    tier.get("PARTICIPANT", "").strip(),
-                    tier.get("PARENT_REF", ""),
-                )
-                for name, tier in self._tiers.items()
-            }
-        except (KeyError, ValueError, OverflowError, RecursionError) as error:
-            raise self._broken(f"a broken reference ({error})") from None
-        return [
-            _with_gaps(tier, tiers[tier.parent]) if with_gaps and tier.parent in tiers else tier
-            for tier in tiers.values()
-        ]
-
-    def media(self) -> list[Medium]:
-        """Find the linked recordings."""
-        media = []
-        for link in self.root.iter("MEDIA_DESCRIPTOR"):
-            try:
-                origin = int(link.get("TIME_ORIGIN") or 0) / 1000
-            except (ValueError, OverflowError):
-                raise self._broken("a broken TIME_ORIGIN") from None
-            if path := linked_file(link, self.path.parent):
-                media.append(Medium(path, origin))
-        return media
 
     def relink(self, folder: Path) -> None:
         """Mend the media links that would break if the file were saved in `folder`."""
         for link in self.root.iter("MEDIA_DESCRIPTOR"):
             here, there = linked_file(link, self.path.parent), linked_file(link, folder)
             if here and there and os.path.isfile(here) and not os.path.isfile(there):  # noqa: PTH113
-                link.set("RELATIVE_MEDIA_URL", relative_link(here, folder))
+                link.set("RELATIVE_MEDIA_URL", _relative_link(here, folder))
 
     def add_tier(self, name: str, parent: str | None = None, participant: str = "") -> None:
         """Add a tier unless it exists. With a `parent`, its annotations lie inside the parent's."""
@@ -189,7 +124,7 @@ class ElanFile:
                 if not (above := sorted(spans.get(tier.get("PARENT_REF", ""), []))):
                     continue
                 first, last = above[0][0], max(end for _, end in above)
-                for child in _annotations_in(tier):
+                for child in annotations_in(tier):
                     place = child.attrib["ANNOTATION_ID"]
                     if named := child.get("ANNOTATION_REF"):
                         is_below = named in parents
@@ -244,37 +179,6 @@ class ElanFile:
         encoding = declared[1].decode() if declared else "utf-8"
         return before + text.encode(encoding, "xmlcharrefreplace") + after
 
-    def _broken(self, fault: str) -> AsrError:
-        return AsrError(f"{self.path}: {fault}; open and save it in ELAN")
-
-    def _intervals(self, tier: Element, ranks: Mapping[str, int]) -> list[Interval]:
-        """Join the annotations between each pair of slots, and those that meet at an untimed one.
-
-        An annotation that refers to another, as a word does to its phrase, has that one's slots.
-        """
-
-        def position(annotation: Element) -> tuple[_Slots, tuple[int, ...]]:
-            fields = annotation.attrib
-            if "ANNOTATION_REF" not in fields:
-                return (fields["TIME_SLOT_REF1"], fields["TIME_SLOT_REF2"]), ()
-            slots, order = position(self._annotations[fields["ANNOTATION_REF"]])
-            return slots, (*order, ranks.get(fields["ANNOTATION_ID"], len(ranks)))
-
-        groups, times, intervals = defaultdict(list), self._times, []
-        for annotation in sorted(_annotations_in(tier), key=position):
-            groups[position(annotation)[0]].append(annotation)
-        untimed = {first: (end, more) for (first, end), more in groups.items() if not times[first]}
-        for (first, end), group in groups.items():
-            while times[first] and end in untimed:
-                end, more = untimed.pop(end)
-                group += more
-            if (start_ms := times[first]) and (end_ms := times[end]):
-                words = [word for a in group for word in a.findtext("ANNOTATION_VALUE", "").split()]
-                span = int(start_ms) / 1000, int(end_ms) / 1000
-                place = group[0].attrib["ANNOTATION_ID"]
-                intervals.append(Interval(" ".join(words), *span, place=place))
-        return sorted(intervals, key=lambda interval: interval.start)
-
     def _serialize(self) -> str:
         """Write the XML, reusing the text of each run of slots or annotations that is unchanged.
 
@@ -295,30 +199,12 @@ class ElanFile:
         return "".join(chain.from_iterable(zip(parts, [*bodies, ""], strict=True)))
 
     @cached_property
-    def _annotations(self) -> dict[str, Element]:
-        return {a.attrib["ANNOTATION_ID"]: a for a in _annotations_in(self.root)}
-
-    @cached_property
     def _tier_names(self) -> dict[str, str]:
         return {
             annotation.attrib["ANNOTATION_ID"]: name
             for name, tier in self._tiers.items()
-            for annotation in _annotations_in(tier)
+            for annotation in annotations_in(tier)
         }
-
-    @cached_property
-    def _times(self) -> dict[str, str | None]:
-        slots = self.root.iter("TIME_SLOT")
-        return {slot.attrib["TIME_SLOT_ID"]: slot.get("TIME_VALUE") for slot in slots}
-
-    @cached_property
-    def _order(self) -> Element:
-        order = self.root.find("TIME_ORDER")
-        return self._insert("TIME_ORDER", {}) if order is None else order
-
-    @cached_property
-    def _last_id(self) -> Element | None:
-        return self.root.find("HEADER/PROPERTY[@NAME='lastUsedAnnotationId']")
 
     @cached_property
     def _numbers(self) -> dict[str, Iterator[int]]:
@@ -380,37 +266,20 @@ def _is_inside(span: tuple[int, int], spans: list[tuple[int, int]]) -> bool:
     return after > 0 and middle < spans[after - 1][1]
 
 
-def _with_gaps(tier: Tier, parent: Tier) -> Tier:
-    starts = [interval.start for interval in tier.intervals]
-    gaps = [
-        above._replace(text="")
-        for above in parent.intervals
-        if bisect_right(starts, above.start - 1e-4) == bisect_right(starts, (above.end or 0) - 1e-4)
-    ]
-    return tier._replace(intervals=sorted(tier.intervals + gaps, key=lambda i: i.start))
-
-
 def _as_xml(elements: Sequence[Element]) -> str:
     holder = Element("_")  # one call for all is several times faster
     holder.extend(elements)
     text = ElementTree.tostring(holder, "unicode")
     if not text.startswith("<_>"):  # it has taken over their namespaces
         text = f"<_>{''.join(ElementTree.tostring(each, 'unicode') for each in elements)}</_>"
-    return NOT_IN_XML.sub("\ufffd", text[3:-4])
+    return _NOT_IN_XML.sub("\ufffd", text[3:-4])
 
 
-def _annotations_in(element: Element) -> list[Element]:
-    return [*element.iter("ALIGNABLE_ANNOTATION"), *element.iter("REF_ANNOTATION")]
+def _relative_link(audio: Path, folder: Path) -> str:
+    relative = Path(os.path.relpath(audio.resolve(), folder.resolve())).as_posix()
+    return _as_link(relative if relative.startswith("../") else f"./{relative}")
 
 
-def _sibling_ranks(annotations: Mapping[str, Element]) -> dict[str, int]:
-    """Number the subdivisions of each parent, by following their PREVIOUS_ANNOTATION links."""
-    following = {a.get("PREVIOUS_ANNOTATION"): key for key, a in annotations.items()}
-    ranks = {}
-    for first in (key for key, a in annotations.items() if not a.get("PREVIOUS_ANNOTATION")):
-        key, rank = first, 0
-        ranks[key] = rank
-        while key in following:
-            key, rank = following[key], rank + 1
-            ranks[key] = rank
-    return ranks
+def _as_link(path: str) -> str:
+    """Percent-encode only what XML cannot hold, since ELAN never decodes a link."""
+    return _NOT_IN_XML.sub(lambda found: quote(os.fsencode(found[0])), path)

@@ -1,4 +1,4 @@
-"""Finding audio files, linking to them, and naming utterances after them."""
+"""Find audio files, and name utterances after them."""
 
 # pathlib is ten times slower than os.path, and raises for long names and unknown users.
 # ruff: noqa: PTH111, PTH118, PTH119, PTH122
@@ -10,9 +10,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import filterfalse
-from pathlib import Path, PurePosixPath
-from urllib.parse import quote, unquote
-from xml.etree.ElementTree import Element
+from pathlib import Path
+from urllib.parse import unquote
 
 from asr.corpus.audio.embedded import clip_in
 from asr.corpus.audio.recording import TELEPHONE_CODINGS
@@ -34,8 +33,6 @@ AUDIO_FOLDERS = {"audio", "audios", "clips", "data", "flac", "mp3", "recordings"
 
 _AUDIO = frozenset(AUDIO_SUFFIXES)
 _NOT_IN_IDS = re.compile(r"[\s\ud800-\udfff]")
-
-NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def is_audio(path: Path | str) -> bool:
@@ -176,28 +173,3 @@ def _is_plain(path: str) -> bool:
 
 def _raise(error: OSError) -> None:
     raise error
-
-
-def linked_file(link: Element, folder: Path) -> Path | None:
-    """Find an ELAN file's recording: by its relative link, in `folder`, or by its absolute link.
-
-    ELAN's links are plain paths. Other programs percent-encode them, so that is tried second.
-    """
-    plain = [link.get(f"{kind}MEDIA_URL", "").replace("\\", "/") for kind in ("RELATIVE_", "")]
-    places = []
-    for relative, whole in (plain, [unquote(url, errors="surrogateescape") for url in plain]):
-        if not (name := PurePosixPath(relative or whole).name):
-            return None
-        places += [Path(locate(path, [folder])) for path in (relative.removeprefix("file:"), name)]
-        places.append(folder / re.sub("^file:(//)?", "", whole))
-    return next(filter(os.path.isfile, places), places[1])
-
-
-def relative_link(audio: Path, folder: Path) -> str:
-    relative = Path(os.path.relpath(audio.resolve(), folder.resolve())).as_posix()
-    return as_link(relative if relative.startswith("../") else f"./{relative}")
-
-
-def as_link(path: str) -> str:
-    """Percent-encode only what XML cannot hold, since ELAN never decodes a link."""
-    return NOT_IN_XML.sub(lambda found: quote(os.fsencode(found[0])), path)

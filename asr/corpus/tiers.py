@@ -16,7 +16,7 @@ from asr.base.errors import AsrError
 from asr.corpus.audio.recording import Span
 from asr.corpus.audio.samples import count_channels, read_audio
 from asr.corpus.drafts import RECORD_TIER, TierFile, is_speech, mark_guesses, open_tiers
-from asr.corpus.elan import ElanFile, Medium
+from asr.corpus.elan_reader import ElanReader, Medium
 from asr.corpus.options import CorpusOptions
 from asr.corpus.paths import is_video
 from asr.corpus.utterance import MAX_SECONDS, Interval, Tier
@@ -144,7 +144,7 @@ def placed_in_audio(
     file: TierFile, audio: Path, chosen: Sequence[Tier], options: CorpusOptions
 ) -> list[Interval]:
     """Give each interval of the `chosen` tiers, in order, its recording and its time there."""
-    path, media = file.path, file.media() if isinstance(file, ElanFile) else []
+    path, media = file.path, file.media() if isinstance(file, ElanReader) else []
     nearest = min(media, key=lambda m: (m.path.name != audio.name, is_video(m.path)), default=None)
     main = Medium(audio, nearest.origin if nearest else 0, track=options.track)
     speakers = defaultdict(list)
