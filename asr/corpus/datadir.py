@@ -124,7 +124,7 @@ def read_transcripts(path: Path, encoding: str | None = None) -> dict[str, str]:
 
 def _read_table(path: Path, encoding: str | None, may_be_trn: bool = False) -> _Table:
     """Map each line's id to the line's number and the rest of it."""
-    lines = list(read_lines(path, encoding))
+    lines = list(read_lines(path, encoding)) if may_be_trn else read_lines(path, encoding)
     is_trn = may_be_trn and _is_trn(path, [line for _, line in lines])
     table: _Table = {}
     for number, line in lines:

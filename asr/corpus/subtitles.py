@@ -32,7 +32,7 @@ def read_subtitles(path: Path, encoding: str | None) -> list[Interval]:
 
 
 def _cues(path: Path, encoding: str | None) -> Iterator[Interval]:
-    """Yield the cues with their lines and no styling. One with one `<v Name>` has that speaker."""
+    """Yield the cues' lines without styling. A cue with one `<v Name>` has that speaker."""
     from pysubs2 import SSAFile
 
     text = "\n".join(_escaped(read_text(path, encoding).split("\n")))
