@@ -10,7 +10,6 @@ import regex
 
 from asr.corpus.text.numbers import number_reader
 from asr.corpus.text.rule import TextRule
-from asr.corpus.text.tokenizer import Markup
 
 _WARNING_SHARE = 0.005  # of the tokens; fewer are likely to be slips of the pen
 
@@ -63,13 +62,13 @@ class Losses:
 
 def find_losses(rule: TextRule, texts: Iterable[str], *, graphemic: bool) -> Losses:
     """Find what `rule` removes and merges. `graphemic` means that letters are the sounds."""
-    tokenizer, markup, fold = rule.tokenizer(), Markup(rule.alphabet), rule.alphabet.fold
+    tokenizer, fold = rule.tokenizer(), rule.alphabet.fold
     losses = Losses()
     seen: Counter[tuple[str, str]] = Counter()
     for text in texts:
         seen.update(tokenizer.pieces(text))
         if not text.replace(" ", "").isalnum():
-            losses.tags.update(markup.tags(fold(text)))
+            losses.tags.update(tokenizer.markup.tags(fold(text)))
 
     tokens: Counter[str] = Counter()
     forms: dict[str, Counter[str]] = defaultdict(Counter)
@@ -102,7 +101,7 @@ def lightly_split(
     rule: TextRule, texts: Mapping[str, str], fold_case: bool
 ) -> dict[str, list[str]]:
     """Split into words, handling only markup, numbers and the punctuation of sentences."""
-    markup, as_written = Markup(rule.alphabet), replace(rule, as_written=True)
+    markup, as_written = rule.tokenizer().markup, replace(rule, as_written=True)
 
     def spelled(chunk: str) -> str:
         if not any(map(str.isdecimal, chunk)):

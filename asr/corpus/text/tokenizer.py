@@ -64,7 +64,7 @@ class Tokenizer:
     def __init__(self, alphabet: Alphabet, language: str, vocabulary: Container[str]) -> None:
         self.alphabet, self._vocabulary = alphabet, vocabulary
         self._language = "" if alphabet.as_written else language
-        self._markup = Markup(alphabet)
+        self.markup = Markup(alphabet)
         self._drops_punctuation = not (alphabet.as_written or alphabet.extra_letters)
         letter = alphabet.spaced_letter
         opening = rf"'(?<!{letter}')(?P<opens>(?=[\p{{L}}\p{{N}}]))"
@@ -117,7 +117,7 @@ class Tokenizer:
             return self.alphabet.fold(spelling)
         if spelling.lower() in SENTENCE_MARKS:
             return spelling.lower()
-        untagged = self._markup.remove(self.alphabet.fold(spelling)).strip()
+        untagged = self.markup.remove(self.alphabet.fold(spelling)).strip()
         if untagged == UNKNOWN_WORD or self.alphabet.as_written:
             return untagged
         return self._hyphenate(untagged.replace(UNKNOWN_WORD, " "))
@@ -141,7 +141,7 @@ class Tokenizer:
         return None if self._needs_line.search(folded) else self._readings[folded][0]
 
     def _in_line(self, chunks: list[str]) -> list[str]:
-        line = self._markup.remove("\n".join(map(self._folded.__getitem__, chunks)))
+        line = self.markup.remove("\n".join(map(self._folded.__getitem__, chunks)))
         if "'" in line and not self.alphabet.apostrophe_is_letter:
             line = self._drop_quotes(line)
         return line.split("\n") if chunks else []
