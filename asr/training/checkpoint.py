@@ -17,7 +17,6 @@ from asr.base.errors import AsrError
 from asr.base.storage.atomic import atomic_file, remove_directory
 from asr.base.storage.formats import Format
 from asr.training.history import Epoch
-from asr.training.identity import require_same
 from asr.training.job import Job
 
 CHECKPOINT = Format("checkpoint", 1)
@@ -91,7 +90,7 @@ def load_latest(job: Job) -> Checkpoint | None:
         checkpoint = _read(path)
         if checkpoint is None:
             continue
-        require_same(job, checkpoint.identity)
+        job.require_same(checkpoint.identity)
         if path != paths[0]:
             log.warning("%s is damaged; falling back to the one before, %s", paths[0], path.name)
             paths[0].replace(directory / "damaged.pt")  # or it would displace the sound one

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from asr.base.storage.formats import Format
+from asr.base.storage.migrations import with_old_values
 from asr.nnet.description import NETWORK
 
 HISTORY = Format("training-history", 2, (lambda fields: fields,))  # 2 adds `dev_lm`
+IDENTITY = Format("training-identity", 1)
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,12 @@ def write_history(directory: Path, epochs: Sequence[Epoch]) -> None:
 def read_history(directory: Path) -> list[Epoch]:
     path = directory / "history.json"
     return [Epoch(**epoch) for epoch in HISTORY.read(path)["epochs"]] if path.exists() else []
+
+
+def read_identity(directory: Path) -> dict[str, Any]:
+    """Read what the run was trained on and with; empty if none has begun."""
+    path = directory / "identity.json"
+    return with_old_values("train", IDENTITY.read(path)) if path.exists() else {}
 
 
 def weights_of(network: Path) -> str | None:

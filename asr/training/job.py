@@ -1,13 +1,19 @@
-"""One training run, described without importing torch."""
+"""One training run, and what it must keep if it is to be resumed. Needs no torch."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from asr.base.errors import AsrError
+from asr.base.storage.migrations import OLD_VALUES, with_old_values
+from asr.base.storage.settings import differences
+from asr.nnet.user_code import UserCode
 from asr.training.data.aligned import AudioExamples
 from asr.training.data.examples import Examples, Guesses
-from asr.training.settings import TrainSettings
+from asr.training.history import weights_of
+from asr.training.settings import TrainSettings, fixed_settings
 
 if TYPE_CHECKING:
     from asr.nnet.acoustic import AcousticModel
@@ -46,3 +52,43 @@ class Job:
     def audio(self) -> AudioExamples | None:
         """Return `train` if it is audio, on which an encoder learns with the network."""
         return self.train if isinstance(self.train, AudioExamples) else None
+
+    def full_identity(self) -> dict[str, Any]:
+        """Describe the data and settings, as `identity.json` and each checkpoint hold them."""
+        code = UserCode.find(self.settings.network) if self.settings.network else None
+        return {
+            "data": dict(self.identity),
+            "init": self.init and weights_of(self.init),
+            "num_pdfs": int(self.num_pdfs),
+            "input_dim": int(self.train.dim),
+            "network source": f"{code.class_name} {code.fingerprint}" if code else None,
+            **fixed_settings(self.settings, bool(self.init)),
+        }
+
+    def require_same(self, stored: Mapping[str, Any]) -> None:
+        """Refuse to go on from a run whose stored identity is not this job's."""
+        # A user's file may move, as long as its source stays the same.
+        wanted = {name: value for name, value in self.full_identity().items() if name != "network"}
+        if changes := "; ".join(identity_changes(stored, wanted)):
+            raise AsrError(
+                f"{self.directory} was trained with other data or settings ({changes}). "
+                f"Undo that, discard its checkpoints with --restart, or {self.elsewhere}"
+            )
+
+
+def identity_changes(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+    """List the entries of `wanted` that differ in a stored identity, as `name: old -> new`."""
+
+    def comparable(values: Mapping[str, Any]) -> dict[str, Any]:
+        values = with_old_values("train", values)
+        return {name: values.get(name) for name in wanted} | {
+            "data": spelled_out(OLD_VALUES) | values.get("data", {}),
+            "network_options": json.dumps(values["network_options"], sort_keys=True),  # one value
+        }
+
+    return differences(comparable(stored), comparable(wanted))
+
+
+def spelled_out(sections: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+    """Flatten settings to `section.name` and a string, as an identity's `data` holds them."""
+    return {f"{s}.{name}": str(value) for s in sections for name, value in sections[s].items()}

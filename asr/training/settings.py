@@ -1,11 +1,11 @@
 """The `[train]` section of a recipe's configuration."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any, Literal
 
 import msgspec
 
-from asr.base.storage.settings import Count, NonNegative, Positive, PositiveInt, Share
+from asr.base.storage.settings import Count, NonNegative, Positive, PositiveInt, Share, to_mapping
 from asr.nnet.description import Route
 
 Few = Annotated[int, msgspec.Meta(ge=1, le=64)]
@@ -13,6 +13,10 @@ Context = Annotated[int, msgspec.Meta(ge=0, le=100)]
 Width = Annotated[int, msgspec.Meta(ge=1, le=16384)]
 OptionalWidth = Annotated[int, msgspec.Meta(ge=0, le=16384)]
 Rate = Annotated[float, msgspec.Meta(ge=0, le=0.9)]
+ARCHITECTURE = {
+    *("layers", "hidden_size", "projection", "residual"),
+    *("splice", "stack", "bottleneck", "conv_channels"),
+}
 
 
 @dataclass(frozen=True)
@@ -83,5 +87,9 @@ class TrainSettings(WorkSettings):
     frozen_layers: Count = 0  # the lowest ones, which never learn
 
 
-FREE_TO_CHANGE = {"epochs"} | {setting.name for setting in fields(WorkSettings)}
-"""A checkpoint may be resumed under other values of these."""
+def fixed_settings(settings: TrainSettings, has_init: bool) -> dict[str, Any]:
+    """Return the settings that have an effect on this run, and cannot change during it."""
+    ignored = {"epochs", *asdict(WorkSettings())}
+    ignored |= ARCHITECTURE if has_init or settings.network else set()
+    ignored |= {"dropout"} if settings.network else set()
+    return {name: value for name, value in to_mapping(settings).items() if name not in ignored}

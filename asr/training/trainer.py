@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,15 +23,14 @@ from asr.nnet.user_code import UserCode, is_out_of_memory
 from asr.training import statistics
 from asr.training.checkpoint import Checkpoint, Position, discard, load_latest
 from asr.training.data.windows import batch_class
-from asr.training.history import finished_model, read_history, write_history
-from asr.training.identity import IDENTITY, identity_of, require_same
+from asr.training.history import IDENTITY, finished_model, read_history, write_history
 from asr.training.job import Job
 from asr.training.learner import Learner
 from asr.training.loop import Loop
 from asr.training.replicas import Cores
 from asr.training.sequence.graphs import Graph, denominator
 from asr.training.sequence.loss import SequenceLoss
-from asr.training.settings import TrainSettings
+from asr.training.settings import ARCHITECTURE, TrainSettings
 
 MOST_LOADER_WORKERS = 12  # for each card
 # A layer keeps about 40 bytes for each frame and column in mixed precision, so this is 4 GB.
@@ -77,9 +76,9 @@ def train(
 
 def _prepare(job: Job, restart: bool) -> _Start | None:
     """Check the job against its directory and its own labels. None if it is finished."""
-    directory, identity = job.directory, identity_of(job)
+    directory, identity = job.directory, job.full_identity()
     if not restart and finished_model(directory):
-        require_same(job, IDENTITY.read(directory / "identity.json"))
+        job.require_same(IDENTITY.read(directory / "identity.json"))
         if len(read_history(directory)) >= job.settings.epochs:
             return None
     checkpoint = None if restart else load_latest(job)
@@ -198,7 +197,7 @@ def architecture_of(
             "network_options are for a network of your own; name it with --network, or set "
             "`network_options = {}` under [train] in --config"
         )
-    chosen = {f.name: getattr(settings, f.name) for f in fields(Architecture)[2:-1]}
+    chosen = {name: getattr(settings, name) for name in ARCHITECTURE}
     return Architecture(*sizes, **chosen, bands=bands)
 
 

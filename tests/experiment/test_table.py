@@ -16,8 +16,7 @@ from asr.experiment.runner import setup
 from asr.experiment.runner.branching import shared_folders
 from asr.experiment.runner.table import STAGES, STEPS
 from asr.nnet.blstm import Architecture
-from asr.training.identity import ARCHITECTURE
-from asr.training.settings import TrainSettings
+from asr.training.settings import ARCHITECTURE, TrainSettings
 
 MANUAL = Path(__file__).parents[2] / "docs/recipes.md"
 

@@ -16,8 +16,7 @@ from asr.base.storage.formats import Format
 from asr.nnet.acoustic import AcousticModel
 from asr.training import checkpoint, loop, trainer
 from asr.training.checkpoint import Checkpoint, Position, load_latest
-from asr.training.history import finished_model, read_history, weights_of
-from asr.training.identity import IDENTITY, identity_of
+from asr.training.history import IDENTITY, finished_model, read_history, weights_of
 from asr.training.job import DevResult
 from asr.training.learner import Learner
 from asr.training.optimizer import learning_rate
@@ -241,7 +240,7 @@ def test_no_flipped_byte_of_a_checkpoint_goes_unnoticed(make_job, tmp_path):
 
 def test_an_older_checkpoint_is_migrated_and_a_newer_one_refused(make_job, tmp_path, monkeypatch):
     job = replace(make_job(), directory=tmp_path)
-    Checkpoint(identity_of(job), Position(step=3), {"old": 1}).save(tmp_path)
+    Checkpoint(job.full_identity(), Position(step=3), {"old": 1}).save(tmp_path)
     later = Format("checkpoint", 2, (lambda fields: {**fields, "learner": {"new": 1}},))
     with monkeypatch.context() as patch:
         patch.setattr(checkpoint, "CHECKPOINT", later)

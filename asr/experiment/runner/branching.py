@@ -20,9 +20,8 @@ from asr.experiment.folder import Experiment, is_experiment, locked
 from asr.experiment.location import free_name
 from asr.experiment.runner.step import Step
 from asr.experiment.runner.table import STEPS
-from asr.training.history import finished_model, read_history
-from asr.training.identity import identity_changes, identity_of, read_identity
-from asr.training.job import Job
+from asr.training.history import finished_model, read_history, read_identity
+from asr.training.job import Job, identity_changes
 
 _LINKED = (".bin", ".npy", "meta.json", "hashes.json", "lengths.json")
 _WRITABLE = 0o222
@@ -93,7 +92,7 @@ def copy_same_network(exp: Experiment, job: Job) -> None:
     used = source.require("train").after
     if (
         all(exp.is_current(step) and exp.require(step).fingerprint == used[step] for step in used)
-        and not identity_changes(read_identity(source.paths.nnet), identity_of(job))
+        and not identity_changes(read_identity(source.paths.nnet), job.full_identity())
         and exp.settings.train.epochs == len(read_history(source.paths.nnet))
         and exp.settings.train.precision == source.settings.train.precision
         and (source.allows("code") or not any(source.paths.nnet.rglob("*.py")))

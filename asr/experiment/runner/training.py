@@ -27,8 +27,7 @@ from asr.experiment.stages.graph import assemble_model
 from asr.experiment.stages.network import make_job
 from asr.nnet.user_code import UserCode
 from asr.recognition.model.location import find_model
-from asr.training.history import finished_model, read_history
-from asr.training.identity import read_identity, require_same
+from asr.training.history import finished_model, read_history, read_identity
 from asr.training.job import Job
 
 TRAINING_STAGE = STEPS["train"].stage
@@ -137,7 +136,7 @@ def _epochs_to_resume(exp: Experiment, job: Job, is_typed: bool) -> int:
 
     nnet, epochs = exp.paths.nnet, exp.settings.train.epochs
     if finished_model(nnet):
-        require_same(job, read_identity(nnet))
+        job.require_same(read_identity(nnet))
         return max(epochs, len(read_history(nnet))) if is_typed else epochs
     checkpoint = load_latest(job)
     if checkpoint is None or is_typed:

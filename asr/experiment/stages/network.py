@@ -3,7 +3,6 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from asr.base.storage.migrations import with_old_values
 from asr.base.storage.settings import override, to_mapping
 from asr.experiment.folder import TRAIN, Experiment, Stamp, UnfinishedError
 from asr.experiment.resources import Resources
@@ -15,10 +14,9 @@ from asr.output.scoring.wer import word_error_rate
 from asr.recognition.decoding.decoder import Decoder
 from asr.recognition.model.location import network_directory
 from asr.training.data.aligned import AudioExamples
-from asr.training.history import finished_model, read_history
-from asr.training.identity import fixed_settings, identity_changes, read_identity, spelled_out
-from asr.training.job import DevResult, Job
-from asr.training.settings import TrainSettings
+from asr.training.history import finished_model, read_history, read_identity
+from asr.training.job import DevResult, Job, identity_changes, spelled_out
+from asr.training.settings import TrainSettings, fixed_settings
 
 if TYPE_CHECKING:
     from asr.nnet.acoustic import AcousticModel
@@ -62,7 +60,6 @@ def record_training(exp: Experiment) -> None:
 def trained_settings(exp: Experiment) -> TrainSettings:
     """Return the settings that the network was trained with, or `exp`'s where there is none."""
     stored, wanted = read_identity(exp.paths.nnet), exp.settings.train
-    stored = stored and with_old_values("train", stored)
     fixed = fixed_settings(wanted, bool(exp.inputs.init))
     used = {name: stored[name] for name in fixed if name in stored}
     if finished_model(exp.paths.nnet):
