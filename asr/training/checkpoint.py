@@ -4,7 +4,6 @@ import io
 import pickle
 import zipfile
 import zlib
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -52,21 +51,15 @@ class Position:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    identity: Mapping[str, Any]  # the data and settings that it was trained on
+    identity: dict[str, Any]  # the data and settings that it was trained on
     position: Position
     learner: dict[str, Any]
 
     def save(self, directory: Path) -> None:
         """Become the last checkpoint. Nothing is displaced until this one is written in full."""
         content = io.BytesIO()  # writing to a file, torch reports a full disk as its own fault
-        document = {
-            "format": CHECKPOINT.name,
-            "version": CHECKPOINT.version,
-            "identity": dict(self.identity),
-            "position": msgspec.to_builtins(self.position),
-            "learner": self.learner,
-        }
-        torch.save(document, content)
+        fields = vars(self) | {"position": msgspec.to_builtins(self.position)}
+        torch.save({"format": CHECKPOINT.name, "version": CHECKPOINT.version, **fields}, content)
         try:
             with atomic_file(directory / "next.pt") as partial:
                 partial.write_bytes(content.getbuffer())
@@ -123,8 +116,6 @@ def _read(path: Path) -> Checkpoint | None:
             return None
         content.seek(0)
         document = torch.load(content, map_location="cpu", weights_only=True)
-        fields = CHECKPOINT.upgrade(document, path)
-        position = msgspec.convert(fields["position"], Position)
-        return Checkpoint(fields["identity"], position, fields["learner"])
-    except (*_DAMAGE, RuntimeError, ValueError):
+        return msgspec.convert(CHECKPOINT.upgrade(document, path), Checkpoint)
+    except (*_DAMAGE, RuntimeError, ValueError, msgspec.ValidationError):
         return None

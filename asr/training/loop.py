@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
@@ -40,7 +40,7 @@ class Loop:
     """Takes a learner from `position` to the end of the job's last epoch."""
 
     job: Job
-    identity: Mapping[str, Any]
+    identity: dict[str, Any]
     learner: Learner
     position: Position
     log_priors: np.ndarray
