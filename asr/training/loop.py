@@ -24,7 +24,7 @@ from asr.training.history import Epoch, write_history
 from asr.training.job import DevResult, Job
 from asr.training.learner import Learner
 from asr.training.monitor import Monitor, StepReport
-from asr.training.optimizer import scalars_at, sequence_weight
+from asr.training.optimizer import scalars_at
 
 GPU_STEPS_IN_FLIGHT = 20  # reading a step's results stalls a GPU, so it is done this seldom
 EPOCH_CHECKPOINT_SECONDS = 60  # an epoch ends with a checkpoint if the last is as old as this
@@ -242,8 +242,9 @@ class Loop:
         epoch = Epoch(position.epoch + 1, *train, *heldout, position.seconds, wer, lm)
         position.finish_epoch(epoch)
         losses = [e.train_loss if e.heldout_loss is None else e.heldout_loss for e in history]
+        scalars = scalars_at(self.settings, position.epoch, 0, 0)
         # The sequence loss lowers the error rate while it raises the cross-entropy.
-        is_best = losses[-1] == min(losses) or sequence_weight(self.settings, position.epoch)
+        is_best = losses[-1] == min(losses) or scalars.sequence_weight
         if is_best and self.ranks.is_rank_zero:
             self._best = self.model()
         seconds = min(EPOCH_CHECKPOINT_SECONDS, self.settings.checkpoint_seconds)

@@ -33,9 +33,13 @@ class Scalars(NamedTuple):
 
 def scalars_at(settings: TrainSettings, position: float, warmup_from: int, frames: int) -> Scalars:
     """Look up the schedule at `position`, which is counted in epochs."""
-    lr = learning_rate(settings, position, warmup_from)
-    encoder_lr = encoder_rate(settings, position, warmup_from)
-    return Scalars(frames, lr, encoder_lr, sequence_weight(settings, position))
+    lr, encoder_lr = learning_rate(settings, position, warmup_from), 0.0
+    delay = min(settings.encoder_delay, settings.epochs / 2)
+    if position >= delay:  # until then, the new network's gradients are noise to an encoder
+        share = learning_rate(settings, position, max(warmup_from, delay)) / settings.lr
+        encoder_lr = share * settings.encoder_lr
+    has_sequence_loss = position > (1 - settings.sequence_share) * settings.epochs
+    return Scalars(frames, lr, encoder_lr, settings.sequence_weight * has_sequence_loss)
 
 
 def learning_rate(settings: TrainSettings, position: float, warmup_from: float = 0.0) -> float:
@@ -47,20 +51,6 @@ def learning_rate(settings: TrainSettings, position: float, warmup_from: float =
     warmup = settings.warmup * (settings.epochs - warmup_from)
     rise = min(1.0, (position - warmup_from) / warmup) if warmup > 0 else 1.0
     return settings.lr * max(FINAL_LR_SHARE, rise * fall)
-
-
-def encoder_rate(settings: TrainSettings, position: float, warmup_from: float = 0.0) -> float:
-    """Compute an encoder's rate, which is 0 while the new network's gradients are noise."""
-    delay = min(settings.encoder_delay, settings.epochs / 2)
-    if position < delay:
-        return 0.0
-    share = learning_rate(settings, position, max(warmup_from, delay)) / settings.lr
-    return share * settings.encoder_lr
-
-
-def sequence_weight(settings: TrainSettings, position: float) -> float:
-    is_due = position > (1 - settings.sequence_share) * settings.epochs
-    return settings.sequence_weight * is_due
 
 
 class Optimizer:

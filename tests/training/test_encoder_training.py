@@ -15,7 +15,7 @@ from asr.nnet.encoder import MixedLayers
 from asr.training import loop, trainer
 from asr.training.data.windows import Windows
 from asr.training.learner import Learner
-from asr.training.optimizer import encoder_rate
+from asr.training.optimizer import scalars_at
 from asr.training.settings import TrainSettings
 from asr.training.trainer import first_encoder, train
 from tests.fixtures.audio_jobs import WINDOW_STEPS, audio_examples, audio_job, write_audio_data
@@ -260,7 +260,7 @@ def test_at_the_largest_depths_recomputing_saves_memory(tiny_encoder, tmp_path, 
 
 def test_the_encoder_waits_and_then_warms_up():
     settings = TrainSettings(epochs=10, warmup=0.1, encoder_lr=1e-4, encoder_delay=1.0)
-    rates = [encoder_rate(settings, epoch) for epoch in (0.9, 1.1, 2.0, 9.9)]
+    rates = [scalars_at(settings, epoch, 0, 0).encoder_lr for epoch in (0.9, 1.1, 2.0, 9.9)]
     assert rates[0] == 0 < rates[1] < rates[2] / 5
     assert rates[2] == pytest.approx(1e-4 * 0.8 / 0.9)
     assert rates[3] < rates[2] / 20
