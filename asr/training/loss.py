@@ -1,7 +1,5 @@
 """Frame-level cross-entropy and the sequence loss, summed where the logits are made."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -66,28 +64,19 @@ class FrameLoss(nn.Module):
         Returns the summed objective `[1]`, and each row's summed cross-entropy and number of
         correct frames, `[rows, 2]`.
         """
-        if labels.shape != features.shape[:2]:
-            raise ValueError(f"labels {list(labels.shape)} for features {list(features.shape)}")
         rows = len(labels)
         if self.encoder is not None:
             with torch.set_grad_enabled(phase.encoder_learns and torch.is_grad_enabled()):
                 features = torch.cat([features, self.encoder(*audio)], 2)
             labels = labels.view(-1, self.chunk_frames or labels.shape[1])
             features = features.view(*labels.shape, -1)
-        criterion = partial(self._criterion, phase.sequence_weight)
         if isinstance(self.model, BLSTM):
             hidden = self.model.hidden(features, lengths)[0].to(self.model.precision)
-            output = self.model.output
-            block = (CPU_BLOCK_LOGITS if hidden.is_cpu else GPU_BLOCK_LOGITS) // len(output.bias)
-            if phase.sequence_weight:  # it needs whole rows
-                block = LANES if hidden.is_cpu else max(LANES, block // labels.shape[1])
-            else:
-                hidden, labels, block = hidden.flatten(0, 1), labels.flatten(), max(256, block)
-            objective, by_frame = _output_loss(hidden, output, labels, criterion, block)
+            objective, by_frame = self._in_blocks(hidden, self.model.output, labels, phase)
         else:
             lengths = torch.full([len(labels)], labels.shape[1]) if lengths is None else lengths
             logits = self.model(features, lengths).flatten(0, 1).float()
-            value, by_frame, gradient = criterion(logits.detach().clone(), labels)
+            value, by_frame, gradient = self._criterion(logits.detach().clone(), labels, phase)
             objective = _WithGradients.apply(value, [gradient], logits)
         return objective[None], by_frame.view(rows, -1, 2).sum(1)
 
@@ -96,14 +85,47 @@ class FrameLoss(nn.Module):
         sequence = self.sequence if phase.sequence_weight else None
         return all(part.stays_on_device for part in (self.encoder, sequence) if part is not None)
 
-    def _criterion(self, sequence_weight: float, logits: Tensor, labels: Tensor) -> _Scored:
+    def _in_blocks(
+        self, hidden: Tensor, output: nn.Linear, labels: Tensor, phase: Phase
+    ) -> tuple[Tensor, Tensor]:
+        """Apply the output layer and the criterion to a block of `hidden` at a time.
+
+        The logits' gradient is known as soon as they are, so each block is used up at once, while
+        it is in the cache.
+        """
+        block = (CPU_BLOCK_LOGITS if hidden.is_cpu else GPU_BLOCK_LOGITS) // len(output.bias)
+        if phase.sequence_weight:  # it needs whole rows
+            block = LANES if hidden.is_cpu else max(LANES, block // labels.shape[1])
+        else:
+            hidden, labels, block = hidden.flatten(0, 1), labels.flatten(), max(256, block)
+        learns = torch.is_grad_enabled()
+        with torch.no_grad():
+            d_hidden, d_bias = hidden.new_empty(hidden.shape), torch.zeros_like(output.bias)
+            d_weight = output.weight.new_zeros(output.weight.T.shape)  # transposed, it is quicker
+            weight, bias = output.weight.to(hidden.dtype), output.bias.to(hidden.dtype)
+            objective, by_frame = d_bias.new_zeros(()), []
+            for start in range(0, len(hidden), block):
+                own = slice(start, start + block)
+                inputs = hidden[own].flatten(0, -2)
+                scored = self._criterion(_linear(inputs, weight, bias), labels[own], phase)
+                objective += scored.objective
+                by_frame.append(scored.by_frame)
+                if learns:
+                    d_hidden[own] = _linear(scored.gradient, weight.T).view_as(hidden[own])
+                    d_weight += _linear(inputs.T, scored.gradient.T)
+                    d_bias += scored.gradient.sum(0)
+        gradients = [d_hidden, d_weight.T, d_bias]
+        objective = _WithGradients.apply(objective, gradients, hidden, output.weight, output.bias)
+        return objective, torch.cat(by_frame)
+
+    def _criterion(self, logits: Tensor, labels: Tensor, phase: Phase) -> _Scored:
         """Score logits `[frames, pdfs]`, which are overwritten, against labels of any shape."""
-        if self.sequence is None or not sequence_weight:
+        if self.sequence is None or not phase.sequence_weight:
             return _cross_entropy(logits, labels, self.label_smoothing)
         loss, gradient = self.sequence(logits.view(*labels.shape, -1), labels)
         own = _cross_entropy(logits, labels, self.label_smoothing)
-        own.gradient.lerp_(gradient.flatten(0, 1).to(own.gradient.dtype), sequence_weight)
-        return own._replace(objective=own.objective.float().lerp(loss, sequence_weight))
+        own.gradient.lerp_(gradient.flatten(0, 1).to(own.gradient.dtype), phase.sequence_weight)
+        return own._replace(objective=own.objective.float().lerp(loss, phase.sequence_weight))
 
 
 def _cross_entropy(logits: Tensor, labels: Tensor, smoothing: float) -> _Scored:
@@ -120,39 +142,6 @@ def _cross_entropy(logits: Tensor, labels: Tensor, smoothing: float) -> _Scored:
     wins = wanted > logits.scatter_(1, labels, -torch.inf).amax(1, keepdim=True)
     by_frame = torch.cat([loss, wins], 1) * real
     return _Scored((smoothed * real).sum(), by_frame, gradient)
-
-
-def _output_loss(
-    hidden: Tensor,
-    output: nn.Linear,
-    labels: Tensor,
-    criterion: Callable[[Tensor, Tensor], _Scored],
-    block: int,
-) -> tuple[Tensor, Tensor]:
-    """Apply the output layer and the criterion to `block` frames or rows of `hidden` at a time.
-
-    The logits' gradient is known as soon as they are, so each block is used up at once, while it is
-    in the cache.
-    """
-    learns = torch.is_grad_enabled()
-    with torch.no_grad():
-        d_hidden, d_bias = hidden.new_empty(hidden.shape), torch.zeros_like(output.bias)
-        d_weight = output.weight.new_zeros(output.weight.T.shape)  # transposed: the quicker product
-        weight, bias = output.weight.to(hidden.dtype), output.bias.to(hidden.dtype)
-        objective, by_frame = d_bias.new_zeros(()), []
-        for start in range(0, len(hidden), block):
-            own = slice(start, start + block)
-            inputs = hidden[own].flatten(0, -2)
-            scored = criterion(_linear(inputs, weight, bias), labels[own])
-            objective += scored.objective
-            by_frame.append(scored.by_frame)
-            if learns:
-                d_hidden[own] = _linear(scored.gradient, weight.T).view_as(hidden[own])
-                d_weight += _linear(inputs.T, scored.gradient.T)
-                d_bias += scored.gradient.sum(0)
-    gradients = [d_hidden, d_weight.T, d_bias]
-    objective = _WithGradients.apply(objective, gradients, hidden, output.weight, output.bias)
-    return objective, torch.cat(by_frame)
 
 
 class _WithGradients(torch.autograd.Function):
