@@ -3,7 +3,7 @@
 import itertools
 import multiprocessing
 import signal
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -14,15 +14,16 @@ from asr.base.console import log
 from asr.training.data.batches import Batch, Batches
 
 PATIENCE_SECONDS = 30  # for one batch, before the workers are given up
+Key = tuple[int, int]  # a batch's epoch and step
 
 
 class Epochs(Dataset):
-    """All the batches of a run, by `(epoch, step)`, so that workers need not start anew."""
+    """All the batches of a run, so that workers need not start anew in each epoch."""
 
     def __init__(self, first: Batches) -> None:
         self._first, self._planned = first, {first.epoch: first}
 
-    def __getitem__(self, key: tuple[int, int]) -> Batch:
+    def __getitem__(self, key: Key) -> Batch:
         return self.batches(key[0])[key[1]]
 
     def batches(self, epoch: int) -> Batches:
@@ -32,47 +33,39 @@ class Epochs(Dataset):
             self._planned = dict([*self._planned.items(), (epoch, batches)][-2:])
         return self._planned[epoch]
 
-    def keys(self, epoch: int, step: int) -> Iterator[tuple[int, int]]:
+    def keys(self, epoch: int, step: int) -> Iterator[Key]:
         """Count from `step` of `epoch` to the end of the run."""
         for number in range(epoch, self._first.settings.epochs):
             first = step if number == epoch else 0
             yield from ((number, later) for later in range(first, len(self.batches(number))))
 
 
-def read_ahead(
-    batches: Dataset, keys: Iterable[Any], workers: int, pin: bool
-) -> Generator[Batch, None, None]:
-    """Yield `batches[key]` for each key in turn, from workers that last until this is closed.
+def read_ahead(epochs: Epochs, keys: Iterator[Key], workers: int, pin: bool) -> Generator[Batch]:
+    """Yield `epochs[key]` for each key in turn, from workers that last until this is closed.
 
     A batch is the same wherever it is made. So if the workers fail or fall silent, this process
     makes the rest: a fault in the data is then raised here, and any other costs only speed.
     """
-    failure = None
     if workers:
         keys, theirs = itertools.tee(keys)
         try:
-            with closing(_from_workers(batches, theirs, workers, pin)) as made:
+            with closing(_from_workers(epochs, theirs, workers, pin)) as made:
                 for batch, _ in zip(made, keys, strict=True):
                     yield batch
         except Exception as error:
-            failure = (str(error).strip() or type(error).__name__).splitlines()[-1]
-    for key in keys:
-        batch = batches[key]
-        if failure:
+            batch = epochs[next(keys)]  # first, so that a fault in the data is not blamed on them
             log.warning(
                 "the processes that load batches failed (%s), so the run goes on without them, "
                 "more slowly; if /dev/shm is full, enlarge it (docker run --shm-size 8g)",
-                failure,
+                (str(error).strip() or type(error).__name__).splitlines()[-1],
             )
-            failure = None
-        yield batch
+            yield batch
+    yield from (epochs[key] for key in keys)
 
 
-def _from_workers(
-    batches: Dataset, keys: Iterable[Any], workers: int, pin: bool
-) -> Generator[Batch, None, None]:
+def _from_workers(epochs: Epochs, keys: Iterator[Key], workers: int, pin: bool) -> Generator[Batch]:
     loader = DataLoader(
-        batches,
+        epochs,
         batch_size=None,
         sampler=keys,
         num_workers=workers,
