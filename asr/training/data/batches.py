@@ -56,7 +56,7 @@ class Batch(NamedTuple):
 
 
 def share_of(rows: int, number: int, count: int) -> range:
-    """Give share `number` of `count` its rows. The first has some, if any has."""
+    """Divide `rows` evenly into `count` shares, and return one. Share 0 gets a row first."""
     return range(-(-rows * number // count), -(-rows * (number + 1) // count))
 
 
@@ -71,7 +71,7 @@ class Batches:
     guesses: Guesses | None = None
     rank: int = 0
     ranks: int = 1
-    map: Callable[..., Iterable[Any]] = map  # or one that makes the rows side by side
+    map: Callable[..., Iterable[Any]] = map  # or a thread pool's, to make rows in parallel
 
     def __post_init__(self) -> None:
         settings, order = self.settings, self._order()
@@ -89,9 +89,14 @@ class Batches:
         features = np.zeros((len(own), frames.max(), self.examples.dim), np.float32)
         labels = np.full(features.shape[:2], IGNORE_INDEX, np.int64)
 
-        def fill(row: int) -> None:
-            length, rng = frames[own[row]], self._generator(step, own[row])
-            features[row, :length], labels[row, :length] = self._row(self.plan[step][own[row]], rng)
+        def fill(number: int) -> None:
+            row, rng = self.plan[step][own[number]], self._generator(step, own[number])
+            utterance, start, stop, length = row.item()
+            labels[number, :length] = self._labels(row, rng)
+            stretched = stretch(self.examples.features(utterance, start, stop, rng), length)
+            if rng and self.mean is not None:
+                mask(stretched, self.mean, self.settings, rng)
+            features[number, :length] = stretched
 
         list(self.map(fill, range(len(own))))
         is_usual = len(frames) == self._full_rows and (frames == self.settings.chunk_frames).all()
@@ -128,14 +133,6 @@ class Batches:
         if self.epoch is None:
             return None
         return np.random.default_rng([self.settings.seed, self.epoch, step, row, 1])
-
-    def _row(self, row: np.void, rng: np.random.Generator | None) -> tuple[np.ndarray, ...]:
-        utterance, start, stop, frames = row.item()
-        labels = self._labels(row, rng)
-        features = stretch(self.examples.features(utterance, start, stop, rng), frames)
-        if rng and self.mean is not None:
-            mask(features, self.mean, self.settings, rng)
-        return features, labels
 
     def _labels(self, row: np.void, rng: np.random.Generator | None) -> np.ndarray:
         utterance, start, stop, frames = row.item()

@@ -89,7 +89,7 @@ class Windows(Batches):
         return self.count
 
     def _find(self, step: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Give our `[windows, width]` frames' places in the epoch, pieces, and places in those."""
+        """Find each frame's time in the epoch, its piece and its offset there: `[rows, width]`."""
         own = np.array(share_of(self.count, self.rank, self.ranks), np.int64)
         times = (step * self.count + own[:, None]) * self.width + np.arange(self.width)
         wrapped = times % self._ends[-1]
