@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,14 +12,7 @@ import soxr
 
 from asr.base.storage.shards import ArrayStore
 from asr.features.augment.settings import AugmentSettings
-from asr.features.encoder import (
-    ENCODER_RATE,
-    FRAMES_PER_STEP,
-    STEP_SAMPLES,
-    Encoder,
-    at_frames,
-    in_whole_steps,
-)
+from asr.features.encoder import ENCODER_RATE, FRAMES_PER_STEP, at_frames, in_whole_steps
 from asr.features.fbank import FRAME_LENGTH_MS, FRAMES_PER_SECOND, FeatureSettings, fbank
 from asr.features.normalize import normalize, speech_mean
 from asr.features.store import FeatureStore, PartedStore
@@ -28,14 +21,7 @@ from asr.hmm.gmm.adaptation import CONTEXT, identity_affine
 from asr.hmm.tree import Tree
 from asr.nnet.loading import load_encoder
 from asr.recognition.model.front_end import FrontEnd
-from asr.training.data.augment import (
-    add_noise,
-    filtered,
-    mask_bands,
-    smooth_curve,
-    steady_noise,
-    warp_matrix,
-)
+from asr.training.data import augment
 
 if TYPE_CHECKING:
     from asr.features.augment.scenes import WaveformAugmenter
@@ -54,7 +40,7 @@ class Copy:
 
 
 class AlignedExamples:
-    """The utterances in `directory`, followed by as many of noise alone as `augment` asks for.
+    """The utterances in `directory`, followed by as many of noise alone as `settings` asks for.
 
     An encoder's output is not computed here, but read from `encoded` and from each copy's own.
     """
@@ -65,15 +51,15 @@ class AlignedExamples:
         directory: Path,
         tree: Tree,
         front_end: FrontEnd,
-        augment: AugmentSettings,
+        settings: AugmentSettings,
         encoded: PartedStore | None = None,
         perturbed: Sequence[Copy] = (),
     ) -> None:
         self._copies = [Copy(store, ArrayStore(directory / "fmllr"), encoded), *perturbed]
         self._alignments = alignments = ArrayStore(directory / "alignments")
-        self._tree, self._front_end, self._augment = tree, front_end, augment
+        self._tree, self._front_end, self._settings = tree, front_end, settings
         lengths = [len(store.fbank[utterance]) for utterance in alignments]
-        share = 0 if encoded else augment.noise_only  # they are made as filterbanks
+        share = 0 if encoded else settings.noise_only  # they are made as filterbanks
         noises = round(share * sum(lengths) / _NOISE_FRAMES)
         self.ids: Sequence[str] = [*alignments, *(f"(noise {n})" for n in range(noises))]
         self.num_frames = np.array(lengths + [_NOISE_FRAMES] * noises, np.int64)
@@ -90,9 +76,11 @@ class AlignedExamples:
     ) -> np.ndarray:
         if index >= len(self._alignments):
             rng = rng or np.random.default_rng(index)
-            noise = steady_noise(stop - start, self._front_end.features.num_bins, rng)
+            noise = augment.steady_noise(stop - start, self._front_end.features.num_bins, rng)
             return self._perturbed(noise, self._identity, rng)
-        utterance, copy = self.ids[index], self._copy(rng)
+        utterance, copy = self.ids[index], self._copies[0]
+        if rng and len(self._copies) > 1 and rng.random() < self._settings.perturbed:
+            copy = self._copies[rng.integers(1, len(self._copies))]
         speaker = copy.store.speakers[utterance]
         first = max(0, start - CONTEXT)
         filterbanks = copy.store.fbank.read(utterance, first, stop + CONTEXT)
@@ -110,19 +98,14 @@ class AlignedExamples:
             inputs = self._perturbed(frames, transform, rng)
         return inputs[start - first : stop - first]
 
-    def _copy(self, rng: np.random.Generator | None) -> Copy:
-        if rng is None or len(self._copies) == 1 or rng.random() >= self._augment.perturbed:
-            return self._copies[0]
-        return self._copies[rng.integers(1, len(self._copies))]
-
     def _perturbed(
         self, frames: np.ndarray, transform: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         """Give the filterbanks another speaker, and the fMLLR features a worse transform."""
-        settings = self._augment
+        settings = self._settings
         noisy, unadapted, strength, warp = rng.random(4).tolist()
         if noisy < settings.noise:
-            frames = add_noise(frames, rng)
+            frames = augment.add_noise(frames, rng)
         if unadapted < settings.unadapted:
             inputs = self._front_end.inputs(frames, None)
         else:
@@ -136,11 +119,11 @@ class AlignedExamples:
         return inputs
 
     def _other_voice(self, frames: np.ndarray, warp: float, rng: np.random.Generator) -> np.ndarray:
-        settings, features = self._augment, self._front_end.features
+        settings, features = self._settings, self._front_end.features
         factor = 1 + settings.warp * (2 * warp - 1)
-        bands = frames @ warp_matrix(features.num_bins, features.sample_rate, factor)
-        bands += smooth_curve(features.num_bins, settings.channel, rng)
-        mask_bands(bands, settings, rng)
+        bands = frames @ augment.warp_matrix(features.num_bins, features.sample_rate, factor)
+        bands += augment.smooth_curve(features.num_bins, settings.channel, rng)
+        augment.mask_bands(bands, settings, rng)
         return bands
 
 
@@ -157,23 +140,19 @@ class AudioExamples:
         alignments: ArrayStore,
         tree: Tree,
         features: FeatureSettings,
-        augment: AugmentSettings,
+        settings: AugmentSettings,
         encoder_folder: Path,
         augmenter: "WaveformAugmenter | None" = None,
     ) -> None:
         self._samples, self._alignments, self._tree = samples, alignments, tree
-        self._features, self._augment, self._augmenter = features, augment, augmenter
-        self.encoder_folder = encoder_folder
+        self._features, self._settings, self._augmenter = features, settings, augmenter
+        self.encoder_folder, self.encoder = encoder_folder, load_encoder(encoder_folder)
         self.ids: Sequence[str] = alignments.ids
         sizes = np.array([_sizes(Alignment(rows)) for rows in alignments.values()], np.int64)
         sizes = sizes.reshape(-1, 3)
         self.num_frames, self.margins = sizes[:, 0], sizes[:, 1:]
         self.dim = features.num_bins + self.encoder.dim
         self.window_frames = self.encoder.window_steps * FRAMES_PER_STEP
-
-    @cached_property
-    def encoder(self) -> Encoder:
-        return load_encoder(self.encoder_folder)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the encoder's weights, which a worker has no use for."""
@@ -206,12 +185,12 @@ class AudioExamples:
         length = frames * shift + overhang
         samples = np.pad(samples[:length], (0, max(0, length - len(samples))))
         if rng is not None:
-            if self._augmenter and rng.random() < self._augment.perturbed:
+            if self._augmenter and rng.random() < self._settings.perturbed:
                 voices = partial(self._other_utterance, index, rng) if len(self.ids) > 1 else None
                 samples = self._augmenter(samples, rng, voices)
-            samples = filtered(samples, self._features, self._augment, rng)
+            samples = augment.filtered(samples, self._features, self._settings, rng)
         filterbanks = fbank(samples, self._features)
-        levelled = in_whole_steps(samples, rate).reshape(-1, STEP_SAMPLES // FRAMES_PER_STEP)
+        levelled = in_whole_steps(samples, rate).reshape(-1, ENCODER_RATE // FRAMES_PER_SECOND)
         return normalize(filterbanks, speech_mean([filterbanks])), levelled[:frames]
 
     def _other_utterance(self, index: int, rng: np.random.Generator) -> np.ndarray:
