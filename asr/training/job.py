@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class DevResult:
     wer: float  # percent
-    transcripts: Sequence[tuple[str, str]]  # (reference, hypothesis)
+    transcripts: Sequence[tuple[str, str]]  # a few (reference, hypothesis), for TensorBoard
     lm: str | None = None  # see `Epoch.dev_lm`
 
 

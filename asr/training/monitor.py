@@ -14,7 +14,6 @@ from asr.training.job import DevResult
 from asr.training.optimizer import Scalars
 
 STEPS_PER_POINT = 20
-SHOWN_TRANSCRIPTS = 8
 
 
 class StepReport(NamedTuple):
@@ -26,7 +25,7 @@ class StepReport(NamedTuple):
 
 
 class Monitor:
-    """Without a directory, as on the ranks that do not write, it writes no events."""
+    """Reports steps and epochs. Only rank zero has a `directory`, for TensorBoard's events."""
 
     def __init__(self, directory: Path | None, update: int, position: float, epochs: int) -> None:
         # Purging hides the points that a killed run wrote after its last checkpoint.
@@ -97,8 +96,7 @@ class Monitor:
             line += f"; dev WER {dev.wer:.2f}"
             self._plot("dev", update, wer=dev.wer)
             if self._writer:  # indented, so that none of the text is taken for markup
-                pairs = dev.transcripts[:SHOWN_TRANSCRIPTS]
-                text = "\n\n".join(f"REF {said}\nHYP {heard}" for said, heard in pairs)
+                text = "\n\n".join(f"REF {said}\nHYP {heard}" for said, heard in dev.transcripts)
                 self._writer.add_text("dev/transcripts", re.sub(r"(?m)^", "    ", text), update)
         line += f"; {epoch.seconds:.0f} s"
         if self._epoch_seconds:
