@@ -1,4 +1,4 @@
-"""Trains the punctuation tagger on the texts that have punctuation."""
+"""Train the punctuation tagger on the texts that have punctuation."""
 
 import copy
 from collections.abc import Container, Iterable, Sequence
@@ -25,14 +25,7 @@ from asr.output.punctuation.labels import (
     mark_of,
     read_labelled,
 )
-from asr.output.punctuation.tagger import (
-    EDGE,
-    RARE,
-    ROW_WORDS,
-    Punctuation,
-    PunctuationSettings,
-    Tagger,
-)
+from asr.output.punctuation.tagger import ROW_WORDS, Punctuation, PunctuationSettings, Tagger
 from asr.output.transcript import Transcript, Word
 from asr.recognition.model.vocabulary import Vocabulary
 from asr.training.optimizer import Muon
@@ -103,12 +96,19 @@ def train_if_useful(
     If those have no punctuation, the end of the text is held out in their place.
     """
     if not (examples := _dev_examples(dev, vocabulary)):
-        kept = len(text.tokens) - int(np.clip(len(text.tokens) // 10, *_JUDGED_WORDS))
-        examples = _last_examples(text, kept)
-        parts = {name: getattr(text, name)[:kept] for name in ("tokens", "marks", "cases")}
-        text = text._replace(**parts)
+        text, examples = _hold_out_end(text)
     tagger = train_tagger(text, vocabulary, settings, jobs, device)
-    return tagger if _beats_plain_sentences(tagger, vocabulary, examples) else None
+    plain = SentenceCase(vocabulary.rule, vocabulary.written, vocabulary.lexicon)
+    # A plain sentence ends with its line or its cue, which counts as the commonest stop.
+    stop = next(filter(is_stop, tagger.symbols), "")
+    tagged = _percent_wrong(Punctuation(tagger, plain), "", vocabulary, examples)
+    untagged = _percent_wrong(plain, stop, vocabulary, examples)
+    verdict = "it is used" if tagged <= untagged else "it needs more text, and is not used"
+    log.info(
+        f"punctuation: {tagged:.1f}% of held-out words get a wrong mark or capital from the "
+        f"tagger, and {untagged:.1f}% in plain sentences, so {verdict}"
+    )
+    return tagger if tagged <= untagged else None
 
 
 def _dev_examples(transcripts: Iterable[str], vocabulary: Vocabulary) -> list[_Example]:
@@ -128,44 +128,30 @@ def _dev_examples(transcripts: Iterable[str], vocabulary: Vocabulary) -> list[_E
     return examples if total >= _JUDGED_WORDS[0] and 50 * marks >= total else []
 
 
-def _beats_plain_sentences(
-    tagger: Tagger, vocabulary: Vocabulary, examples: Sequence[_Example]
-) -> bool:
-    """Test whether no more words get a wrong mark or capital with the tagger than without.
-
-    A plain sentence ends with its line or its cue, which counts as the commonest stop.
-    """
-    plain = SentenceCase(vocabulary.rule, vocabulary.written, vocabulary.lexicon)
-    stop = next(filter(is_stop, tagger.symbols), "")
-    shares = []
-    for step, ending in ((Punctuation(tagger, plain), ""), (plain, stop)):
-        wrong = []
-        for example in filter(None, examples):
-            words = tuple(Word(word, 0.0, 0.0) for word, _, _ in example)
-            shown = step(vocabulary.respell(Transcript(words, 0)))
-            found = [word.written or word.text for word in shown.words]
-            found[-1] += ending
-            wrong += [
-                mark not in (None, mark_of(own, True)) or case not in (UNLABELLED, case_of(own))
-                for own, (_, mark, case) in zip(found, example, strict=True)
-            ]
-        shares.append(100 * float(np.mean(wrong)))
-    verdict = "it is used" if shares[0] <= shares[1] else "it needs more text, and is not used"
-    log.info(
-        "punctuation: %.1f%% of held-out words get a wrong mark or capital from the tagger, and "
-        "%.1f%% in plain sentences, so %s",
-        *shares,
-        verdict,
-    )
-    return shares[0] <= shares[1]
-
-
-def _last_examples(text: Labelled, first: int) -> list[_Example]:
-    """Cut the text from word `first` on into pairs of sentences, as if only those had a pause."""
-    rows = zip(*(part[first:].tolist() for part in text[1:4]), strict=True)
+def _hold_out_end(text: Labelled) -> tuple[Labelled, list[_Example]]:
+    """Cut off the text's end, as pairs of sentences: as if only every other one had a pause."""
+    cut = len(text.tokens) - int(np.clip(len(text.tokens) // 10, *_JUDGED_WORDS))
+    rows = np.column_stack([text.tokens[cut:], text.marks[cut:], text.cases[cut:]]).tolist()
     words = [(text.words[n], None if m < 0 else text.symbols[m], case) for n, m, case in rows]
-    ends = (np.flatnonzero(_stops(text)[first:])[1::2] + 1).tolist()
-    return [words[start:stop] for start, stop in pairwise([0, *ends, len(words)])]
+    ends = (np.flatnonzero(_stops(text)[cut:])[1::2] + 1).tolist()
+    kept = text._replace(tokens=text.tokens[:cut], marks=text.marks[:cut], cases=text.cases[:cut])
+    return kept, [words[start:stop] for start, stop in pairwise([0, *ends, len(words)])]
+
+
+def _percent_wrong(
+    write: Punctuation | SentenceCase, ending: str, vocabulary: Vocabulary, examples: list[_Example]
+) -> float:
+    """Count the words with a wrong mark or capital, once `ending` is added to each example."""
+    wrong = []
+    for example in filter(None, examples):
+        words = tuple(Word(word, 0.0, 0.0) for word, _, _ in example)
+        shown = write(vocabulary.respell(Transcript(words, 0)))
+        found = [word.written or word.text for word in shown.words]
+        found[-1] += ending
+        for own, (_, mark, case) in zip(found, example, strict=True):
+            is_right = mark in (None, mark_of(own, True)) and case in (UNLABELLED, case_of(own))
+            wrong.append(not is_right)
+    return 100 * float(np.mean(wrong))
 
 
 def train_tagger(
@@ -199,7 +185,7 @@ def _rows(inputs: np.ndarray, text: Labelled, rng: np.random.Generator) -> Tenso
     stops = np.flatnonzero(_stops(text))
     edges = 1 + stops[rng.random(len(stops)) < _EDGE_SHARE]
     words = np.column_stack([inputs, text.marks, text.cases])
-    words = np.insert(words, edges, (EDGE, 0, UNLABELLED, UNLABELLED), axis=0)
+    words = np.insert(words, edges, (shape.EDGE, 0, UNLABELLED, UNLABELLED), axis=0)
     return torch.from_numpy(words[: len(words) // ROW_WORDS * ROW_WORDS]).reshape(-1, ROW_WORDS, 4)
 
 
@@ -231,7 +217,8 @@ def _fit(
             order = rng.permutation(order)
         batch = rows[order[step % steps * size :][:size]]
         words = batch[..., 0]
-        words[torch.from_numpy(rng.random(words.shape) < dropout) & (words != EDGE)] = RARE
+        is_dropped = torch.from_numpy(rng.random(words.shape) < dropout)
+        words[is_dropped & (words != shape.EDGE)] = shape.RARE
         parts = batch.chunk(cores.replicas)
         for weight, first, *more in zip(weights, *cores.map(differentiate, parts), strict=True):
             weight.grad = sum(more, first).contiguous()
