@@ -9,8 +9,6 @@ from asr.base.storage.settings import Count, NonNegative, Positive, PositiveInt,
 from asr.nnet.description import Route
 
 Few = Annotated[int, msgspec.Meta(ge=1, le=64)]
-Context = Annotated[int, msgspec.Meta(ge=0, le=100)]
-Width = Annotated[int, msgspec.Meta(ge=1, le=16384)]
 OptionalWidth = Annotated[int, msgspec.Meta(ge=0, le=16384)]
 Rate = Annotated[float, msgspec.Meta(ge=0, le=0.9)]
 ARCHITECTURE = {
@@ -43,10 +41,10 @@ class TrainSettings(WorkSettings):
 
     # The BLSTM
     layers: Few = 3
-    hidden_size: Width = 256  # of each direction
+    hidden_size: Annotated[int, msgspec.Meta(ge=1, le=16384)] = 256  # of each direction
     projection: OptionalWidth = 0  # width between the layers; 0 is twice `hidden_size`
     residual: bool = True  # residual connections and layer normalisation
-    splice: Context = 0  # frames of context on each side
+    splice: Annotated[int, msgspec.Meta(ge=0, le=100)] = 0  # frames of context on each side
     stack: Few = 3  # frames that one LSTM step consumes
     bottleneck: OptionalWidth = 160  # linear layer before the output; 0 for none
     conv_channels: Annotated[int, msgspec.Meta(ge=0, le=512)] = 0  # 0 for no convolutions

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -41,11 +40,10 @@ RECOMPUTED_ACTIVATIONS = 100_000_000
 class _Start:
     """What rank zero finds on disk and sends to the others."""
 
-    identity: dict[str, Any]
+    checkpoint: Checkpoint  # in a new run, its `learner` is empty
     architecture: AnyArchitecture
     weights: dict[str, torch.Tensor]
     occupancy: np.ndarray  # of each pdf, for the priors
-    checkpoint: Checkpoint | None
     denominator: Graph | None
 
 
@@ -61,7 +59,7 @@ def train(
         cores = max(1, jobs // ranks.local_size)
         ranks.on_rank_zero(lambda: held.enter_context(exclusive(job.directory)))
         held.enter_context(cpu_tuned(cores if devices == ["cpu"] else 1))
-        held.enter_context(_lack_of_memory_explained(job))
+        held.enter_context(_lack_of_memory_explained(job.settings))
         start = ranks.on_rank_zero(lambda: _prepare(job, restart and not relaunched()))
         if start is None:
             return False
@@ -75,11 +73,11 @@ def train(
 
 
 def _prepare(job: Job, restart: bool) -> _Start | None:
-    """Check the job against its directory and its own labels. None if it is finished."""
-    directory, identity = job.directory, job.full_identity()
+    """Check the job against its directory and its own labels. Return None if it is finished."""
+    directory, settings, identity = job.directory, job.settings, job.full_identity()
     if not restart and finished_model(directory):
         job.require_same(IDENTITY.read(directory / "identity.json"))
-        if len(read_history(directory)) >= job.settings.epochs:
+        if len(read_history(directory)) >= settings.epochs:
             return None
     checkpoint = None if restart else load_latest(job)
     if not restart and checkpoint is None and finished_model(directory):
@@ -92,9 +90,9 @@ def _prepare(job: Job, restart: bool) -> _Start | None:
         discard(directory)
     remove_directory(directory / "final")
     IDENTITY.write(directory / "identity.json", identity)
-    weights, settings = network.state_dict(), job.settings
+    checkpoint = checkpoint or Checkpoint(identity, Position(), {})
     graph = denominator(job.train, settings.sequence_states) if settings.sequence_share else None
-    return _Start(identity, network.architecture, weights, occupancy, checkpoint, graph)
+    return _Start(checkpoint, network.architecture, network.state_dict(), occupancy, graph)
 
 
 def _make_loop(job: Job, start: _Start, devices: Sequence[str], cores: int, ranks: Ranks) -> Loop:
@@ -105,23 +103,22 @@ def _make_loop(job: Job, start: _Start, devices: Sequence[str], cores: int, rank
     network.load_state_dict(start.weights)
     log_priors = statistics.log_priors(start.occupancy)
     sequence = SequenceLoss(start.denominator, log_priors, devices) if start.denominator else None
-    replicas = None
+    threads = None
     if list(devices) == ["cpu"] and cores > 1 and isinstance(network, BLSTM):
-        replicas = Cores(cores, batch_class(job.train)(job.train, settings).most_replicas())
+        threads = Cores(cores, batch_class(job.train)(job.train, settings).most_replicas())
     encoder = first_encoder(job, precision, ranks.size * len(devices))
-    state = start.checkpoint.learner if start.checkpoint else None
-    learner = Learner(network, settings, devices, ranks, encoder, sequence, replicas, state)
+    position, state = start.checkpoint.position, start.checkpoint.learner
+    learner = Learner(network, settings, devices, ranks, encoder, sequence, threads, state)
     _describe(job, learner, devices, cores)
 
-    position = start.checkpoint.position if start.checkpoint else Position()
-    if start.checkpoint:
+    if state:
         log.info("resuming after step %d of epoch %d", position.step, position.epoch + 1)
-        if position.epoch >= position.epochs:
+        if position.epoch >= position.epochs:  # a finished run warms up again
             position.warmup_from = position.epoch
     position.epochs = settings.epochs
     # On a CPU a loading process would only take a core from the network.
     workers = min(max(1, cores - 1), MOST_LOADER_WORKERS * len(set(devices) - {"cpu"}))
-    return Loop(job, start.identity, learner, position, log_priors, workers)
+    return Loop(job, start.checkpoint.identity, learner, position, log_priors, workers)
 
 
 def _describe(job: Job, learner: Learner, devices: Sequence[str], cores: int) -> None:
@@ -167,7 +164,7 @@ def _write_final(loop: Loop, occupancy: np.ndarray) -> None:
 
 
 @contextmanager
-def _lack_of_memory_explained(job: Job) -> Iterator[None]:
+def _lack_of_memory_explained(settings: TrainSettings) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
@@ -178,7 +175,6 @@ def _lack_of_memory_explained(job: Job) -> Iterator[None]:
             ) from None
         if not is_out_of_memory(error):
             raise
-        settings = job.settings
         raise AsrError(
             f"out of memory. Under [train] in --config, raise accumulate ({settings.accumulate}), "
             f"which gives the same updates and keeps the checkpoints; or lower batch_frames "
