@@ -57,7 +57,10 @@ class Learner:
         )
         self.network, self.encoder = network.to(device), encoder and encoder.to(device)
         network.train()
-        self.average = Average(loss, settings)
+        self._is_blstm = isinstance(network, BLSTM)
+        stored = () if self._is_blstm else network.state_dict()  # the BLSTM's buffers are fixed
+        self._buffers = [name for name, _ in network.named_buffers() if name in stored]
+        self.average = Average(loss, settings, self._buffers)
         self._optimizer = optimizer = Optimizer(loss, settings)
         self._modules: dict[str, Any] = {"network": network, "averaged": self.average.network}
         if encoder:
@@ -74,8 +77,6 @@ class Learner:
         self._update = Replayed(
             self._clip_and_update, device, lambda: [self.replicas.first.flat, *optimizer.tensors()]
         )
-        self._is_blstm = isinstance(network, BLSTM)
-        self._buffers = [] if self._is_blstm else _stored_buffers(network)  # the BLSTM's are fixed
         self.uses_graphs = device.type == "cuda" and settings.cuda_graphs and self._is_blstm
 
     def step(self, batch: Batch, scalars: Scalars) -> Tensor:
@@ -162,8 +163,8 @@ class Average:
     knew (Wortsman et al. 2022, robust fine-tuning).
     """
 
-    def __init__(self, source: FrameLoss, settings: TrainSettings) -> None:
-        self._source, self._settings = source.model, settings
+    def __init__(self, source: FrameLoss, settings: TrainSettings, buffers: Sequence[str]) -> None:
+        self._source, self._settings, self._buffers = source.model, settings, buffers
         self.network, self.encoder = copy.deepcopy((source.model, source.encoder))
         self.loss = FrameLoss(self.network, encoder=self.encoder).eval()
         for module in self.network.modules():
@@ -194,9 +195,9 @@ class Average:
 
         Those gathered in training belong to other weights, to dropout, and to one device's rows
         (Izmailov et al. 2018, stochastic weight averaging). A layer that the network keeps in
-        `eval` mode is frozen, and keeps its own. Other buffers are copied.
+        `eval` mode is frozen, and keeps its own. The other stored `buffers` are copied.
         """
-        for name in _stored_buffers(self._source):
+        for name in self._buffers:
             self.network.get_buffer(name).copy_(self._source.get_buffer(name))
         pairs = zip(self.network.modules(), self._source.modules(), strict=True)
         momenta = {
@@ -222,9 +223,3 @@ def _means_and_weights(average: nn.Module, source: nn.Module) -> tuple[list[Tens
     pairs = zip(average.parameters(), source.parameters(), strict=True)
     means: list[Tensor] = [mean for mean, weight in pairs if weight.requires_grad]
     return means, [weight for weight in source.parameters() if weight.requires_grad]
-
-
-def _stored_buffers(network: nn.Module) -> list[str]:
-    """Name the buffers that are saved with the weights."""
-    stored = network.state_dict()
-    return [name for name, _ in network.named_buffers() if name in stored]
