@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from asr.base.console import log, run_command
 from asr.base.errors import AsrError
@@ -20,14 +20,11 @@ from asr.base.storage.settings import override, read_toml
 from asr.cli.parser import add_encoding_argument, add_jobs_argument, make_parser, positive_int
 from asr.experiment.folder import Experiment
 from asr.experiment.location import free_name
-from asr.experiment.resources import Resources
+from asr.experiment.resources import Resources, launched
 from asr.recognition.model.location import network_directory
 from asr.training.history import read_history
 from asr.training.job import Job
 from asr.training.settings import TrainSettings
-
-if TYPE_CHECKING:
-    from asr.base.ranks import Ranks
 
 SETTING_FLAGS = {
     "network": (str, "your own network in place of the BLSTM; see docs/research.md"),
@@ -50,49 +47,39 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = _parse(argv)
     overrides = _overrides(args)
 
-    from asr.base.ranks import join_ranks
     from asr.nnet.devices import training_devices
 
-    with join_ranks() as ranks, ExitStack() as held:
+    with launched(args.jobs, args.gpus) as resources, ExitStack() as held:
         if args.require_gpus:  # before any preparation, which may be long
-            training_devices(args.gpus, True, ranks.local_rank)
+            local_rank = resources.ranks.local_rank if resources.ranks else None
+            training_devices(args.gpus, True, local_rank)
         run = _train_on_archives if args.feats else _train_experiment
-        run(args, overrides, ranks, held)
+        run(args, overrides, resources, held)
 
 
 def _train_experiment(
-    args: argparse.Namespace, overrides: Mapping[str, Any], ranks: "Ranks", held: ExitStack
+    args: argparse.Namespace, overrides: Mapping[str, Any], resources: Resources, held: ExitStack
 ) -> None:
     from asr.base.ranks import relaunched
     from asr.cli.stage import open_experiment
     from asr.experiment.runner import training
     from asr.experiment.runner.setup import Request
-    from asr.experiment.stages.network import make_job, record_training
+    from asr.experiment.stages.network import make_job
 
-    resources = Resources(args.jobs, args.gpus, ranks)
     asked = Request(allow_pipes=args.allow_pipes, allow_code=args.allow_code)
-    restart = args.restart and not relaunched()
-    if args.source:
-        branch = args.source, args.exp, replace(asked, config=args.config), resources
-        ranks.on_rank_zero(lambda: training.branch_experiment(*branch))
-    root = ranks.on_rank_zero(lambda: training.choose_experiment(args.exp, resources))
-    ranks.on_rank_zero(lambda: held.enter_context(exclusive(root)))
+    branch = replace(asked, config=args.config, source=args.source)
+    restart, on_rank_zero = args.restart and not relaunched(), resources.on_rank_zero
+    root = on_rank_zero(lambda: training.choose_experiment(args.exp, branch, resources))
+    on_rank_zero(lambda: held.enter_context(exclusive(root)))
     stored = open_experiment(root, args).settings.train
     _refuse_blstm_flags(overrides.get("network", stored.network), args)
     if args.init:
-        ranks.on_rank_zero(
-            lambda: training.prepare_from(root, args.init, restart, asked, resources)
-        )
+        on_rank_zero(lambda: training.prepare_from(root, args.init, restart, asked, resources))
     elsewhere = f"keep both by running `{_branch_command(root, args.typed)}`"
-    ranks.on_rank_zero(
-        lambda: training.record_flags(root, overrides, restart, elsewhere, resources)
-    )
+    on_rank_zero(lambda: training.record_flags(root, overrides, restart, elsewhere, resources))
     exp = Experiment(root)
     _train(replace(make_job(exp, resources), elsewhere=elsewhere), args)
-    ranks.on_rank_zero(lambda: record_training(exp))
-    ranks.on_rank_zero(lambda: training.train_second_round(exp, resources))
-    if ranks.is_rank_zero and not exp.is_current("model"):
-        log.info("next, to make and score %s: %s", exp.paths.model, exp.command(6))
+    on_rank_zero(lambda: training.finish_stage(exp, resources))
 
 
 def _branch_command(root: Path, arguments: Sequence[str]) -> str:
@@ -105,7 +92,7 @@ def _branch_command(root: Path, arguments: Sequence[str]) -> str:
 
 
 def _train_on_archives(
-    args: argparse.Namespace, overrides: Mapping[str, Any], ranks: "Ranks", held: ExitStack
+    args: argparse.Namespace, overrides: Mapping[str, Any], resources: Resources, held: ExitStack
 ) -> None:
     from asr.experiment.archives import Archives, archive_job, check_folder, export_model
     from asr.hmm.kaldi.archives import Table
@@ -124,13 +111,13 @@ def _train_on_archives(
     settings = override(TrainSettings(), overrides, "the settings")
     _refuse_blstm_flags(settings.network, args)
     init = args.init and network_directory(args.init)
-    ranks.on_rank_zero(lambda: check_folder(exp))
-    ranks.on_rank_zero(lambda: held.enter_context(exclusive(exp)))
-    job = ranks.on_rank_zero(
+    resources.on_rank_zero(lambda: check_folder(exp))
+    resources.on_rank_zero(lambda: held.enter_context(exclusive(exp)))
+    job = resources.on_rank_zero(
         lambda: archive_job(exp, training, dev, args.heldout_share, args.num_pdfs, settings, init)
     )
     _train(job, args)
-    ranks.on_rank_zero(lambda: export_model(exp))
+    resources.on_rank_zero(lambda: export_model(exp))
     log.info(
         "for latgen-faster-mapped: python -m asr.posteriors --model %s --feats FEATS --out ARK",
         exp / "model",
@@ -152,12 +139,8 @@ def _train(job: Job, args: argparse.Namespace) -> None:
     options = {"restart": args.restart, "require_gpus": args.require_gpus}
     if not train(job, gpus=args.gpus, jobs=args.jobs, **options):
         epochs = len(read_history(job.directory))
-        log.info(
-            "%s has finished its %d epochs; train on with --epochs %d or more",
-            job.directory,
-            epochs,
-            epochs + 1,
-        )
+        remedy = f"train on with --epochs {epochs + 1} or more"
+        log.info("%s has finished its %d epochs; %s", job.directory, epochs, remedy)
 
 
 def _overrides(args: argparse.Namespace) -> dict[str, Any]:

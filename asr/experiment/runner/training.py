@@ -24,7 +24,7 @@ from asr.experiment.runner.table import (
 )
 from asr.experiment.stages.alignments import tree_of
 from asr.experiment.stages.graph import assemble_model
-from asr.experiment.stages.network import make_job
+from asr.experiment.stages.network import make_job, record_training
 from asr.nnet.user_code import UserCode
 from asr.recognition.model.location import find_model
 from asr.training.history import finished_model, read_history, read_identity
@@ -33,29 +33,24 @@ from asr.training.job import Job
 TRAINING_STAGE = STEPS["train"].stage
 
 
-def branch_experiment(
-    source: Path, root: Path | None, asked: Request, resources: Resources
-) -> Path:
-    """Start an experiment for `--from`, and run the earlier stages that `--config` changes."""
-    check_branch(source, root)
-    recipe = Experiment(root if root and is_experiment(root) else source).inputs.recipe
-    exp = configure(recipe, root, {}, replace(asked, source=source))
-    run_stages(exp, range(next_stage(exp) or TRAINING_STAGE, TRAINING_STAGE), resources)
-    remember(exp)
-    return exp.root
-
-
-def choose_experiment(root: Path | None, resources: Resources) -> Path:
-    if root is not None:
+def choose_experiment(root: Path | None, asked: Request, resources: Resources) -> Path:
+    """Find the experiment to train, or else start one and run its stages before training."""
+    if asked.source:  # only the stages that `--config` changes are left to run
+        check_branch(asked.source, root)
+        recipe = Experiment(root if root and is_experiment(root) else asked.source).inputs.recipe
+        exp = configure(recipe, root, {}, asked)
+        first = next_stage(exp) or TRAINING_STAGE
+    elif root:
         return Experiment(root).root
-    if last := last_prepared():
+    elif last := last_prepared():
         log.info("using %s, the experiment that was last prepared here; --exp names another", last)
         return last
-    log.info("no experiment has been prepared here; preparing the bundled synthetic sample")
-    sample = configure("librispeech", None, {})
-    run_stages(sample, range(1, TRAINING_STAGE), resources)
-    remember(sample)
-    return sample.root
+    else:
+        log.info("no experiment has been prepared here; preparing the bundled synthetic sample")
+        exp, first = configure("librispeech", None, {}), 1
+    run_stages(exp, range(first, TRAINING_STAGE), resources)
+    remember(exp)
+    return exp.root
 
 
 def prepare_from(
@@ -123,11 +118,14 @@ def _larger_batch(
     return larger
 
 
-def train_second_round(exp: Experiment, resources: Resources) -> None:
-    """Run the steps of the stage that follow training, which only `--untranscribed` has."""
+def finish_stage(exp: Experiment, resources: Resources) -> None:
+    """Stamp the trained network, and run the stage's later steps: those of `--untranscribed`."""
+    record_training(exp)
     with locked(exp.root):
         later = [name for name in STEPS.after("train") if STEPS[name].stage == TRAINING_STAGE]
         STEPS.run(exp, resources, later)
+    if not exp.is_current("model"):
+        log.info("next, to make and score %s: %s", exp.paths.model, exp.command(6))
 
 
 def _epochs_to_resume(exp: Experiment, job: Job, is_typed: bool) -> int:
