@@ -16,7 +16,7 @@ from asr.nnet.encoder import TrainableEncoder
 from asr.nnet.factory import Network
 from asr.training.data.batches import Batch
 from asr.training.data.windows import network_frames
-from asr.training.loss import FrameLoss, Phase
+from asr.training.loss import FrameLoss, Phase, trainable_weights
 from asr.training.optimizer import Optimizer, Scalars
 from asr.training.replay import Replayed
 from asr.training.replicas import Cores, LastingReplicas
@@ -166,17 +166,17 @@ class Average:
     def __init__(self, source: FrameLoss, settings: TrainSettings, buffers: Sequence[str]) -> None:
         self._source, self._settings, self._buffers = source.model, settings, buffers
         self.network, self.encoder = copy.deepcopy((source.model, source.encoder))
-        self.loss = FrameLoss(self.network, encoder=self.encoder).eval()
         for module in self.network.modules():
             if isinstance(module, nn.RNNBase):  # a copy's weights are no longer one block
                 module.flatten_parameters()
         self.network.precision = torch.float32  # as it will decode
-        self._of_network = _means_and_weights(self.network, source.model)
+        self._of_network = trainable_weights(self.network), trainable_weights(source.model)
         if self.encoder and source.encoder:
             self.encoder.precision = torch.float32
-            self._of_encoder = _means_and_weights(self.encoder, source.encoder)
+            self._of_encoder = trainable_weights(self.encoder), trainable_weights(source.encoder)
             if settings.encoder_pull:
                 self._first = [weight.detach().clone() for weight in self._of_encoder[1]]
+        self.loss = FrameLoss(self.network, encoder=self.encoder).eval()
 
     @torch.no_grad()
     def update(self, updates: int, phase: Phase) -> None:
@@ -217,9 +217,3 @@ class Average:
                 break
         for norm, momentum in momenta.items():
             norm.eval().momentum = momentum
-
-
-def _means_and_weights(average: nn.Module, source: nn.Module) -> tuple[list[Tensor], list[Tensor]]:
-    pairs = zip(average.parameters(), source.parameters(), strict=True)
-    means: list[Tensor] = [mean for mean, weight in pairs if weight.requires_grad]
-    return means, [weight for weight in source.parameters() if weight.requires_grad]

@@ -128,6 +128,10 @@ class FrameLoss(nn.Module):
         return own._replace(objective=own.objective.float().lerp(loss, phase.sequence_weight))
 
 
+def trainable_weights(module: nn.Module) -> list[Tensor]:
+    return [weight for weight in module.parameters() if weight.requires_grad]
+
+
 def _cross_entropy(logits: Tensor, labels: Tensor, smoothing: float) -> _Scored:
     real, labels = (labels != IGNORE_INDEX).view(-1, 1), labels.clamp(min=0).view(-1, 1)
     posteriors, wanted = logits.softmax(1), logits.gather(1, labels)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from asr.nnet.factory import Network
-from asr.training.loss import FrameLoss, Phase
+from asr.training.loss import FrameLoss, Phase, trainable_weights
 from asr.training.settings import TrainSettings
 
 FINAL_LR_SHARE = 0.01
@@ -58,9 +58,8 @@ class Optimizer:
 
     def __init__(self, loss: FrameLoss, settings: TrainSettings) -> None:
         network, encoder = loss.model, loss.encoder
-        tuned = encoder.parameters() if encoder else ()
-        self.encoder_weights = [weight for weight in tuned if weight.requires_grad]
-        weights = [weight for weight in network.parameters() if weight.requires_grad]
+        self.encoder_weights = trainable_weights(encoder) if encoder else []
+        weights = trainable_weights(network)
         output, muon = _output_matrix(network), settings.optimizer == "muon"
         matrices = [weight for weight in weights if weight.dim() > 1]
         hidden = [weight for weight in matrices if muon and weight is not output]

@@ -16,7 +16,7 @@ from asr.base.ranks import Ranks
 from asr.nnet.blstm import seed_thread_dropout
 from asr.nnet.devices import Replicas
 from asr.training.data.batches import Batch
-from asr.training.loss import FrameLoss, Phase
+from asr.training.loss import FrameLoss, Phase, trainable_weights
 from asr.training.replay import Replayed
 
 Item = TypeVar("Item")
@@ -57,7 +57,7 @@ class Replica:
 
     def __init__(self, loss: FrameLoss, device: torch.device, scale: float) -> None:
         self.loss, self.device, self._scale = loss.to(device), device, scale
-        self.weights: list[Tensor] = [w for w in loss.parameters() if w.requires_grad]
+        self.weights = trainable_weights(loss)
         sizes = [weight.numel() for weight in self.weights]
         self.flat = torch.zeros(sum(sizes) + 2, device=device)
         *parts, self.sums = self.flat.split([*sizes, 2])  # the cross-entropy; correct frames
