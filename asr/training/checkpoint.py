@@ -34,9 +34,9 @@ class Position:
     correct: float = 0.0
     frames: int = 0
     seconds: float = 0.0
-    bad_steps: int = 0  # in a row
+    bad_steps: int = 0  # skipped in a row
     warmup_from: int = 0  # the epoch at which the learning rate last began to rise
-    epochs: int = 0  # that were asked for
+    epochs: int = 0  # the length that the run was asked for
 
     @property
     def epoch(self) -> int:
@@ -56,7 +56,7 @@ class Checkpoint:
     learner: dict[str, Any]
 
     def save(self, directory: Path) -> None:
-        """Become the last checkpoint. Nothing is displaced until this one is written in full."""
+        """Write `last.pt`. The old one becomes `previous.pt`, but only once this one is whole."""
         content = io.BytesIO()  # writing to a file, torch reports a full disk as its own fault
         fields = vars(self) | {"position": msgspec.to_builtins(self.position)}
         torch.save({"format": CHECKPOINT.name, "version": CHECKPOINT.version, **fields}, content)

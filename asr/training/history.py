@@ -54,6 +54,6 @@ def finished_model(directory: Path) -> str | None:
 
 
 def has_trained_on(directory: Path, weights: str | None) -> bool:
-    """Tell whether training has gone past those final weights, and not only lost its files."""
+    """Tell whether training went on after `weights` were final. Deleted files are no sign of it."""
     final = finished_model(directory)
     return final != weights if final else (directory / "last.pt").exists()

@@ -30,7 +30,7 @@ GPU_STEPS_IN_FLIGHT = 20  # reading a step's results stalls a GPU, so it is done
 EPOCH_CHECKPOINT_SECONDS = 60  # an epoch ends with a checkpoint if the last is as old as this
 # An encoder is costly, so it is measured on no more than this share of what it trains on.
 HELDOUT_SHARE, FEWEST_HELDOUT_FRAMES = 0.1, 18_000
-KEPT_HELDOUT_FRAMES = 150_000  # beside a GPU, whose epoch may be over before they are read again
+KEPT_HELDOUT_FRAMES = 150_000  # stay in memory beside a GPU, whose epochs may last only seconds
 
 LossAndAccuracy = tuple[float | None, float | None]
 
@@ -83,7 +83,7 @@ class Loop:
                 with on_interrupt(self._signals.append):
                     self._train_epoch(loader)
                     heldout = self._measure_heldout()
-                dev = self._decode_dev()  # may be long, and is interrupted without ceremony
+                dev = self._decode_dev()  # may be long, so a signal stops it at once
                 with on_interrupt(self._signals.append):
                     self._finish_epoch(heldout, dev)
 
@@ -162,7 +162,7 @@ class Loop:
             self._monitor.step(report, loss, correct, norm)
 
     def _note_skip(self, step: int, update: int, loss: float, by_row: list[float]) -> None:
-        """Name this rank's utterances whose loss is not finite; or all, if the gradient is not."""
+        """Warn of a skipped step, naming the utterances that may be at fault. Stop after many."""
         rows = zip(self.epochs.batches(self.position.epoch).utterances(step), by_row, strict=True)
         suspects = [own for own, x in rows if math.isfinite(loss) or not math.isfinite(x)]
         names = some(sorted({self.job.train.ids[index] for own in suspects for index in own}))
@@ -174,7 +174,7 @@ class Loop:
             raise _diverged(f"{count} steps in a row, the last on {names or 'another rank'},")
 
     def _save_or_stop(self, seconds: float) -> bool:
-        """Save if the last checkpoint is `seconds` old, and say so. On a signal, save and stop."""
+        """Save if the last checkpoint is `seconds` old, and return True. Signals save and stop."""
         is_due = time.monotonic() - self._saved_at >= seconds
         stop, save = self.ranks.any(bool(self._signals), is_due)
         if stop or save:

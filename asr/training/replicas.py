@@ -28,8 +28,8 @@ MOST_THREADS = 8  # beyond this, they wait for Python's lock and have too few ro
 class Cores:
     """`replicas` threads, which share `count` cores. With one, the calling thread does the work.
 
-    The products of a small LSTM's step share badly, so two threads inside each operation may train
-    only a third faster than one. Threads with rows of their own meet once in a step.
+    A small LSTM's matrix products parallelise badly, so two threads inside each operation may train
+    only a third faster than one. Threads with rows of their own synchronise only once in a step.
     """
 
     def __init__(self, count: int = 1, most_replicas: int = MOST_THREADS) -> None:

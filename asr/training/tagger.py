@@ -34,7 +34,7 @@ from asr.training.replicas import Cores
 FEWEST_STOPS = 40
 _MOST_OWN_EMBEDDINGS, _FEWEST_USES = 20_000, 3
 _WIDTH = 128
-_MOST_EPOCHS, _MOST_ROWS, _FEWEST_STEPS = 6, 48, 20  # steps of an epoch, where there are rows
+_MOST_EPOCHS, _MOST_ROWS, _FEWEST_STEPS = 6, 48, 20  # rows in a batch; steps in an epoch
 _LR, _EMBEDDING_LR = 4e-3, 2e-2
 _WORD_DROPOUT = 0.02  # and more with little text
 _EDGE_SHARE = 0.04  # of sentences, after which the tagger is told that a turn ends
@@ -129,7 +129,7 @@ def _dev_examples(transcripts: Iterable[str], vocabulary: Vocabulary) -> list[_E
 
 
 def _hold_out_end(text: Labelled) -> tuple[Labelled, list[_Example]]:
-    """Cut off the text's end, as pairs of sentences: as if only every other one had a pause."""
+    """Split off the text's end as examples of two sentences each, as if pauses were that rare."""
     cut = len(text.tokens) - int(np.clip(len(text.tokens) // 10, *_JUDGED_WORDS))
     rows = np.column_stack([text.tokens[cut:], text.marks[cut:], text.cases[cut:]]).tolist()
     words = [(text.words[n], None if m < 0 else text.symbols[m], case) for n, m, case in rows]
@@ -141,7 +141,7 @@ def _hold_out_end(text: Labelled) -> tuple[Labelled, list[_Example]]:
 def _percent_wrong(
     write: Punctuation | SentenceCase, ending: str, vocabulary: Vocabulary, examples: list[_Example]
 ) -> float:
-    """Count the words with a wrong mark or capital, once `ending` is added to each example."""
+    """Measure how many words get a wrong mark or capital, if each example ends in `ending`."""
     wrong = []
     for example in filter(None, examples):
         words = tuple(Word(word, 0.0, 0.0) for word, _, _ in example)

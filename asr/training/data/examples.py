@@ -11,7 +11,7 @@ from asr.base.storage.shards import ArrayStore
 
 IGNORE_INDEX = -100
 """The label of padding."""
-BEST_SHARE = 1 / 3  # of the rows, which keep the labels of the words with the least expected error
+BEST_SHARE = 1 / 3  # of pseudo-labelled rows keep the best (MBR) transcript's labels
 
 
 class Examples(Protocol):
@@ -46,7 +46,7 @@ class Guesses:
     repeats: int = 1  # of each other utterance, in an epoch
 
     def epoch_order(self, ids: Sequence[str]) -> np.ndarray:
-        """List the places in `ids` of what an epoch trains on, with repeats."""
+        """List an epoch's utterances as indices of `ids`. Transcribed ones come `repeats` times."""
         counts = [1 if key in self.rivals else self.repeats for key in ids]
         return np.repeat(np.arange(len(ids)), counts)
 
