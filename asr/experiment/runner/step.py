@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from asr.experiment.folder import Experiment
+from asr.experiment.folder import HELDOUT, TRAIN, Experiment
 from asr.experiment.resources import Resources
 
 
@@ -14,8 +14,8 @@ class Step:
     """Work that is done again when its inputs, or a step that it needs, have changed.
 
     A step with `parts` runs once for each, as `NAME/PART`, and its functions get the part last. In
-    `needs` and `outputs`, `{}` stands for the part and `{dev}` for the set that is tuned on. A need
-    that names no part is of them all.
+    `needs` and `outputs`, `{}` stands for the part, `{dev}` for the set that is tuned on, and
+    `{aligned}` for the step that labelled the part's audio. A need that names no part is of all.
 
     A step runs `always` if only its work can tell what is left to do. That work records the stamps,
     which name what it found: a corpus's content, a network's weights.
@@ -25,7 +25,7 @@ class Step:
     stage: int
     run: Callable[..., Mapping[str, Any] | None]  # `run(exp, resources)`: the stamp's results
     inputs: Callable[..., Mapping[str, Any]] = lambda *_: {}  # `inputs(exp)`: settings and files
-    needs: Sequence[str] | Callable[[str], Sequence[str]] = ()  # of those that the experiment has
+    needs: Sequence[str] = ()  # of those that the experiment has
     outputs: Sequence[str] = ()  # it runs again if one is missing
     extras: Sequence[str] = ()  # also written, and not shared by `--from`
     parts: Callable[[Experiment], Sequence[str]] | None = None
@@ -47,8 +47,9 @@ class Step:
         """List how long each finished part took."""
         return [stamp.seconds for stamp in map(exp.stamp, self.names(exp)) if stamp]
 
-    def needed(self, part: str = "") -> Sequence[str]:
-        return self.needs(part) if callable(self.needs) else self.needs
+    def needed(self, part: str = "", *, dev: str = "") -> list[str]:
+        aligned = {TRAIN: "alignments", HELDOUT: "heldout"}.get(part, f"copies/{part}")
+        return [need.format(part, dev=dev, aligned=aligned) for need in self.needs]
 
     def changes(self, exp: Experiment, name: str) -> Sequence[str]:
         """List how the inputs of a finished part differ from those that it ran with."""
@@ -98,11 +99,8 @@ class Table:
     def _run_part(self, exp: Experiment, resources: Resources, name: str) -> None:
         step, part = self[name], name.split("/", 1)[1:]
         after = []
-        for need in step.needed(*part):
-            if "/" not in need:
-                after += self[need].names(exp)
-            elif self[need].when(exp):
-                after.append(need.format(*part, dev=exp.catalog.tuning))
+        for need in step.needed(*part, dev=exp.catalog.tuning):
+            after += [need] if "/" in need else self[need].names(exp)
         exp.run(
             name,
             partial(step.run, exp, resources, *part),

@@ -92,13 +92,13 @@ STEPS: Table = Table(
     Step("encoder", 4, encoder.make_encoder, encoder.inputs, when=lambda exp: exp.has_encoder,
          needs=["alignments"], outputs=["encoder"], extras=["encoder-cache"]),
     Step("encoded", 4, encoded.encode_set, parts=encoded.names,
-         needs=encoded.needs, outputs=["encoded/{}"], timed_as="encoder"),
+         needs=["encoder", "{aligned}"], outputs=["encoded/{}"], timed_as="encoder"),
     Step("labels", 4, labels.make_labels, labels.inputs, when=lambda exp: exp.has_ctc_labels,
          needs=["encoded"], timed_as="alignments",
          outputs=["ctc/ali/train/alignments", "ctc/ali/train/fmllr", "ctc/ali/heldout/alignments",
                   "ctc/ali/heldout/fmllr", "ctc/ali/tree", "ctc/ali/front_end", "ctc/head"]),
     Step("samples", 4, examples.write_samples, parts=examples.sample_sets,
-         needs=examples.sample_needs, outputs=["samples/{}"], timed_as="encoder"),
+         needs=["{aligned}"], outputs=["samples/{}"], timed_as="encoder"),
 
     # `asr train` builds the graph ahead of its stage, for the dev WER and the first model.
     Step("graph", 6, graph.make_graph, graph.inputs,

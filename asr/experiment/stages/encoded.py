@@ -34,11 +34,6 @@ def names(exp: Experiment) -> list[str]:
     return [HELDOUT, TRAIN, *copy_numbers(exp)] if is_frozen or exp.has_ctc_labels else []
 
 
-def needs(name: str) -> list[str]:
-    """Name the encoder's step, and the step that gives the utterances of `name`."""
-    return ["encoder", {HELDOUT: HELDOUT, TRAIN: "alignments"}.get(name, f"copies/{name}")]
-
-
 def _aligned(exp: Experiment, name: str) -> tuple[str, dict[str, int]]:
     """Return the set that `name` is made from, and the steps of each of its aligned utterances."""
     source, folder = (exp.catalog.tuning, HELDOUT) if name == HELDOUT else (TRAIN, TRAIN)

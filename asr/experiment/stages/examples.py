@@ -22,10 +22,6 @@ def sample_sets(exp: Experiment) -> list[str]:
     return [HELDOUT, TRAIN] if exp.trains_encoder else []
 
 
-def sample_needs(name: str) -> list[str]:
-    return [HELDOUT if name == HELDOUT else "alignments"]
-
-
 def write_samples(exp: Experiment, resources: Resources, name: str) -> None:
     """Store the audio that an encoder trains on, so that any stretch can be read at once."""
     rate = gmm_front_end_of(exp).features.sample_rate
