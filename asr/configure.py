@@ -55,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         exp = configure(chosen.recipe, exp.root, later | {"init": model}, asked)
     if args.stage > 1:  # the stages that are skipped may have read a file that has since changed
         with locked(exp.root):
-            mark_outdated(exp, exp.outdated.get("corpus", ""))
+            mark_outdated(exp, exp)
     log.info("experiment: %s%s", exp.root, " (synthetic speech)" if exp.inputs.synthetic else "")
     print(_script(exp, args))
 
@@ -72,7 +72,7 @@ def _script(exp: Experiment, args: argparse.Namespace) -> str:
             ["stage", str(number), title, "python", "-m", f"asr.{command}", *common]
             + (training if command == "train" else [])
         )
-        for number, (title, command) in STAGES.items()
+        for number, (title, command, _) in STAGES.items()
         if args.stage <= number <= args.stop_stage
     )
 

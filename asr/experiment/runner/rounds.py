@@ -30,11 +30,7 @@ from asr.recognition.server.library import Library
 from asr.training.history import read_history
 
 ROUND = Format("correction-round", 1)
-_TRAINING = 5
-_STAGE_NAMES = (
-    *("Gathering the corrections", "Reading the recordings", "Learning the words"),
-    *("Matching the words to the sound", "Training", "Tuning", "Testing"),
-)
+_TRAINING = STEPS["train"].stage
 _START_SECONDS = 5  # of each stage's process
 _SECOND_TRAINING = 1.5  # guessing and training on, as a multiple of the first training
 # Runs a command until its input closes, so that it stops even if the server is killed.
@@ -78,7 +74,7 @@ class Rounds:
         redoing = sum(entry.is_stale for entry in self.library.entries.values())
         return {
             "state": state,
-            "stage": _STAGE_NAMES[max(0, self._stage - 1)],
+            "stage": STAGES[self._stage or 1].activity,
             "share": spent / (spent + left + 1),
             "seconds_left": left,
             "verdict": self._verdict + (f" Drafts still to redo: {redoing}." if redoing else ""),

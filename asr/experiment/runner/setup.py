@@ -23,7 +23,7 @@ from asr.experiment.paths import Paths
 from asr.experiment.presets import for_encoder, read_preset, size_for
 from asr.experiment.runner.branching import check_branch, share_stages
 from asr.experiment.runner.table import STEPS, mark_outdated
-from asr.experiment.stages.corpus import corpus_changes, corpus_options
+from asr.experiment.stages.corpus import corpus_options
 from asr.features.encoder import ENCODER
 from asr.nnet.user_code import UserCode
 from asr.recognition.model.front_end import FRONT_END
@@ -129,8 +129,7 @@ def store_config(
         if asked.source and is_new:
             share_stages(Experiment(asked.source), exp)
         if before and (is_new or before.config != config):
-            changes = corpus_changes(before.config, config)
-            mark_outdated(exp, "; ".join(changes) or before.outdated.get("corpus", ""))
+            mark_outdated(exp, before)
     return exp
 
 

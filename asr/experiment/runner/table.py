@@ -37,16 +37,17 @@ from asr.experiment.stages import (
 class Stage(NamedTuple):
     title: str
     command: str  # `asr COMMAND` runs it
+    activity: str  # as the page of `asr correct` shows it
 
 
 STAGES = {
-    1: Stage("corpus", "prepare"),
-    2: Stage("features", "extract"),
-    3: Stage("lexicon and LM", "make_lang"),
-    4: Stage("alignments", "bootstrap"),
-    5: Stage("BLSTM", "train"),
-    6: Stage("graph and model", "make_model"),
-    7: Stage("scores and report", "evaluate"),
+    1: Stage("corpus", "prepare", "Gathering the corrections"),
+    2: Stage("features", "extract", "Reading the recordings"),
+    3: Stage("lexicon and LM", "make_lang", "Learning the words"),
+    4: Stage("alignments", "bootstrap", "Matching the words to the sound"),
+    5: Stage("BLSTM", "train", "Training"),
+    6: Stage("graph and model", "make_model", "Tuning"),
+    7: Stage("scores and report", "evaluate", "Testing"),
 }
 
 
@@ -155,11 +156,13 @@ def next_stage(exp: Experiment) -> int | None:
     return STEPS[error.step].stage if error else None
 
 
-def mark_outdated(exp: Experiment, corpus_change: str = "") -> None:
+def mark_outdated(exp: Experiment, before: Experiment) -> None:
     """Compare each finished step's inputs with today's, and record those that differ.
 
-    Listing the corpus is slow, so the caller says whether its options have changed.
+    Listing the corpus is slow, so only its options are compared, with those of `before`.
     """
+    changed = "; ".join(corpus.corpus_changes(before.config, exp.config))
+    corpus_change = changed or before.outdated.get("corpus")
     exp.outdated = {}
     for step in STEPS:
         # A step keeps its stamp if it cannot be compared, as when a file that it read has gone.
