@@ -99,10 +99,9 @@ class Experiment:
         self.config = from_mapping(Config, read_config(self.paths), self.paths.config)
         self.inputs, self.settings = self.config.inputs, self.config.settings
         self.running = ""  # a hash of the step that is at work, and of all that it depends on
-        marked = self.paths.outdated.exists()
-        self.outdated: dict[str, str] = (
-            OUTDATED.read(self.paths.outdated)["steps"] if marked else {}
-        )
+        self.outdated: dict[str, str] = {}
+        if self.paths.outdated.exists():
+            self.outdated = OUTDATED.read(self.paths.outdated)["steps"]
 
     @classmethod
     def create(cls, root: Path, config: Config) -> "Experiment":
@@ -222,14 +221,11 @@ class Experiment:
             stored = old.inputs
         self.paths.stamp(step).unlink(missing_ok=True)
         start = time.monotonic()
-        outer, self.running = self.running, fingerprint(step, stored, used)
-        try:
-            results = dict(work() or {})
-            shutil.rmtree(self.paths.parts / self.running, ignore_errors=True)
-            with contextlib.suppress(OSError):
-                self.paths.parts.rmdir()
-        finally:
-            self.running = outer
+        self.running = fingerprint(step, stored, used)
+        results = dict(work() or {})
+        shutil.rmtree(self.paths.parts / self.running, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            self.paths.parts.rmdir()
         self.record(step, Stamp(stored, used, time.monotonic() - start, results))
 
     def record(self, step: str, stamp: Stamp) -> None:
