@@ -10,7 +10,7 @@ import torch
 from asr import bootstrap, evaluate, make_model, train
 from asr.experiment.folder import Experiment, Stamp
 from asr.experiment.resources import Resources
-from asr.experiment.stages import encoded, encoder, model, network
+from asr.experiment.stages import encoder, model, network
 from asr.features.encoder import Encoder
 from asr.nnet import devices
 from asr.nnet.acoustic import AcousticModel
@@ -89,9 +89,9 @@ def test_the_dev_wer(with_encoder, given, monkeypatch, gpus, wanted):
 
 @each_choice
 def test_the_encoder_s_pass(with_encoder, given, monkeypatch, gpus, wanted):
-    monkeypatch.setattr(encoded, "perturber_of", stop)
+    monkeypatch.setattr(encoder, "perturber_of", stop)
     with pytest.raises(Reached):
-        encoded.encode_set(with_encoder, Resources(1, gpus), "train")
+        encoder.encode_set(with_encoder, Resources(1, gpus), "train")
     assert given["encoder"] == wanted
 
 

@@ -10,7 +10,7 @@ from asr.base.storage.shards import ArrayStore
 from asr.experiment.folder import Experiment
 from asr.experiment.resources import Resources
 from asr.experiment.stages.copies import perturber_of
-from asr.experiment.stages.encoded import encode_set
+from asr.experiment.stages.encoder import encode_set
 from asr.experiment.stages.examples import heldout_examples
 from asr.nnet.loading import load_encoder
 

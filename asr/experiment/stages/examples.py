@@ -13,7 +13,7 @@ from asr.experiment.folder import HELDOUT, TRAIN, Experiment
 from asr.experiment.resources import Resources
 from asr.experiment.stages.alignments import gmm_front_end_of, tree_of
 from asr.experiment.stages.copies import copy_numbers, perturber_of, sounds_fingerprint
-from asr.experiment.stages.encoded import encoded_of
+from asr.experiment.stages.encoder import encoded_of
 from asr.features.store import FeatureStore, PartedStore
 from asr.training.data.aligned import AlignedExamples, AudioExamples, Copy
 

@@ -22,7 +22,7 @@ from asr.experiment.paths import Paths
 from asr.experiment.resources import Resources
 from asr.experiment.stages.alignments import aligned_set, gmm_front_end_of
 from asr.experiment.stages.copies import copy_numbers
-from asr.experiment.stages.encoded import encoded_of
+from asr.experiment.stages.encoder import encoded_of
 from asr.features.encoder import FRAMES_PER_STEP
 from asr.hmm.alignment import Alignment
 from asr.hmm.gmm.bootstrap import System, bootstrap
