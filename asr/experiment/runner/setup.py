@@ -33,7 +33,6 @@ from asr.recognition.model.vocabulary import stored_rule
 DOWNLOADS = Path("downloads")
 _NAME_A_CORPUS = ("corpus", "download", "train")
 _FILES = ("lexicon", "lm", "lm_text", "rescore_lm", "noise", "rooms", "text_dir", "untranscribed")
-_NAME_AN_LM = ("lm", "lm_text", "subwords")
 _LIBRISPEECH_SIZES = {"mini": "5-hours", "100": "100-hours", "960": "960-hours"}
 
 
@@ -56,60 +55,36 @@ def configure(
 ) -> Experiment:
     """Make or update an experiment from `options`, which are fields of `Inputs`.
 
-    Without a corpus or a source, an experiment keeps the inputs and settings that it has.
+    It starts from the `--from` experiment; or, if no corpus is named, from the inputs and settings
+    that it has; or else from a preset.
     """
     asked = asked or Request()
     given = {name: _stored(value) for name, value in options.items() if value}
     _check_files(given)
-    root = check_branch(asked.source, root) if asked.source else root
-    old = Experiment(root) if root and is_experiment(root) else None
-    base = old or (Experiment(asked.source) if asked.source else None)
-    names_corpus = bool(given.keys() & _NAME_A_CORPUS)
-    if base and (asked.source or not names_corpus):
-        inputs = _changed(base, recipe, given)
-        inputs = _with_default_corpus(inputs) if names_corpus else inputs
-        preset = old.config.preset if old else replace(base.config.preset, settings=base.settings)
-        settings = preset.settings if asked.source else base.settings
+    before: Experiment | None
+    if asked.source:
+        root = check_branch(asked.source, root)
+        before = Experiment(root if is_experiment(root) else asked.source)
+        preset, origin = before.config.preset, absolute(asked.source)
+        if not is_experiment(root):
+            preset = replace(preset, settings=before.settings)
+        config = Config(_changed(before, recipe, given), preset.settings, preset, origin)
+    elif root and is_experiment(root) and not given.keys() & _NAME_A_CORPUS:
+        before = Experiment(root)
+        config = replace(before.config, inputs=_changed(before, recipe, given))
     else:
         inputs = _with_default_corpus(Inputs(recipe, **given))
         root = root or Path("exp", _folder_name(inputs))
-        base = old = Experiment(root) if is_experiment(root) else None
-        preset, base = _preset_for(old, inputs, asked)
-        settings = preset.settings
-    assert root is not None
-    if earlier := old or base:  # dev is held out from the first corpus, which so stays the first
-        first = earlier.inputs.train[:1]
-        inputs = replace(inputs, train=tuple(sorted(inputs.train, key=lambda p: p not in first)))
-    _check(inputs)
-    if not old:
-        refuse_foreign_folder(root, _written_names())
-    _check_inputs_are_outside(root, inputs)
-
-    if _has_encoder(inputs, root):
-        before = base.inputs if base and _has_encoder(base.inputs, base.root) else None
-        is_other = not before or before.encoder != inputs.encoder
-        is_named_anew = not old and "encoder" in given
-        is_large = (is_other or is_named_anew) and _is_large(inputs)
-        kept = None if is_large or is_named_anew else before
-        frozen = "freeze_encoder" in given or _freezes(is_large, kept, asked)
-        inputs = replace(inputs, freeze_encoder=frozen)
-        if not before or frozen != before.freeze_encoder or (is_other and is_large):
-            changes = preset.size or _size(inputs, old or base, asked), frozen, _is_large(inputs)
-            preset = replace(preset, settings=for_encoder(preset.settings, *changes))
-            settings = for_encoder(settings, *changes)
-    elif inputs.freeze_encoder or asked.train_encoder:
-        flag = "--train-encoder" if asked.train_encoder else "--freeze-encoder"
-        raise AsrError(f"{flag}, but there is no encoder; name one with --encoder")
-
-    if "init" in given:
-        settings = replace(settings, text=stored_rule(find_model(Path(given["init"]))))
-    typed = read_toml(asked.config, inputs.encoding) if asked.config else {}
-    chosen = _with_user_settings(settings, typed, inputs, asked)
-    typed_network = override(Settings(), typed, asked.config).train.network
-    names_network = asked.network is not None or bool(typed_network)
-    origin = absolute(asked.source) if asked.source else old.config.origin if old else None
-    config = Config(inputs, chosen, preset, origin)
-    return store_config(root, config, old or base, replace(asked, names_network=names_network))
+        before = Experiment(root) if is_experiment(root) else None
+        preset = _preset_for(before, inputs, asked)
+        config = Config(inputs, preset.settings, preset, before.config.origin if before else None)
+    if before:  # dev is held out from the first corpus, which so stays the first
+        train = sorted(config.inputs.train, key=lambda path: path not in before.inputs.train[:1])
+        config = replace(config, inputs=replace(config.inputs, train=tuple(train)))
+    _check(root, config.inputs)
+    config = _with_encoder(root, config, before, given, asked)
+    config, names_network = _with_user_settings(config, given, asked)
+    return store_config(root, config, before, replace(asked, names_network=names_network))
 
 
 def store_config(
@@ -157,17 +132,49 @@ def _may_run_code(exp: Experiment, before: Experiment | None, names_network: boo
 
 
 def _with_user_settings(
-    preset: Settings, typed: Mapping[str, Any], inputs: Inputs, asked: Request
-) -> Settings:
-    settings = override(preset, typed, asked.config)
-    if inputs.init and replace(settings.text, language=preset.text.language) != preset.text:
+    config: Config, given: Mapping[str, Any], asked: Request
+) -> tuple[Config, bool]:
+    """Lay `--config` and `--network` over the settings. Also tell whether they name a network."""
+    settings = config.settings
+    if "init" in given:
+        settings = replace(settings, text=stored_rule(find_model(Path(given["init"]))))
+    typed = read_toml(asked.config, config.inputs.encoding) if asked.config else {}
+    rule, settings = settings.text, override(settings, typed, asked.config)
+    if config.inputs.init and replace(settings.text, language=rule.language) != rule:
         raise AsrError(
             f"{asked.config}: the --init model's words and units follow its own [text] settings; "
             "set only `language` there, or train without --init"
         )
-    if asked.network is None:
-        return settings
-    return replace(settings, train=replace(settings.train, network=asked.network))
+    if asked.network is not None:
+        settings = replace(settings, train=replace(settings.train, network=asked.network))
+    typed_network = override(Settings(), typed, asked.config).train.network
+    return replace(config, settings=settings), asked.network is not None or bool(typed_network)
+
+
+def _with_encoder(
+    root: Path, config: Config, before: Experiment | None, given: Mapping[str, Any], asked: Request
+) -> Config:
+    """Decide whether any encoder is frozen, and add its preset unless the settings have that."""
+    inputs, preset = config.inputs, config.preset
+    if not _has_encoder(inputs, root):
+        if inputs.freeze_encoder or asked.train_encoder:
+            flag = "--train-encoder" if asked.train_encoder else "--freeze-encoder"
+            raise AsrError(f"{flag}, but there is no encoder; name one with --encoder")
+        return config
+    had = None  # the inputs whose encoder the settings are for; a new size's preset is for none
+    if before and before.config.preset.size == preset.size:
+        had = before.inputs if _has_encoder(before.inputs, before.root) else None
+    is_other = not had or had.encoder != inputs.encoder
+    is_named_anew = "encoder" in given and not is_experiment(root)
+    is_large = (is_other or is_named_anew) and _is_large(inputs)
+    kept = None if is_large or is_named_anew else had
+    frozen = "freeze_encoder" in given or _freezes(is_large, kept, asked)
+    config = replace(config, inputs=replace(inputs, freeze_encoder=frozen))
+    if had and frozen == had.freeze_encoder and not (is_other and is_large):
+        return config
+    kind = preset.size or _size(inputs, before, asked), frozen, _is_large(inputs)
+    preset = replace(preset, settings=for_encoder(preset.settings, *kind))
+    return replace(config, settings=for_encoder(config.settings, *kind), preset=preset)
 
 
 def _has_encoder(inputs: Inputs, root: Path) -> bool:
@@ -206,13 +213,6 @@ def _freezes(is_large: bool, kept: Inputs | None, asked: Request) -> bool:
     return False
 
 
-def _written_names() -> list[str]:
-    """List all that the stages write at the top of an experiment."""
-    written = {Path(path).parts[0] for step in STEPS for path in (*step.outputs, *step.extras)}
-    paths = Paths(Path())
-    return sorted(written | {paths.config.name, paths.stamps.name, paths.outdated.name})
-
-
 def _stored(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return tuple(map(_stored, value))
@@ -220,27 +220,27 @@ def _stored(value: Any) -> Any:
 
 
 def _changed(exp: Experiment, recipe: str, given: Mapping[str, Any]) -> Inputs:
+    """Lay `given` over the experiment's inputs, less those that it takes the place of."""
     if exp.inputs.recipe != recipe:
         raise AsrError(
             f"{exp.root}: belongs to the {exp.inputs.recipe} recipe; run "
             f"`{recipe_command(exp.inputs.recipe)}` on it, or choose another experiment"
         )
-    if given.keys() & _NAME_AN_LM:
-        given = {name: getattr(Inputs(recipe), name) for name in _NAME_AN_LM} | dict(given)
+    inputs = exp.inputs
+    if given.keys() & {"lm", "lm_text", "subwords"}:
+        inputs = replace(inputs, lm=None, lm_text=(), subwords=None)
     if "encoder" in given:
-        given = {"adapter": None} | dict(given)
+        inputs = replace(inputs, adapter=None)
     if given.keys() & {"subwords", "whole_words"}:
-        given = {"subwords": None, "whole_words": False} | dict(given)
-    return replace(exp.inputs, **given)
+        inputs = replace(inputs, subwords=None, whole_words=False)
+    inputs = replace(inputs, **given)
+    return _with_default_corpus(inputs) if given.keys() & _NAME_A_CORPUS else inputs
 
 
-def _preset_for(
-    old: Experiment | None, inputs: Inputs, asked: Request
-) -> tuple[Preset, Experiment | None]:
-    """Choose the preset. Also return `old`, if its preset is kept.
+def _preset_for(old: Experiment | None, inputs: Inputs, asked: Request) -> Preset:
+    """Choose the preset. An experiment keeps its own, so that no upgrade redoes it.
 
-    An experiment keeps the values that it was made with, so that no upgrade redoes it. It gets a
-    new preset if its corpus has another size or its encoder is gone.
+    It gets a new one if its corpus has another size or its encoder is gone.
     """
     size = _size(inputs, old, asked)
     rule = TextRule(language="" if inputs.recipe == "custom" else "en")
@@ -249,8 +249,8 @@ def _preset_for(
         suits = kept.size in (size, None) or (kept.size, size) == ("hour", "minutes")
         loses_encoder = _has_encoder(old.inputs, old.root) and not _has_encoder(inputs, old.root)
         if (suits or old.config.origin) and not loses_encoder:
-            return kept, old
-    return Preset(size, replace(read_preset(size), text=rule)), None
+            return kept
+    return Preset(size, replace(read_preset(size), text=rule))
 
 
 def _with_default_corpus(inputs: Inputs) -> Inputs:
@@ -303,8 +303,8 @@ def _estimate_hours(corpus: Path, options: CorpusOptions) -> float:
     return len(utterances) * sum(lengths) / max(len(lengths), 1) / 3600
 
 
-def _check(inputs: Inputs) -> None:
-    """Refuse at once what would otherwise fail after an hour."""
+def _check(root: Path, inputs: Inputs) -> None:
+    """Refuse at once what would otherwise fail after an hour, or lose the user's files."""
     has_lexicon = inputs.lexicon not in (None, NO_LEXICON)
     if inputs.subwords and inputs.whole_words:
         raise AsrError("--subwords and --whole-words ask for opposite things; keep one")
@@ -313,6 +313,20 @@ def _check(inputs: Inputs) -> None:
             "--subwords spells words by their letters and makes its own language model; leave out "
             "--lexicon, --lm and --rescore-lm (--lm-text is fine)"
         )
+    outputs = {Path(path).parts[0] for step in STEPS for path in (*step.outputs, *step.extras)}
+    paths = Paths(root)
+    written = sorted(outputs | {paths.config.name, paths.stamps.name, paths.outdated.name})
+    if not is_experiment(root):
+        refuse_foreign_folder(root, written)
+    # `nnet/init` is the model that `--init nnet/best` makes.
+    replaced = [(root / name).resolve() for name in written if root / name != paths.nnet]
+    for name, value in asdict(inputs).items():
+        for path in _paths(value):
+            if any(map(path.resolve().is_relative_to, replaced)):
+                raise AsrError(
+                    f"{_flag(name)} {path}: this experiment would write over it; "
+                    "copy it elsewhere, or choose another --exp"
+                )
 
 
 def _check_files(given: Mapping[str, Any]) -> None:
@@ -323,17 +337,6 @@ def _check_files(given: Mapping[str, Any]) -> None:
         for path in _paths(given[name]):
             if not path.exists():
                 raise AsrError(f"{_flag(name)} {path}: no such file; check the path")
-
-
-def _check_inputs_are_outside(root: Path, inputs: Inputs) -> None:
-    outputs = [(root / name).resolve() for name in _written_names() if name != "nnet"]
-    for name, value in asdict(inputs).items():
-        for path in _paths(value):
-            if any(map(path.resolve().is_relative_to, outputs)):
-                raise AsrError(
-                    f"{_flag(name)} {path}: this experiment would write over it; "
-                    "copy it elsewhere, or choose another --exp"
-                )
 
 
 def _paths(value: object) -> list[Path]:
