@@ -20,6 +20,7 @@ from asr.hmm.search.neural import NeuralWeights
 from asr.hmm.search.settings import SearchSettings
 from asr.output.scoring.confidence import Evidence, fit_confidence
 from asr.output.scoring.edits import alignment, count_errors
+from asr.output.scoring.wer import word_error_rate
 from asr.recognition.alignment.aligner import measure_misfit
 from asr.recognition.decoding.decoder import Decoder, Scored
 from asr.recognition.model.directory import Model
@@ -36,6 +37,8 @@ _NEURAL_AXES = {
 _KEPT_SCORES = 150_000_000  # in float16, to fit confidences on: 12 minutes with 2,000 pdfs
 
 Lattices = Mapping[str, Sequence[Lattice]]  # for each utterance, those of its pieces
+Pieces = dict[str, list["Piece"]]
+Rescale = Callable[[np.ndarray], np.ndarray]  # frame scores, to the tuned prior scale
 
 
 class Piece(NamedTuple):
@@ -47,7 +50,7 @@ class Piece(NamedTuple):
 class Tuned(NamedTuple):
     model: Model
     results: dict[str, Any]
-    pieces: dict[str, list[Piece]]
+    pieces: Pieces
     hypotheses: dict[str, list[str]]  # as they are scored
 
 
@@ -62,19 +65,10 @@ def tune(
 
     The search's weights are chosen first and then kept, so they are right without the neural LM.
     """
-    model, counter = decoders[0].model, _ErrorCounter(decoders[0], dev, jobs)
+    model, counter = decoders[0].model, _ErrorCounter(decoders[0], dev)
     pieces = _decode(decoders, dev, prior_scales, jobs)
-    by_scale = {
-        scale: {key: [piece.lattices[scale] for piece in found] for key, found in pieces.items()}
-        for scale in sorted(prior_scales, key=lambda s: abs(s - model.search.prior_scale))
-    }
-    search = _tune_search(model.search, by_scale, counter)
-    lattices: Lattices = by_scale[search.prior_scale]
-    if model.vocabulary.subwords is not None:
-        search = _tune_letter_bonus(model.search, search, lattices, counter)
-        log.info("model: the letter bonus is %g", search.letter_bonus)
+    search, lattices = _tune_search(model, pieces, prior_scales, counter)
     results: dict[str, Any] = {
-        "utterances": len(dev.references),
         "words": counter.num_words,
         "wer": counter.wer(lattices, search),
         "oracle_wer": counter.oracle_wer(lattices),
@@ -91,12 +85,11 @@ def tune(
         results["wer"],
         len(dev.references),
     )
+    rescaled = partial(_with_prior_scale, model, search.prior_scale)
     tuned = replace(model, search=search)
-    tuned = replace(
-        tuned, misfit=measure_misfit(tuned, _kept_scores(tuned, model.search, pieces, dev))
-    )
+    tuned = replace(tuned, misfit=measure_misfit(tuned, _kept_scores(pieces, rescaled, dev)))
     if neural_lm is not None:
-        weights, lattices = _tune_neural_lm(tuned, neural_lm, lattices, counter)
+        weights, lattices = _tune_neural_lm(tuned, neural_lm, lattices, counter, jobs)
         tuned = replace(tuned, neural_lm=replace(neural_lm, weights=weights))
         results["neural_lm"], results["wer_without_neural_lm"] = asdict(weights), results["wer"]
         results["wer"] = counter.wer(lattices, search)
@@ -104,7 +97,7 @@ def tune(
         if not weights.weight:
             log.warning("%s does not help on dev; is it for this language?", neural_lm.source)
 
-    evidence, right = _label_words(Decoder(tuned), model.search, pieces, lattices, counter)
+    evidence, right = _label_words(Decoder(tuned), pieces, rescaled, lattices, dev)
     tuned = replace(tuned, confidence=fit_confidence(evidence, right))
     counts = {"words": len(right), "errors": right.count(False)}
     results["confidence"] = asdict(tuned.confidence) | counts
@@ -114,19 +107,20 @@ def tune(
 class _ErrorCounter:
     """Counts the errors that lattices lead to."""
 
-    def __init__(self, decoder: Decoder, dev: Dev, jobs: int) -> None:
-        self.dev, self.jobs, self._decoder = dev, jobs, decoder
+    def __init__(self, decoder: Decoder, dev: Dev) -> None:
+        self._decoder, self._dev = decoder, dev
         self.num_words = sum(map(len, dev.references.values()))
 
     def wer(self, lattices: Lattices, settings: SearchSettings) -> float:
-        return self.percent(sum(count_errors(*pair) for pair in self._pairs(lattices, settings)))
+        return round(word_error_rate(self._dev.references, self.hypotheses(lattices, settings)), 2)
 
     def errors(self, lattices: Lattices, settings: SearchSettings) -> float:
         """Count what tuning lowers: word errors, plus for letters the CER on the same scale.
 
         Where most words are wrong, leaving a word out costs no more than getting most of it right.
         """
-        pairs = self._pairs(lattices, settings)
+        found = self.hypotheses(lattices, settings)
+        pairs = [(self._dev.references[key], words) for key, words in found.items()]
         errors = sum(count_errors(*pair) for pair in pairs)
         if not self._decoder.model.vocabulary.graphemic:
             return errors
@@ -134,18 +128,11 @@ class _ErrorCounter:
         words_per_letter = self.num_words / max(1, sum(len(each) for each, _ in letters))
         return errors + words_per_letter * sum(count_errors(*pair) for pair in letters)
 
-    def _pairs(
-        self, lattices: Lattices, settings: SearchSettings
-    ) -> list[tuple[list[str], list[str]]]:
-        """List each utterance's reference and hypothesis."""
-        found = self.hypotheses(lattices, settings)
-        return [(self.dev.references[key], words) for key, words in found.items()]
-
     def hypotheses(self, lattices: Lattices, settings: SearchSettings) -> dict[str, list[str]]:
         found = {}
         for key, pieces in lattices.items():
             words = [word for each in pieces for word in self._decoder.best_words(each, settings)]
-            found[key] = self.dev.scored_words(words)
+            found[key] = self._dev.scored_words(words)
         return found
 
     def oracle_wer(self, lattices: Lattices) -> float | None:
@@ -153,24 +140,21 @@ class _ErrorCounter:
         model, errors = self._decoder.model, 0
         if model.vocabulary.subwords is not None:
             return None
-        for key, words in self.dev.references.items():
+        for key, words in self._dev.references.items():
             ids = np.array([model.lm.word_ids.get(word, -2) for word in words], int)
             errors += oracle_errors(lattices[key], ids)
-        return self.percent(errors)
-
-    def percent(self, errors: int) -> float:
         return round(100 * errors / max(1, self.num_words), 2)
 
 
 def _decode(
     decoders: Sequence[Decoder], dev: Dev, prior_scales: Sequence[float], jobs: int
-) -> dict[str, list[Piece]]:
+) -> Pieces:
     model = decoders[0].model
     most_frames = _KEPT_SCORES // model.tree.num_pdfs
     kept = set(list(dev.references)[:: 1 + dev.num_frames // most_frames])
 
     def decode(decoder: Decoder, piece: Scored) -> Piece:
-        scaled = [_with_prior_scale(s, piece.scores, model.search, model) for s in prior_scales]
+        scaled = [_with_prior_scale(model, scale, piece.scores) for scale in prior_scales]
         found = decoder.lattices([piece._replace(scores=scores) for scores in scaled])
         lattices = dict(zip(prior_scales, found, strict=True))
         keeps = piece.id in kept and piece.start < most_frames  # one recording may be hours long
@@ -179,62 +163,55 @@ def _decode(
     return dict(dev.decode(lambda d, pieces: [decode(d, p) for p in pieces], decoders, jobs))
 
 
+def _with_prior_scale(model: Model, scale: float, scores: np.ndarray) -> np.ndarray:
+    """Change frame scores from the prior scale of `model`, which made them, to `scale`."""
+    return scores + np.float32(model.search.prior_scale - scale) * model.network.log_priors
+
+
 def _kept_scores(
-    model: Model, made_with: SearchSettings, pieces: Mapping[str, Sequence[Piece]], dev: Dev
+    pieces: Pieces, rescaled: Rescale, dev: Dev
 ) -> Iterator[tuple[list[str], np.ndarray]]:
     """Yield the reference and frame scores of each utterance whose scores were all kept."""
     for key, found in pieces.items():
         kept = [piece.scores for piece in found if piece.scores is not None]
         if found and len(kept) == len(found):
-            scale = model.search.prior_scale
-            yield (
-                dev.references[key],
-                _with_prior_scale(scale, np.concatenate(kept), made_with, model),
-            )
-
-
-def _with_prior_scale(
-    scale: float, scores: np.ndarray, made_with: SearchSettings, model: Model
-) -> np.ndarray:
-    return scores + np.float32(made_with.prior_scale - scale) * model.network.log_priors
+            yield dev.references[key], rescaled(np.concatenate(kept))
 
 
 def _lm_weights(base: SearchSettings) -> list[float]:
     return [float(f"{base.lm_weight * factor:.3g}") for factor in _WEIGHT_FACTORS]
 
 
-def _axes(base: SearchSettings) -> dict[str, list[float]]:
-    penalties = (base.word_penalty + _PENALTY_STEPS).tolist()
-    return {"lm_weight": _lm_weights(base), "word_penalty": penalties}
-
-
 def _tune_search(
-    base: SearchSettings, by_scale: Mapping[float, Lattices], counter: _ErrorCounter
-) -> SearchSettings:
-    axes, found, search = _axes(base), [], base
-    for scale, lattices in progress(by_scale.items(), "tuning"):
+    model: Model, pieces: Pieces, prior_scales: Sequence[float], counter: _ErrorCounter
+) -> tuple[SearchSettings, Lattices]:
+    """Choose the search's weights, and return them with the lattices of their prior scale."""
+    base = search = model.search
+    penalties = (base.word_penalty + _PENALTY_STEPS).tolist()
+    axes, tried = {"lm_weight": _lm_weights(base), "word_penalty": penalties}, []
+    nearest_first = sorted(dict.fromkeys(prior_scales), key=lambda s: abs(s - base.prior_scale))
+    for scale in progress(nearest_first, "tuning"):
+        lattices = {key: [piece.lattices[scale] for piece in own] for key, own in pieces.items()}
         grid = ErrorGrid(replace(base, prior_scale=scale), axes, partial(counter.errors, lattices))
         errors, search = grid.best(search)
-        found.append((errors, search))
-    return min(found, key=lambda each: each[0])[1]
-
-
-def _tune_letter_bonus(
-    base: SearchSettings, search: SearchSettings, lattices: Lattices, counter: _ErrorCounter
-) -> SearchSettings:
-    """Tune the letter bonus, and retune the word penalty, which has so far stood in for it."""
-    axes = _axes(base) | {"letter_bonus": _LETTER_BONUSES}
-    return ErrorGrid(search, axes, partial(counter.errors, lattices)).best(search)[1]
+        tried.append((errors, search, lattices))
+    _, search, lattices = min(tried, key=lambda each: each[0])
+    if model.vocabulary.subwords is not None:
+        # The word penalty is tuned again, since it has so far stood in for the letter bonus.
+        axes["letter_bonus"] = _LETTER_BONUSES
+        _, search = ErrorGrid(search, axes, partial(counter.errors, lattices)).best(search)
+        log.info("model: the letter bonus is %g", search.letter_bonus)
+    return search, lattices
 
 
 def _tune_neural_lm(
-    model: Model, neural_lm: NeuralLm, lattices: Lattices, counter: _ErrorCounter
+    model: Model, neural_lm: NeuralLm, lattices: Lattices, counter: _ErrorCounter, jobs: int
 ) -> tuple[NeuralWeights, Lattices]:
     rescorer = neural_lm.rescorer(model.lm.words, model.vocabulary)
     read = thread_map(
         lambda pieces: [rescorer.score([lattice], model.search)[0] for lattice in pieces],
         lattices.values(),
-        counter.jobs,
+        jobs,
     )
     scored = dict(zip(lattices, progress(read, "neural LM", total=len(lattices)), strict=True))
 
@@ -251,37 +228,27 @@ def _tune_neural_lm(
 
 
 def _label_words(
-    decoder: Decoder,
-    made_with: SearchSettings,
-    pieces: Mapping[str, Sequence[Piece]],
-    lattices: Lattices,
-    counter: _ErrorCounter,
+    decoder: Decoder, pieces: Pieces, rescaled: Rescale, lattices: Lattices, dev: Dev
 ) -> tuple[list[Evidence], list[bool]]:
     """Return the evidence for each word whose scores were kept, and whether the word is right."""
-    model = decoder.model
     evidence: list[Evidence] = []
     right: list[bool] = []
-    for key, reference in counter.dev.references.items():
-        words, num_before = [], len(evidence)
+    for key, reference in dev.references.items():
+        words = []
         for piece, lattice in zip(pieces[key], lattices[key], strict=True):
             if piece.scores is None:  # nor has any later piece, so these words only aid alignment
-                words += decoder.best_words(lattice, model.search)
+                words += decoder.best_words(lattice, decoder.model.search)
                 continue
-            scores = _with_prior_scale(model.search.prior_scale, piece.scores, made_with, model)
-            hypothesis = decoder.read(lattice, scores, piece.start)
+            hypothesis = decoder.read(lattice, rescaled(piece.scores), piece.start)
             words += [word.text for word in hypothesis.words]
             evidence += hypothesis.evidence
-        right += _are_right(words, reference, counter.dev.scored_words)[
-            : len(evidence) - num_before
-        ]
+        right += _are_right(words, reference, dev)[: len(evidence) - len(right)]
     return evidence, right
 
 
-def _are_right(
-    words: Sequence[str], reference: Sequence[str], scored: Callable[[Sequence[str]], list[str]]
-) -> list[bool]:
+def _are_right(words: Sequence[str], reference: Sequence[str], dev: Dev) -> list[bool]:
     """Mark the right words. One scored as several, like `WELL-KNOWN`, needs all to be right."""
-    parts = [scored([word]) for word in words]
+    parts = [dev.scored_words([word]) for word in words]
     pairs = alignment(reference, [part for word in parts for part in word])
     matches = (pair.kind == "correct" for pair in pairs if pair.hypothesis)
     return [all([next(matches) for _ in word]) for word in parts]  # noqa: C419
