@@ -7,14 +7,13 @@ one's lattices. Every other weight only changes the costs on lattices that are k
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from asr.base.console import log, progress
 from asr.base.parallel import thread_map
 from asr.experiment.tuning.dev import Dev
-from asr.experiment.tuning.grid import ErrorGrid
 from asr.hmm.search.lattice import Lattice, oracle_errors
 from asr.hmm.search.neural import NeuralWeights
 from asr.hmm.search.settings import SearchSettings
@@ -39,6 +38,8 @@ _KEPT_SCORES = 150_000_000  # in float16, to fit confidences on: 12 minutes with
 Lattices = Mapping[str, Sequence[Lattice]]  # for each utterance, those of its pieces
 Pieces = dict[str, list["Piece"]]
 Rescale = Callable[[np.ndarray], np.ndarray]  # frame scores, to the tuned prior scale
+Weights = TypeVar("Weights")  # a dataclass
+Point = tuple[int, ...]  # a place on each axis of a grid
 
 
 class Piece(NamedTuple):
@@ -252,3 +253,62 @@ def _are_right(words: Sequence[str], reference: Sequence[str], dev: Dev) -> list
     pairs = alignment(reference, [part for word in parts for part in word])
     matches = (pair.kind == "correct" for pair in pairs if pair.hypothesis)
     return [all([next(matches) for _ in word]) for word in parts]  # noqa: C419
+
+
+class ErrorGrid(Generic[Weights]):
+    """Counts errors, lazily, on a grid whose `axes` give values for some fields of `base`."""
+
+    def __init__(
+        self,
+        base: Weights,
+        axes: Mapping[str, Sequence[float]],
+        count_errors: Callable[[Weights], float],
+    ) -> None:
+        self._base: Any = base
+        self._axes, self._count_errors = axes, count_errors
+        self._errors: dict[Point, float] = {}
+
+    def best(self, start: Weights) -> tuple[float, Weights]:
+        """Walk downhill from `start`. Return the smoothed errors at the best point, and the point.
+
+        A point counts with its neighbours, since on a small dev set the lowest is often luck. Only
+        a gain makes it move, so a dev set without errors keeps `start`.
+        """
+        here = self._nearest(start)
+        while True:
+            ahead = min(self._neighbours(here), key=self._smoothed)
+            if self._smoothed(ahead) >= self._smoothed(here):  # look over a bump, or along a ridge
+                ahead = min(self._errors, key=self._errors.__getitem__)
+            if self._smoothed(ahead) >= self._smoothed(here):
+                return self._smoothed(here), self._weights(here)
+            here = ahead
+
+    def errors(self, weights: Weights) -> float:
+        return self._at(self._nearest(weights))
+
+    def _smoothed(self, point: Point) -> float:
+        around = [self._at(neighbour) for neighbour in self._neighbours(point)]
+        return (2 * self._at(point) + sum(around)) / (2 + len(around))
+
+    def _neighbours(self, point: Point) -> list[Point]:
+        """List the points a step away along each axis. At an edge, that is the point itself."""
+        return [
+            (*point[:axis], min(max(point[axis] + step, 0), len(values) - 1), *point[axis + 1 :])
+            for axis, values in enumerate(self._axes.values())
+            for step in (-1, 1)
+        ]
+
+    def _at(self, point: Point) -> float:
+        if point not in self._errors:
+            self._errors[point] = self._count_errors(self._weights(point))
+        return self._errors[point]
+
+    def _nearest(self, weights: Weights) -> Point:
+        return tuple(
+            min((abs(value - getattr(weights, name)), i) for i, value in enumerate(values))[1]
+            for name, values in self._axes.items()
+        )
+
+    def _weights(self, point: Point) -> Weights:
+        values = {name: axis[i] for (name, axis), i in zip(self._axes.items(), point, strict=True)}
+        return replace(self._base, **values)

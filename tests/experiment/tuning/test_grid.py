@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from asr.experiment.tuning.grid import ErrorGrid
+from asr.experiment.tuning.weights import ErrorGrid
 
 
 @dataclass(frozen=True)
