@@ -40,48 +40,35 @@ def inputs(exp: Experiment) -> dict[str, Any]:
     return {"labels": exp.settings.labels, "copies": len(copy_numbers(exp))}
 
 
-def make_labels(exp: Experiment, resources: Resources) -> dict[str, Any]:
+def make_labels(exp: Experiment, resources: Resources) -> None:
     monophones, paths = Tree.monophone(Tree.load(exp.paths.tree).phone_set), Paths(exp.paths.ctc)
     classes = ~monophones.roots[:, 0] // STATES_PER_PHONE  # of each unit; silence is the blank
     first = {name: aligned_set(exp, name, exp.paths) for name in (TRAIN, HELDOUT)}
     head = _train_head(exp, first[TRAIN], monophones.phone_set.units, classes, resources)
-
-    def guided(name: str) -> Corpus:
-        corpus, encoded, directory = first[name], encoded_of(exp, name), paths.alignments(name)
+    guided = {}
+    for name, corpus in first.items():
+        encoded, directory = encoded_of(exp, name), paths.alignments(name)
         guides = ((key, _guide(head.posteriors(encoded.read(key)))) for key in corpus.alignments)
-        stored = ArrayStore.write(directory / "guides", guides)
-        return Corpus(
-            corpus.store,
-            {key: corpus.transcripts[key] for key in corpus.alignments},
-            corpus.lexicon,
-            directory,
-            resources.jobs,
-            alignments={},
-            transforms={},
-            guide=partial(_at_frames, stored, classes),
-        )
-
-    corpora = {name: guided(name) for name in first}
-    independent, system, _ = bootstrap(corpora[TRAIN], monophones.phone_set, exp.settings.gmm)
-    moved = {}
-    for name, corpus in corpora.items():
-        corpus = _realigned(corpus, independent, first[name].alignments)
-        corpus = _realigned(
-            corpus.adapted(system.tree, system.model, 2), system, first[name].alignments
-        )
-        moved[name] = _share_changed(first[name].alignments, corpus.alignments)
+        guide = partial(_at_frames, ArrayStore.write(directory / "guides", guides), classes)
+        texts = {key: corpus.transcripts[key] for key in corpus.alignments}
+        unaligned = replace(corpus, transcripts=texts, alignments={}, transforms={})
+        guided[name] = replace(unaligned, directory=directory, jobs=resources.jobs, guide=guide)
+    independent, system, _ = bootstrap(guided[TRAIN], monophones.phone_set, exp.settings.gmm)
+    for name, corpus in first.items():
+        rough = _realigned(guided[name], independent, corpus)
+        guided[name] = _realigned(rough.adapted(system.tree, system.model, 2), system, corpus)
     head.save(exp.paths.ctc_head)
     system.tree.save(paths.tree)
     replace(gmm_front_end_of(exp), adapter=system.model).save(paths.gmm_front_end)
-    log.info("labels: the CTC head gives %.0f%% of the frames another phone", 100 * moved[TRAIN])
-    return {"changed": moved}
+    moved = _share_changed(first[TRAIN].alignments, guided[TRAIN].alignments)
+    log.info("labels: the CTC head gives %.0f%% of the frames another phone", 100 * moved)
 
 
-def _realigned(corpus: Corpus, system: System, first: Mapping[str, np.ndarray]) -> Corpus:
+def _realigned(corpus: Corpus, system: System, first: Corpus) -> Corpus:
     """Align once more. An utterance that fails keeps its `first` alignment, so none is lost."""
     ids = list(corpus.transcripts)
     tried = zip(ids, attempts([corpus.aligner(*system)], ids, corpus.jobs), strict=True)
-    rows = (first[key] if isinstance(result, str) else result for key, result in tried)
+    rows = (first.alignments[key] if isinstance(result, str) else result for key, result in tried)
     return corpus.with_alignments(rows)[0]
 
 
@@ -130,4 +117,4 @@ def _share_changed(old: Mapping[str, np.ndarray], new: Mapping[str, np.ndarray])
         return Alignment(rows).phones.repeat(Alignment(rows).durations.sum(1))
 
     changed = [phones(old[key]) != phones(new[key]) for key in new]
-    return round(float(np.concatenate(changed).mean()), 3) if changed else 0.0
+    return round(float(np.concatenate(changed).mean()), 3)

@@ -163,7 +163,7 @@ def make_lm(exp: Experiment, resources: Resources) -> dict[str, Any]:
 
 
 def _report(made: Estimate, name: str, dev: list[list[str]]) -> dict[str, Any]:
-    """Log the LM's sizes and what it makes of dev, and return them as the step's results."""
+    """Log the LM's sizes and what it makes of dev, and return the step's results."""
     rows = list(made.results.get("dev", []))
     for role, model in (("graph", made.lm), ("rescoring", made.whole)):
         if model:
@@ -174,10 +174,6 @@ def _report(made: Estimate, name: str, dev: list[list[str]]) -> dict[str, Any]:
         log_measure(_NAMES.get(row["lm"], "the rescoring LM"), name, row)
     return {
         "units": "subwords" if made.vocabulary.subwords else "words",
-        "pieces": None,
-        "vocabulary": len(set(made.lm.words) - NOT_WORDS),
-        "guessed": len(made.guessed),
-        "ngrams": made.lm.counts,
         "rescore_ngrams": made.whole.counts if made.whole else None,
         **made.results,
         "dev": rows,
@@ -215,7 +211,7 @@ def _estimate(
         return estimator.finish(lm, lm.order, None)
 
     sizes = [sum(text.counts().values()) for text in texts]
-    results: dict[str, Any] = {"pieces": pieces}
+    results: dict[str, Any] = {}
     if pieces:  # which can spell any word, so the LM does not show which it has read
         said = {word for sentences in scored.values() for words in sentences for word in words}
         results["new_words"] = sorted(said.difference(NOT_WORDS, *(text.words for text in texts)))

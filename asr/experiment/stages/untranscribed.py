@@ -82,8 +82,7 @@ def list_audio(exp: Experiment, resources: Resources) -> None:
         write_data_dir(directory, kept)
     minutes = _seconds(kept) / 60
     log.info("untranscribed: %.1f min, in %d recordings or stretches", minutes, len(kept))
-    content = {"content": audio_fingerprint(kept, hashes)}
-    exp.record(UNTRANSCRIBED, Stamp(content, {}, results={"minutes": minutes}))
+    exp.record(UNTRANSCRIBED, Stamp({"content": audio_fingerprint(kept, hashes)}, {}))
 
 
 def _measured(utterances: Sequence[Utterance], jobs: int) -> list[Utterance]:
