@@ -27,7 +27,7 @@ from asr.experiment.folder import HELDOUT, TRAIN, Experiment
 from asr.experiment.resources import Resources
 from asr.experiment.runner.table import require_stages_before
 from asr.experiment.stages.alignments import aligned_training_set, decoders_of, tree_of
-from asr.experiment.stages.examples import heldout_examples, training_examples
+from asr.experiment.stages.examples import examples_of
 from asr.experiment.tuning.dev import DevSet
 from asr.features.fbank import FRAMES_PER_SECOND
 from asr.hmm.alignment import Alignment
@@ -188,8 +188,9 @@ def _write_lattices(
 
 def _aligned_sets(exp: Experiment) -> Iterator[tuple[str, Examples, list[str]]]:
     """Yield each set with the ids of its real utterances, which precede the rows of noise."""
-    for name, examples in ((TRAIN, training_examples(exp)), (HELDOUT, heldout_examples(exp))):
-        yield name, examples, ArrayStore(exp.label_paths.alignments(name) / "alignments").ids
+    for name in (TRAIN, HELDOUT):
+        aligned = ArrayStore(exp.label_paths.alignments(name) / "alignments")
+        yield name, examples_of(exp, name), aligned.ids
 
 
 def _training_alignments(exp: Experiment) -> Iterator[tuple[str, Transcript]]:

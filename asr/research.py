@@ -24,7 +24,7 @@ from asr.experiment import folder as experiment
 from asr.experiment.resources import Resources
 from asr.experiment.runner.table import ensure_graph, require_stages_before
 from asr.experiment.stages.alignments import tree_of
-from asr.experiment.stages.examples import heldout_examples, training_examples
+from asr.experiment.stages.examples import examples_of
 from asr.experiment.stages.graph import assemble_model
 from asr.experiment.tuning.dev import DevSet
 from asr.output.scoring.wer import error_rate
@@ -62,7 +62,7 @@ class Experiment:
         require_stages_before(exp, 5)
         self._settings = override(exp.settings.train, train or {}, "train")
         self._search = override(exp.settings.search, search or {}, "search")
-        self._train, self._heldout = training_examples(exp), heldout_examples(exp)
+        self._train, self._heldout = examples_of(exp, "train"), examples_of(exp, "heldout")
         self.input_dim: int = self._train.dim
         self.num_pdfs: int = tree_of(exp).num_pdfs
         counts = statistics.count_labels(self._train, self.num_pdfs)

@@ -114,6 +114,10 @@ class Experiment:
         self.require("corpus")
         return Catalog(**CORPUS.read(self.paths.catalog))
 
+    def source_set(self, name: str) -> str:
+        """Name the set whose audio `heldout`, `train` or a copy's number is made from."""
+        return self.catalog.tuning if name == HELDOUT else TRAIN
+
     def utterances(self, name: str) -> list[Utterance]:
         return read_data_dir(self.paths.data(name), CorpusOptions(allow_pipes=self.allows("pipes")))
 

@@ -11,7 +11,7 @@ from asr.experiment.folder import Experiment
 from asr.experiment.resources import Resources
 from asr.experiment.stages.copies import perturber_of
 from asr.experiment.stages.encoder import encode_set
-from asr.experiment.stages.examples import heldout_examples
+from asr.experiment.stages.examples import examples_of
 from asr.nnet.loading import load_encoder
 
 FROZEN = Path(__file__).parents[1] / "released/v5/frozen"
@@ -40,4 +40,4 @@ def test_encoding_again_stores_each_utterances_own_rows_and_leaves_no_parts(exp)
 def test_a_dev_set_of_which_nothing_was_aligned_is_an_empty_heldout_set(exp):
     ArrayStore.write(exp.paths.alignments("heldout") / "alignments", [])
     encode_set(exp, Resources(1, "cpu"), "heldout")
-    assert len(heldout_examples(exp).ids) == 0
+    assert len(examples_of(exp, "heldout").ids) == 0

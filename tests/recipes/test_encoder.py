@@ -16,7 +16,7 @@ from asr.experiment.folder import Experiment
 from asr.experiment.resources import Resources
 from asr.experiment.runner.table import STEPS
 from asr.experiment.stages.alignments import front_end_of
-from asr.experiment.stages.examples import training_examples
+from asr.experiment.stages.examples import examples_of
 from asr.features.normalize import speech_mean
 from asr.features.segmentation import Segment
 from asr.hmm.tree import Tree
@@ -135,7 +135,7 @@ def test_encoding_resumes_and_training_sees_what_decoding_will(
     STEPS.run(exp, Resources(2), ["encoded"])
     assert (written.count(written[0]), written.count(written[1])) == (1, 2)
 
-    examples, store = training_examples(exp), exp.features("train")
+    examples, store = examples_of(exp, "train"), exp.features("train")
     utterance = next(u for u in sample["train"] if u.id == examples.ids[7])
     samples = soundfile.read(utterance.recording.source, dtype="float32")[0]
     piece = Segment(0, store.fbank[utterance.id], samples)

@@ -79,18 +79,18 @@ def aligned_training_set(exp: Experiment) -> Corpus:
 
 def aligned_set(exp: Experiment, name: str, paths: Paths) -> Corpus:
     """Open `train` or `heldout` with the alignments and transforms that are under `paths`."""
-    source = exp.catalog.tuning if name == HELDOUT else TRAIN
-    corpus = _corpus(exp, source, name, Tree.load(paths.tree).phone_set, jobs=1)
+    corpus = _corpus(exp, name, Tree.load(paths.tree).phone_set, jobs=1)
     aligned, fmllr = paths.alignments(name) / "alignments", paths.alignments(name) / "fmllr"
     return replace(corpus, alignments=ArrayStore(aligned), transforms=ArrayStore(fmllr))
 
 
-def _corpus(exp: Experiment, name: str, folder: str, phones: PhoneSet, jobs: int) -> Corpus:
-    vocabulary, store = Vocabulary.load(exp.paths.lang), exp.features(name)
-    texts = {k: v for k, v in transcripts_of(exp, name, vocabulary).items() if k in store.fbank}
+def _corpus(exp: Experiment, name: str, phones: PhoneSet, jobs: int) -> Corpus:
+    vocabulary, source = Vocabulary.load(exp.paths.lang), exp.source_set(name)
+    store, transcripts = exp.features(source), transcripts_of(exp, source, vocabulary)
+    texts = {key: words for key, words in transcripts.items() if key in store.fbank}
     # Dev words outside the lexicon are guessed: as noise, they would swamp the held-out loss.
     lexicon = vocabulary.pronounce(list({word for text in texts.values() for word in text}), phones)
-    return Corpus(store, texts, lexicon, exp.paths.alignments(folder), jobs, {}, {})
+    return Corpus(store, texts, lexicon, exp.paths.alignments(name), jobs, {}, {})
 
 
 def align_training_set(exp: Experiment, resources: Resources) -> dict[str, Any]:
@@ -103,7 +103,7 @@ def align_training_set(exp: Experiment, resources: Resources) -> dict[str, Any]:
         corpus, failures = _align_with_model(exp, system, front_end.adapts, passes, jobs)
     else:
         phones = PhoneSet(Vocabulary.load(exp.paths.lang).lexicon.phones)
-        corpus = _corpus(exp, TRAIN, TRAIN, phones, jobs)
+        corpus = _corpus(exp, TRAIN, phones, jobs)
         independent, system, trained = bootstrap(corpus, phones, exp.settings.gmm)
         if len(trained.transcripts) < len(corpus.transcripts):
             trained = passes.adapted(passes.realigned(corpus, independent)[0], system, passes=2)
@@ -160,7 +160,7 @@ def _adapt(
 def _align_with_model(
     exp: Experiment, system: System, adapts: bool, passes: _Passes, jobs: int
 ) -> tuple[Corpus, list[Dropped]]:
-    corpus = _corpus(exp, TRAIN, TRAIN, system.tree.phone_set, jobs)
+    corpus = _corpus(exp, TRAIN, system.tree.phone_set, jobs)
     if sum(map(bool, corpus.lexicon.values())) < len(corpus.lexicon) / 2:
         raise AsrError(
             f"{exp.inputs.init}: has other phones than this lexicon; leave out --lexicon or --init"
@@ -193,7 +193,7 @@ def _align_with_network(
 def align_heldout(exp: Experiment, resources: Resources) -> None:
     """Align some of the dev set, for the held-out loss."""
     system = System(Tree.load(exp.paths.tree), gmm_front_end_of(exp).adapter)
-    corpus = _corpus(exp, exp.catalog.tuning, HELDOUT, system.tree.phone_set, resources.jobs)
+    corpus = _corpus(exp, HELDOUT, system.tree.phone_set, resources.jobs)
     corpus, _ = corpus.subset(_HELDOUT_HOURS, shortest=False).realigned(*system)
     corpus.adapted(*system, passes=2).realigned(*system)
 

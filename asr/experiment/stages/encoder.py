@@ -144,17 +144,16 @@ def encoded_sets(exp: Experiment) -> list[str]:
     return [HELDOUT, TRAIN, *copy_numbers(exp)] if is_frozen or exp.has_ctc_labels else []
 
 
-def _aligned(exp: Experiment, name: str) -> tuple[str, dict[str, int]]:
-    """Return the set that `name` is made from, and the steps of each of its aligned utterances."""
-    source, folder = (exp.catalog.tuning, HELDOUT) if name == HELDOUT else (TRAIN, TRAIN)
-    frames = frame_counts(exp.features(source))
-    ids = ArrayStore(exp.paths.alignments(folder) / "alignments")
-    return source, {key: -(-frames[key] // FRAMES_PER_STEP) for key in ids}
+def _steps(exp: Experiment, name: str) -> dict[str, int]:
+    """Count the encoder's steps for each aligned utterance of `name`."""
+    frames = frame_counts(exp.features(exp.source_set(name)))
+    ids = ArrayStore(exp.paths.alignments(HELDOUT if name == HELDOUT else TRAIN) / "alignments")
+    return {key: -(-frames[key] // FRAMES_PER_STEP) for key in ids}
 
 
 def _check_space(exp: Experiment, own_steps: int) -> None:
     """Refuse to start unless all sets will fit. The one at work is also in `parts/` for a time."""
-    steps = sum(sum(_aligned(exp, name)[1].values()) for name in encoded_sets(exp))
+    steps = sum(sum(_steps(exp, name).values()) for name in encoded_sets(exp))
     step_bytes = load_encoder(exp.paths.encoder).dim * np.dtype(np.float16).itemsize
     needed, directory = (steps + own_steps) * step_bytes, exp.paths.encoded(TRAIN).parent
     files = [*directory.glob("*/part-*/*.bin"), *(exp.paths.parts / exp.running).glob("*/*")]
@@ -170,7 +169,7 @@ def _check_space(exp: Experiment, own_steps: int) -> None:
 
 
 def encode_set(exp: Experiment, resources: Resources, name: str) -> dict[str, Any]:
-    source, steps = _aligned(exp, name)
+    source, steps = exp.source_set(name), _steps(exp, name)
     for old in exp.paths.encoded(name).glob("part-*"):
         remove_directory(old)
     _check_space(exp, sum(steps.values()))
@@ -191,7 +190,7 @@ def _encode_scenes(
 ) -> Iterable[list[tuple[str, np.ndarray]]]:
     stored = dev_encoder_of(exp) if name == HELDOUT else load_encoder(exp.paths.encoder)
     workers = [stored.on(device) for device in resources.devices]
-    source, steps = _aligned(exp, name)
+    source, steps = exp.source_set(name), _steps(exp, name)
     audio, jobs = perturber_of(exp, source), max(resources.own_jobs, len(workers))
 
     def encode(encoder: Encoder, scene: "Scene") -> list[tuple[str, np.ndarray]]:

@@ -26,8 +26,7 @@ def write_samples(exp: Experiment, resources: Resources, name: str) -> None:
     """Store the audio that an encoder trains on, so that any stretch can be read at once."""
     rate = gmm_front_end_of(exp).features.sample_rate
     aligned = ArrayStore(exp.paths.alignments(name) / "alignments")
-    listed = exp.utterances(exp.catalog.tuning if name == HELDOUT else TRAIN)
-    utterances = [utterance for utterance in listed if utterance.id in aligned]
+    utterances = [u for u in exp.utterances(exp.source_set(name)) if u.id in aligned]
 
     def read(utterance: Utterance) -> tuple[str, np.ndarray]:
         """Read audio at full scale, where 16 bits lose least. Rows are levelled anyway."""
@@ -40,27 +39,22 @@ def write_samples(exp: Experiment, resources: Resources, name: str) -> None:
     log.info("samples/%s: %.2f GB", name, store.lengths.sum() * store.dtype.itemsize / 1e9)
 
 
-def training_examples(exp: Experiment) -> AlignedExamples | AudioExamples:
+def examples_of(exp: Experiment, name: str) -> AlignedExamples | AudioExamples:
+    """Open `train`, with all that perturbs it, or `heldout`."""
+    tree, front_end, augment = tree_of(exp), gmm_front_end_of(exp), exp.settings.augment
+    directory = exp.label_paths.alignments(name)
+    if name == HELDOUT:
+        exp.require(HELDOUT)
     if exp.trains_encoder:
-        return _audio_examples(exp, TRAIN)
-    copies = []
-    for name in copy_numbers(exp):
-        exp.require(f"copies/{name}")
-        directory = exp.paths.copy(name)
-        transforms = ArrayStore(directory / "fmllr")
-        copies.append(Copy(FeatureStore(directory), transforms, _encoded(exp, name)))
-    parts = tree_of(exp), gmm_front_end_of(exp), exp.settings.augment
-    store, directory = exp.features(TRAIN), exp.label_paths.alignments(TRAIN)
-    return AlignedExamples(store, directory, *parts, _encoded(exp, TRAIN), copies)
-
-
-def heldout_examples(exp: Experiment) -> AlignedExamples | AudioExamples:
-    exp.require(HELDOUT)
-    if exp.trains_encoder:
-        return _audio_examples(exp, HELDOUT)
-    parts = tree_of(exp), gmm_front_end_of(exp), replace(exp.settings.augment, noise_only=0)
-    store, directory = exp.features(exp.catalog.tuning), exp.label_paths.alignments(HELDOUT)
-    return AlignedExamples(store, directory, *parts, _encoded(exp, HELDOUT))
+        exp.require("encoder")
+        exp.require(f"samples/{name}")
+        stores = ArrayStore(exp.paths.samples(name)), ArrayStore(directory / "alignments")
+        sounds = perturber_of(exp, TRAIN).augmenter if name == TRAIN else None
+        return AudioExamples(*stores, tree, front_end.features, augment, exp.paths.encoder, sounds)
+    copies = [_copy(exp, number) for number in copy_numbers(exp) if name == TRAIN]
+    augment = augment if name == TRAIN else replace(augment, noise_only=0)
+    store, encoded = exp.features(exp.source_set(name)), _encoded(exp, name)
+    return AlignedExamples(store, directory, tree, front_end, augment, encoded, copies)
 
 
 def example_sources(exp: Experiment) -> dict[str, str]:
@@ -77,18 +71,10 @@ def example_sources(exp: Experiment) -> dict[str, str]:
     return {name: str(value) for name, value in found.items() if value}
 
 
-def _audio_examples(exp: Experiment, name: str) -> AudioExamples:
-    exp.require("encoder")
-    exp.require(f"samples/{name}")
-    return AudioExamples(
-        ArrayStore(exp.paths.samples(name)),
-        ArrayStore(exp.label_paths.alignments(name) / "alignments"),
-        tree_of(exp),
-        gmm_front_end_of(exp).features,
-        exp.settings.augment,
-        exp.paths.encoder,
-        perturber_of(exp, TRAIN).augmenter if name == TRAIN else None,
-    )
+def _copy(exp: Experiment, number: str) -> Copy:
+    exp.require(f"copies/{number}")
+    directory = exp.paths.copy(number)
+    return Copy(FeatureStore(directory), ArrayStore(directory / "fmllr"), _encoded(exp, number))
 
 
 def _encoded(exp: Experiment, name: str) -> PartedStore | None:

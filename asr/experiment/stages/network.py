@@ -4,10 +4,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from asr.base.storage.settings import override, to_mapping
-from asr.experiment.folder import TRAIN, Experiment, Stamp, UnfinishedError
+from asr.experiment.folder import HELDOUT, TRAIN, Experiment, Stamp, UnfinishedError
 from asr.experiment.resources import Resources
 from asr.experiment.stages.alignments import gmm_front_end_of, tree_of
-from asr.experiment.stages.examples import example_sources, heldout_examples, training_examples
+from asr.experiment.stages.examples import example_sources, examples_of
 from asr.experiment.stages.graph import assemble_model
 from asr.experiment.tuning.dev import DevSet
 from asr.output.scoring.wer import word_error_rate
@@ -25,12 +25,12 @@ _DEV_MINUTES = 5
 
 
 def make_job(exp: Experiment, resources: Resources) -> Job:
-    examples = training_examples(exp)
+    examples = examples_of(exp, TRAIN)
     if isinstance(examples, AudioExamples):  # the input's statistics need minutes of it encoded
         examples.encoder = examples.encoder.on(resources.devices[0])
     return Job(
         train=examples,
-        heldout=heldout_examples(exp),
+        heldout=examples_of(exp, HELDOUT),
         num_pdfs=tree_of(exp).num_pdfs,
         settings=exp.settings.train,
         directory=exp.paths.nnet,

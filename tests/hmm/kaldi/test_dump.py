@@ -14,7 +14,7 @@ from praatio import textgrid
 from asr import dump, train
 from asr.base.errors import AsrError
 from asr.experiment.folder import Experiment
-from asr.experiment.stages.examples import training_examples
+from asr.experiment.stages.examples import examples_of
 from asr.hmm.kaldi.lattices import Piece, lattice_entry
 from asr.hmm.search.lattice import Lattice
 from asr.training.history import finished_model
@@ -71,7 +71,7 @@ def shortest_path(entry, scale):
 
 
 def test_features_and_labels_are_those_that_training_sees(exp, out):
-    examples = training_examples(Experiment(exp))
+    examples = examples_of(Experiment(exp), "train")
     with (
         kaldi.RandomAccessFloatMatrixReader(f"scp:{out}/features/train.scp") as features,
         kaldi.SequentialInt32VectorReader(f"ark:{out}/labels/train.ark") as reader,
