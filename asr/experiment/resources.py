@@ -69,10 +69,6 @@ class Resources:
         """Count this rank's cores, while all of the machine's ranks are at work."""
         return max(1, self.jobs // self.ranks.local_size) if self.ranks else self.jobs
 
-    def own(self, items: Sequence[Item]) -> Sequence[Item]:
-        """Take this rank's share of items that are equally much work."""
-        return items[self.ranks.rank :: self.ranks.size] if self.ranks else items
-
     def on_rank_zero(self, work: Callable[[], Result]) -> Result:
         """Run `work` in the first process. The others wait, and take what it hands out."""
         return self.ranks.on_rank_zero(work) if self.ranks else work()
@@ -141,7 +137,8 @@ def _cuts(seconds: np.ndarray) -> list[int]:
 def _write_parts(
     work: Work[Item], parts: Mapping[Path, Sequence[Item]], resources: Resources
 ) -> None:
-    if own := resources.own(list(parts)):
+    paths, ranks = list(parts), resources.ranks
+    if own := paths[ranks.rank :: ranks.size] if ranks else paths:  # parts are equally much work
         results = iter(work(resources, [item for path in own for item in parts[path]]))
         for path in own:
             found = list(islice(results, len(parts[path])))

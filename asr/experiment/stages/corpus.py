@@ -165,7 +165,7 @@ def _find_public(inputs: Inputs) -> tuple[Sets, Resources]:
             root,
             inputs.mirror or librispeech.OPENSLR,
             lexicon=not (inputs.lexicon or inputs.subwords or inputs.init),
-            lm=not (inputs.lm or inputs.lm_text or inputs.subwords),
+            lm=not inputs.names_lm,
         )
     size = inputs.download
     return librispeech.find_sets(root, size), librispeech.find_resources(root, size)

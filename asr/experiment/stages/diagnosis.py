@@ -58,6 +58,7 @@ def diagnose_run(
     new = Counter(filter(new_words.__contains__, chain.from_iterable(dev.references.values())))
     tuning, fit = exp.require("model").results, _fit(exp)
     oracle, tuned = tuning.get("oracle_wer"), tuning.get("wer")
+    unaligned = exp.require("alignments").results["dropped"]
     findings = Findings(
         system=_describe_system(exp, vocabulary, lm),
         wer=word_error_rate(dev.references, dev.hypotheses),
@@ -70,8 +71,7 @@ def diagnose_run(
         perplexity=measure(lm, texts, vocabulary.tokens)["perplexity"],
         mendable=100 * max(0, 1 - oracle / tuned) if tuned and oracle is not None else None,
         minutes=exp.minutes(TRAIN),
-        unaligned=len(exp.require("alignments").results["dropped"])
-        / len(exp.features(TRAIN).fbank),
+        unaligned=len(unaligned) / len(exp.features(TRAIN).fbank),
         misfits=sorted(misfits, reverse=True),
     )
     return diagnose(findings, remedies_for(exp, vocabulary, fit))
@@ -91,9 +91,8 @@ def pretrained_encoder(exp: Experiment) -> str | None:
 def _fit(exp: Experiment) -> Fit:
     """Judge the training, by only those dev WERs that the last LM gave."""
     history = read_history(exp.paths.nnet)
-    errors = [
-        None if e.heldout_accuracy is None else 100 - 100 * e.heldout_accuracy for e in history
-    ]
+    accuracies = [epoch.heldout_accuracy for epoch in history]
+    errors = [None if share is None else 100 - 100 * share for share in accuracies]
     comparable = (epoch for epoch in history if epoch.dev_lm == history[-1].dev_lm)
     wers = {epoch.epoch: epoch.dev_wer for epoch in comparable if epoch.dev_wer is not None}
     return judge_fit(errors, wers, sequence=exp.settings.train.sequence_share > 0)

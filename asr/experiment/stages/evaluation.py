@@ -44,9 +44,8 @@ def decode_set(exp: Experiment, resources: Resources, name: str) -> None:
     decoders, jobs = alignments.decoders_of(exp.paths.model, exp, resources), resources.jobs
     if name == exp.catalog.tuning and exp.has_encoder and not exp.trains_encoder:
         for decoder, device in zip(decoders, resources.devices, strict=False):
-            decoder.model = replace(
-                decoder.model, front_end=alignments.front_end_of(exp, device)
-            )  # cached
+            cached = alignments.front_end_of(exp, device)  # tuning has encoded this set already
+            decoder.model = replace(decoder.model, front_end=cached)
     sources, lines = list(map(Source.of, exp.utterances(name))), []
     for key, result, _ in transcribe_all(decoders, sources, jobs=jobs, label=f"decoding {name}"):
         if isinstance(result, AsrError):
