@@ -140,7 +140,7 @@ def _write_ctm(exp: Experiment, folder: Path) -> None:
 
 def _write_textgrids(exp: Experiment, folder: Path) -> None:
     """Write one for each utterance, or for each recording that utterances are cut from."""
-    aligned = ArrayStore(exp.label_paths.alignments(TRAIN) / "alignments")
+    aligned = ArrayStore(exp.label_paths.ali / TRAIN / "alignments")
     utterances = [utterance for utterance in exp.utterances(TRAIN) if utterance.id in aligned]
     are_cut = any(utterance.start for utterance in utterances)
     writer = TranscriptWriter("textgrid", folder, utterances, per_recording=are_cut)
@@ -189,7 +189,7 @@ def _write_lattices(
 def _aligned_sets(exp: Experiment) -> Iterator[tuple[str, Examples, list[str]]]:
     """Yield each set with the ids of its real utterances, which precede the rows of noise."""
     for name in (TRAIN, HELDOUT):
-        aligned = ArrayStore(exp.label_paths.alignments(name) / "alignments")
+        aligned = ArrayStore(exp.label_paths.ali / name / "alignments")
         yield name, examples_of(exp, name), aligned.ids
 
 

@@ -119,14 +119,15 @@ class Experiment:
         return self.catalog.tuning if name == HELDOUT else TRAIN
 
     def utterances(self, name: str) -> list[Utterance]:
-        return read_data_dir(self.paths.data(name), CorpusOptions(allow_pipes=self.allows("pipes")))
+        options = CorpusOptions(allow_pipes=self.allows("pipes"))
+        return read_data_dir(self.paths.data / name, options)
 
     def texts(self, name: str) -> dict[str, str]:
         """Read a set's transcripts as they were written."""
-        return read_kaldi_text(self.paths.data(name) / "text")
+        return read_kaldi_text(self.paths.data / name / "text")
 
     def features(self, name: str) -> FeatureStore:
-        return FeatureStore(self.paths.features(name))
+        return FeatureStore(self.paths.feats / name)
 
     def minutes(self, name: str) -> float:
         return int(self.features(name).fbank.lengths.sum()) / FRAMES_PER_SECOND / 60

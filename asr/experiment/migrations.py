@@ -85,7 +85,7 @@ def rule_in_stamps(rule: TextRule) -> list[TextRule]:
 
 def list_unlisted_tables(paths: Paths, name: str) -> None:
     """Record a set's tables as ours, which the first release did not do."""
-    folder = paths.data(name)
+    folder = paths.data / name
     if paths.stamp(f"audio/{name}").exists() and folder.is_dir() and not written_files(folder):
         list_files(folder, _TABLES)
 

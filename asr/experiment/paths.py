@@ -10,18 +10,24 @@ class Paths:
         self.stamps = root / "stamps"
         self.outdated = root / "outdated.json"
         self.dropped = root / "dropped.txt"
+        self.data = root / "data"  # by set, as `feats` is
         self.catalog = root / "data" / "corpus.json"
         self.audio_hashes = root / "data" / "hashes.json"
         self.audio_lengths = root / "data" / "lengths.json"
         self.text_without_audio = root / "data" / "text_without_audio.txt"
         self.seed = root / "seed"
         self.segments = root / "segments"
+        self.feats = root / "feats"
         self.lang = root / "lang"
         self.lm = root / "lm"
+        self.ali = root / "ali"  # `train` and `heldout` have the stores `alignments` and `fmllr`
         self.tree = root / "ali" / "tree"
         self.gmm_front_end = root / "ali" / "front_end"
+        self.copies = root / "copies"
         self.encoder = root / "encoder"
         self.encoder_cache = root / "encoder-cache"
+        self.encoded = root / "encoded"
+        self.samples = root / "samples"
         self.ctc = root / "ctc"  # it holds an `ali` of its own
         self.ctc_head = root / "ctc" / "head"
         self.nnet = root / "nnet"
@@ -40,25 +46,6 @@ class Paths:
 
     def stamp(self, step: str) -> Path:
         return self.stamps / f"{step}.json"
-
-    def data(self, name: str) -> Path:
-        return self.root / "data" / name
-
-    def features(self, name: str) -> Path:
-        return self.root / "feats" / name
-
-    def alignments(self, name: str) -> Path:
-        """Return the folder of a set's stores `alignments` and `fmllr`."""
-        return self.root / "ali" / name
-
-    def copy(self, number: str) -> Path:
-        return self.root / "copies" / number
-
-    def encoded(self, name: str) -> Path:
-        return self.root / "encoded" / name
-
-    def samples(self, name: str) -> Path:
-        return self.root / "samples" / name
 
     def transcripts(self, name: str) -> Path:
         return self.root / "decode" / f"{name}.txt"

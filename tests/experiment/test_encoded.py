@@ -24,7 +24,7 @@ def exp(tmp_path, monkeypatch):
 
 
 def test_encoding_again_stores_each_utterances_own_rows_and_leaves_no_parts(exp):
-    folder = exp.paths.encoded("train")
+    folder = exp.paths.encoded / "train"
     (folder / "part-000").rename(folder / "part-001")
     exp.run("again", lambda: encode_set(exp, Resources(1, "cpu"), "train"), inputs={})
     old, new = (ArrayStore(root / "encoded/train/part-000") for root in (FROZEN, exp.root))
@@ -38,6 +38,6 @@ def test_encoding_again_stores_each_utterances_own_rows_and_leaves_no_parts(exp)
 
 
 def test_a_dev_set_of_which_nothing_was_aligned_is_an_empty_heldout_set(exp):
-    ArrayStore.write(exp.paths.alignments("heldout") / "alignments", [])
+    ArrayStore.write(exp.paths.ali / "heldout" / "alignments", [])
     encode_set(exp, Resources(1, "cpu"), "heldout")
     assert len(examples_of(exp, "heldout").ids) == 0

@@ -119,8 +119,8 @@ def train_again(exp: Experiment, resources: Resources, table: Table) -> dict[str
     log.info("round 2: training on, for %d epochs, in %s", epochs, exp.paths.second_round)
     given = Inputs(
         "custom",
-        train=(absolute(exp.paths.data(TRAIN)), absolute(exp.paths.guesses / "data")),
-        dev=absolute(exp.paths.data(exp.catalog.tuning)),
+        train=(absolute(exp.paths.data / TRAIN), absolute(exp.paths.guesses / "data")),
+        dev=absolute(exp.paths.data / exp.catalog.tuning),
         init=absolute(exp.paths.first_model),
         freeze_encoder=exp.inputs.freeze_encoder,
         noise=exp.inputs.noise,

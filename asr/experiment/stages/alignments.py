@@ -80,7 +80,7 @@ def aligned_training_set(exp: Experiment) -> Corpus:
 def aligned_set(exp: Experiment, name: str, paths: Paths) -> Corpus:
     """Open `train` or `heldout` with the alignments and transforms that are under `paths`."""
     corpus = _corpus(exp, name, Tree.load(paths.tree).phone_set, jobs=1)
-    aligned, fmllr = paths.alignments(name) / "alignments", paths.alignments(name) / "fmllr"
+    aligned, fmllr = paths.ali / name / "alignments", paths.ali / name / "fmllr"
     return replace(corpus, alignments=ArrayStore(aligned), transforms=ArrayStore(fmllr))
 
 
@@ -90,7 +90,7 @@ def _corpus(exp: Experiment, name: str, phones: PhoneSet, jobs: int) -> Corpus:
     texts = {key: words for key, words in transcripts.items() if key in store.fbank}
     # Dev words outside the lexicon are guessed: as noise, they would swamp the held-out loss.
     lexicon = vocabulary.pronounce(list({word for text in texts.values() for word in text}), phones)
-    return Corpus(store, texts, lexicon, exp.paths.alignments(name), jobs, {}, {})
+    return Corpus(store, texts, lexicon, exp.paths.ali / name, jobs, {}, {})
 
 
 def align_training_set(exp: Experiment, resources: Resources) -> dict[str, Any]:

@@ -80,7 +80,7 @@ def _perturbed(
 ) -> Iterable[tuple[list[np.ndarray], np.ndarray, np.ndarray]]:
     """Compute for each scene its utterances' filterbanks, their mean and their fMLLR transform."""
     clean, tree, front_end = exp.features(TRAIN), Tree.load(exp.paths.tree), gmm_front_end_of(exp)
-    alignments = ArrayStore(exp.paths.alignments(TRAIN) / "alignments")
+    alignments = ArrayStore(exp.paths.ali / TRAIN / "alignments")
     perturber = perturber_of(exp, TRAIN)
     adapter, rate = front_end.adapter, front_end.features.sample_rate
 
@@ -107,8 +107,8 @@ def _perturbed(
 
 def write_copy(exp: Experiment, resources: Resources, number: str) -> None:
     clean = exp.features(TRAIN)
-    alignments = ArrayStore(exp.paths.alignments(TRAIN) / "alignments")
-    scenes, directory = scenes_in(clean, alignments, int(number)), exp.paths.copy(number)
+    alignments = ArrayStore(exp.paths.ali / TRAIN / "alignments")
+    scenes, directory = scenes_in(clean, alignments, int(number)), exp.paths.copies / number
     means, transforms, scene_of = {}, {}, {}
 
     def seconds(scene: "Scene") -> float:

@@ -92,7 +92,7 @@ def prepare_corpus(exp: Experiment, jobs: int, cut: Cutter | None = None) -> Non
         dropped = dict(exp.require("corpus").results["dropped"][name])
         usable = [utterance for utterance in utterances if utterance.id not in dropped]
         list_unlisted_tables(exp.paths, name)  # so that one which the user corrected here is kept
-        with atomic_directory(exp.paths.data(name)) as directory:
+        with atomic_directory(exp.paths.data / name) as directory:
             write_data_dir(directory, usable)
         exp.record(f"audio/{name}", Stamp({"content": audio_fingerprint(usable, hashes)}, {}))
         exp.record(f"text/{name}", Stamp({"content": text_fingerprint(usable, rule)}, {}))

@@ -192,7 +192,7 @@ def _training(exp: Experiment, fit: Fit) -> dict[str, str]:
 def _more_text(exp: Experiment) -> str:
     """Write the command that adds text to all that the LM has already."""
     if exp.require("model").inputs.get("rescore_lm"):  # a recipe cannot mix text into that LM
-        tuning, out = exp.paths.data(exp.catalog.tuning), free_name(exp.root, "text-model")
+        tuning, out = exp.paths.data / exp.catalog.tuning, free_name(exp.root, "text-model")
         options = "--model", exp.paths.model, "--text", TEXT, "--tune-on", tuning, "--out", out
         return _command("customize", *options)
     arpa, pieces = exp.arpa, exp.inputs.subwords

@@ -91,7 +91,7 @@ def _choose_layers(exp: Experiment, name: str, resources: Resources) -> dict[str
     layers.keep(max(wanted))
     precision = precision_of(layers)
     convert(layers, precision)
-    alignments = ArrayStore(exp.paths.alignments(TRAIN) / "alignments")
+    alignments = ArrayStore(exp.paths.ali / TRAIN / "alignments")
     store, audio = exp.features(TRAIN), perturber_of(exp, TRAIN)
     steps = {key: len(store.fbank[key]) // FRAMES_PER_STEP for key in alignments}
     usual = np.percentile(list(steps.values()), 90)
@@ -136,7 +136,7 @@ def _choose_layers(exp: Experiment, name: str, resources: Resources) -> dict[str
 
 def encoded_of(exp: Experiment, name: str) -> PartedStore:
     """Open the output for `name`: `train`, `heldout`, or a perturbed copy's number."""
-    return PartedStore(exp.paths.encoded(name), exp.require(f"encoded/{name}").results["parts"])
+    return PartedStore(exp.paths.encoded / name, exp.require(f"encoded/{name}").results["parts"])
 
 
 def encoded_sets(exp: Experiment) -> list[str]:
@@ -147,7 +147,7 @@ def encoded_sets(exp: Experiment) -> list[str]:
 def _steps(exp: Experiment, name: str) -> dict[str, int]:
     """Count the encoder's steps for each aligned utterance of `name`."""
     frames = frame_counts(exp.features(exp.source_set(name)))
-    ids = ArrayStore(exp.paths.alignments(HELDOUT if name == HELDOUT else TRAIN) / "alignments")
+    ids = ArrayStore(exp.paths.ali / (HELDOUT if name == HELDOUT else TRAIN) / "alignments")
     return {key: -(-frames[key] // FRAMES_PER_STEP) for key in ids}
 
 
@@ -155,7 +155,7 @@ def _check_space(exp: Experiment, own_steps: int) -> None:
     """Refuse to start unless all sets will fit. The one at work is also in `parts/` for a time."""
     steps = sum(sum(_steps(exp, name).values()) for name in encoded_sets(exp))
     step_bytes = load_encoder(exp.paths.encoder).dim * np.dtype(np.float16).itemsize
-    needed, directory = (steps + own_steps) * step_bytes, exp.paths.encoded(TRAIN).parent
+    needed, directory = (steps + own_steps) * step_bytes, exp.paths.encoded
     files = [*directory.glob("*/part-*/*.bin"), *(exp.paths.parts / exp.running).glob("*/*")]
     free = shutil.disk_usage(directory if directory.exists() else exp.root).free
     size = f"{steps / STEPS_PER_SECOND / 3600:.1f} hours need {needed / 1e9:.2f} GB in {directory}"
@@ -170,7 +170,7 @@ def _check_space(exp: Experiment, own_steps: int) -> None:
 
 def encode_set(exp: Experiment, resources: Resources, name: str) -> dict[str, Any]:
     source, steps = exp.source_set(name), _steps(exp, name)
-    for old in exp.paths.encoded(name).glob("part-*"):
+    for old in (exp.paths.encoded / name).glob("part-*"):
         remove_directory(old)
     _check_space(exp, sum(steps.values()))
     scenes = scenes_in(exp.features(source), steps, int(name) if name.isdecimal() else 0)
@@ -181,7 +181,7 @@ def encode_set(exp: Experiment, resources: Resources, name: str) -> dict[str, An
     work = partial(_encode_scenes, exp, name)
     results = shared_map(exp, resources, "encoded", work, scenes, seconds, always_in_parts=True)
     items = ((key, rows) for scene in results for key, rows in scene)
-    ArrayStore.write(exp.paths.encoded(name) / "part-000", items)
+    ArrayStore.write(exp.paths.encoded / name / "part-000", items)
     return {"parts": 1}
 
 

@@ -25,7 +25,7 @@ def sample_sets(exp: Experiment) -> list[str]:
 def write_samples(exp: Experiment, resources: Resources, name: str) -> None:
     """Store the audio that an encoder trains on, so that any stretch can be read at once."""
     rate = gmm_front_end_of(exp).features.sample_rate
-    aligned = ArrayStore(exp.paths.alignments(name) / "alignments")
+    aligned = ArrayStore(exp.paths.ali / name / "alignments")
     utterances = [u for u in exp.utterances(exp.source_set(name)) if u.id in aligned]
 
     def read(utterance: Utterance) -> tuple[str, np.ndarray]:
@@ -35,20 +35,20 @@ def write_samples(exp: Experiment, resources: Resources, name: str) -> None:
 
     items = thread_map(read, utterances, resources.jobs)
     bar = progress(items, f"audio of {name}", total=len(utterances))
-    store = ArrayStore.write(exp.paths.samples(name), bar)
+    store = ArrayStore.write(exp.paths.samples / name, bar)
     log.info("samples/%s: %.2f GB", name, store.lengths.sum() * store.dtype.itemsize / 1e9)
 
 
 def examples_of(exp: Experiment, name: str) -> AlignedExamples | AudioExamples:
     """Open `train`, with all that perturbs it, or `heldout`."""
     tree, front_end, augment = tree_of(exp), gmm_front_end_of(exp), exp.settings.augment
-    directory = exp.label_paths.alignments(name)
+    directory = exp.label_paths.ali / name
     if name == HELDOUT:
         exp.require(HELDOUT)
     if exp.trains_encoder:
         exp.require("encoder")
         exp.require(f"samples/{name}")
-        stores = ArrayStore(exp.paths.samples(name)), ArrayStore(directory / "alignments")
+        stores = ArrayStore(exp.paths.samples / name), ArrayStore(directory / "alignments")
         sounds = perturber_of(exp, TRAIN).augmenter if name == TRAIN else None
         return AudioExamples(*stores, tree, front_end.features, augment, exp.paths.encoder, sounds)
     copies = [_copy(exp, number) for number in copy_numbers(exp) if name == TRAIN]
@@ -73,7 +73,7 @@ def example_sources(exp: Experiment) -> dict[str, str]:
 
 def _copy(exp: Experiment, number: str) -> Copy:
     exp.require(f"copies/{number}")
-    directory = exp.paths.copy(number)
+    directory = exp.paths.copies / number
     return Copy(FeatureStore(directory), ArrayStore(directory / "fmllr"), _encoded(exp, number))
 
 

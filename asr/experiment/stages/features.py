@@ -43,7 +43,7 @@ def extract(exp: Experiment, resources: Resources, name: str) -> dict[str, Any]:
     utterances, rate = exp.utterances(name), settings.sample_rate
     work = partial(_filterbanks, settings)
     results = shared_map(exp, resources, "features", work, utterances, seconds_of)
-    dropped = write_features(utterances, results, exp.paths.features(name))
+    dropped = write_features(utterances, results, exp.paths.feats / name)
     store, minutes = exp.features(name).fbank, exp.minutes(name)
     log.info("features/%s: %d utterances, %.1f minutes at %d Hz", name, len(store), minutes, rate)
     some = [u for u in utterances if u.id in store][:: 1 + len(store) // _BANDWIDTH_UTTERANCES]

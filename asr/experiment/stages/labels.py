@@ -47,7 +47,7 @@ def make_labels(exp: Experiment, resources: Resources) -> None:
     head = _train_head(exp, first[TRAIN], monophones.phone_set.units, classes, resources)
     guided = {}
     for name, corpus in first.items():
-        encoded, directory = encoded_of(exp, name), paths.alignments(name)
+        encoded, directory = encoded_of(exp, name), paths.ali / name
         guides = ((key, _guide(head.posteriors(encoded.read(key)))) for key in corpus.alignments)
         guide = partial(_at_frames, ArrayStore.write(directory / "guides", guides), classes)
         texts = {key: corpus.transcripts[key] for key in corpus.alignments}

@@ -78,7 +78,7 @@ def list_audio(exp: Experiment, resources: Resources) -> None:
         replace(u, id=key, speaker=key if u.speaker == u.id else u.speaker, text=None)
         for key, u in zip(ids, kept, strict=True)
     ]
-    with atomic_directory(exp.paths.data(UNTRANSCRIBED)) as directory:
+    with atomic_directory(exp.paths.data / UNTRANSCRIBED) as directory:
         write_data_dir(directory, kept)
     minutes = _seconds(kept) / 60
     log.info("untranscribed: %.1f min, in %d recordings or stretches", minutes, len(kept))
