@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -32,7 +32,7 @@ class Inputs:
 
     recipe: str
     corpus: str | None = None
-    download: str | None = None
+    download: Literal["mini", "100", "960"] | None = None
     mirror: str | None = None
     train: tuple[str, ...] = ()
     dev: str | None = None

@@ -155,3 +155,11 @@ def test_stage_1_keeps_a_table_that_the_user_corrected_in_the_experiment(tmp_pat
     (exp.root / "data/train/text").write_text("corrected")
     prepare_corpus(exp, 1)
     assert [p.read_text() for p in exp.root.glob("data/*/*.edited*")] == ["corrected"]
+
+
+def test_a_config_that_names_no_size_of_librispeech_is_refused(released):
+    config = json.loads(released.paths.config.read_text())
+    config["inputs"]["download"] = "360"
+    released.paths.config.write_text(json.dumps(config))
+    with pytest.raises(AsrError, match=r"config\.json.*download"):
+        Experiment(released.root)
