@@ -5,13 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import soundfile
 import transformers
 
 from asr.experiment import presets
 from asr.experiment.folder import Experiment
 from asr.experiment.resources import Resources
 from asr.experiment.runner import training
+from asr.experiment.runner.nested import copies_for
 from asr.experiment.runner.setup import Request, configure, store_config
+from asr.features.encoder import describe_encoder
 
 RELEASED = Path(__file__).parents[1] / "released" / "v1"
 
@@ -100,3 +103,19 @@ def test_a_new_run_records_its_larger_batch_once(root, monkeypatch, devices, fla
         training.record_flags(root, flags, True, "", Resources())
         recorded = Experiment(root).settings.train
         assert (recorded.batch_size, recorded.batch_frames) == (48 * factor, 12000 * factor)
+
+
+@pytest.mark.parametrize(
+    ("dim", "hours", "typed", "copies"),
+    [(1024, 4, "", 0), (1024, 1.2, "", 2), (512, 4, "", 2), (1024, 4, "copies = 1", 1)],
+)
+def test_a_large_frozen_encoder_is_spared_copies_of_a_long_archive(root, dim, hours, typed, copies):
+    transformers.Wav2Vec2BertConfig().save_pretrained("encoder")
+    Path("own.toml").write_text(f"[augment]\n{typed}")
+    soundfile.write("a.wav", [0.0] * 16000, 16000)
+    Path("a.tsv").write_text("path\ttext\na.wav\tyes\n")
+    options = {"train": (str(Path("a.tsv").resolve()),), "freeze_encoder": True}
+    options["encoder"] = str(Path("encoder").resolve())
+    exp = configure("custom", Path("new"), options, Request(config=Path("own.toml")))
+    describe_encoder(exp.paths.encoder, "encoder", dim, 500)
+    assert copies_for(exp, hours) == copies

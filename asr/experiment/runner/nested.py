@@ -24,10 +24,11 @@ from asr.corpus.paths import absolute
 from asr.corpus.utterance import Utterance
 from asr.experiment.config import Config, CorpusSettings, Inputs, Preset, Settings
 from asr.experiment.folder import TRAIN, Experiment, Permission, locked
-from asr.experiment.presets import read_preset
+from asr.experiment.presets import LARGE_ENCODER_DIM, MAX_HOURS, read_preset
 from asr.experiment.resources import Resources
 from asr.experiment.runner.step import Table
 from asr.experiment.stages import network
+from asr.nnet.loading import load_encoder
 from asr.training.data.examples import Guesses
 
 _SEED_SECONDS = 2 * 3600
@@ -127,12 +128,24 @@ def train_again(exp: Experiment, resources: Resources, table: Table) -> dict[str
         rooms=exp.inputs.rooms,
     )
     train = replace(exp.settings.train, epochs=epochs, encoder_delay=0.0)
-    settings = replace(exp.settings, train=train)
+    augment = replace(exp.settings.augment, copies=copies_for(exp, (known + guessed) / 60))
+    settings = replace(exp.settings, train=train, augment=augment)
     with _prepared(exp, exp.paths.second_round, given, settings, resources, table) as second:
         # This network follows the first, so it needs no --restart either.
         second.run("start", lambda: discard(second.paths.nnet), inputs={"of": exp.running})
         resources.on_all_ranks(partial(_train, exp, second, repeats))
     return {"epochs": epochs}
+
+
+def copies_for(exp: Experiment, hours: float) -> int:
+    """Count the second round's perturbed copies of so many hours.
+
+    Each is a pass of a frozen encoder, so a large one's presets have none beyond the size `hour`.
+    """
+    copies, preset = exp.settings.augment.copies, exp.config.preset.settings
+    is_costly = hours > MAX_HOURS["hour"] and exp.inputs.freeze_encoder
+    is_costly = is_costly and load_encoder(exp.paths.encoder).dim >= LARGE_ENCODER_DIM
+    return 0 if is_costly and copies == preset.augment.copies else copies
 
 
 def _train(exp: Experiment, second: Experiment, repeats: int, resources: Resources) -> None:
