@@ -21,6 +21,8 @@ from asr.features.normalize import speech_mean
 from asr.features.segmentation import Segment
 from asr.hmm.tree import Tree
 from asr.output.scoring.wer import score
+from asr.recognition.decoding.decoder import Scored
+from asr.recognition.decoding.loading import load_decoders
 
 pytestmark = pytest.mark.slow
 SETTINGS = "[augment]\ncopies = 1\n[train]\nlayers = 1\nepochs = 4\nlr = 0.01\nbatch_size = 8\n"
@@ -95,6 +97,14 @@ def test_frozen_whisper_tiny_by_name_on_8_khz_audio(shell, sample):
     assert "GB is free" in shell.recipe("custom", *options, "--exp", "tiny").stderr
     assert shell.results("tiny")["wer"]["dev"] < 25
     assert (shell.folder / "tiny/model/ctc_head").is_dir()
+    # Whatever weight tuning chose, decoding must choose among the paths that tuning saw.
+    (tuned,) = load_decoders(shell.folder / "tiny/model")
+    (lighter,) = load_decoders(shell.folder / "tiny/model", lm_weight=0.5)
+    scores = np.random.default_rng(0).normal(0, 3, (40, tuned.model.tree.num_pdfs)).astype("f4")
+    start = Experiment(shell.folder / "tiny").settings.search.lm_weight
+    (untuned,) = load_decoders(shell.folder / "tiny/model", lm_weight=start, lattice_lm_weight=0)
+    found, expected = (each.lattices([Scored(scores)])[0] for each in (lighter, untuned))
+    np.testing.assert_array_equal(found.rows(), expected.rows())
     shell.env |= {"HF_HUB_OFFLINE": "1", "HF_HOME": str(shell.folder / "no cache")}
     heard = shell.asr("decode", "--model", "tiny/model", path).stdout.split()[1:]
     assert len(set(heard) & set(u.text.split())) > len(heard) / 2

@@ -23,7 +23,7 @@ OLD_VALUES: dict[str, dict[str, Any]] = {
               "recompute": "auto", "cuda_graphs": True},
     "untranscribed": {"least_confidence": 0.15, "epochs": 0},
     "search": {"min_active": 0, "first_pass_search": True, "letter_bonus": 0.0,
-               "ctc_weight": 0.0},
+               "ctc_weight": 0.0, "lattice_lm_weight": 0.0},
     "punctuation": {"training_words": 14_000_000},
 }
 """By section, each setting that came after the first release, with the value that stands for what

@@ -66,7 +66,7 @@ def tune(
 
     The search's weights are chosen first and then kept, so they are right without the neural LM.
     """
-    model, counter = decoders[0].model, _ErrorCounter(decoders[0], dev)
+    model, counter = decoders[0].model, _ErrorCounter(decoders[0], dev, jobs)
     pieces = _decode(decoders, dev, prior_scales, jobs)
     search, lattices = _tune_search(model, pieces, prior_scales, counter)
     results: dict[str, Any] = {
@@ -108,8 +108,8 @@ def tune(
 class _ErrorCounter:
     """Counts the errors that lattices lead to."""
 
-    def __init__(self, decoder: Decoder, dev: Dev) -> None:
-        self._decoder, self._dev = decoder, dev
+    def __init__(self, decoder: Decoder, dev: Dev, jobs: int) -> None:
+        self._decoder, self._dev, self._jobs = decoder, dev, jobs
         self.num_words = sum(map(len, dev.references.values()))
 
     def wer(self, lattices: Lattices, settings: SearchSettings) -> float:
@@ -130,11 +130,11 @@ class _ErrorCounter:
         return errors + words_per_letter * sum(count_errors(*pair) for pair in letters)
 
     def hypotheses(self, lattices: Lattices, settings: SearchSettings) -> dict[str, list[str]]:
-        found = {}
-        for key, pieces in lattices.items():
+        def words_of(pieces: Sequence[Lattice]) -> list[str]:
             words = [word for each in pieces for word in self._decoder.best_words(each, settings)]
-            found[key] = self._dev.scored_words(words)
-        return found
+            return self._dev.scored_words(words)
+
+        return dict(zip(lattices, thread_map(words_of, lattices.values(), self._jobs), strict=True))
 
     def oracle_wer(self, lattices: Lattices) -> float | None:
         """Return the WER of the paths nearest to the references, or None for subwords."""
@@ -187,8 +187,10 @@ def _tune_search(
     model: Model, pieces: Pieces, prior_scales: Sequence[float], counter: _ErrorCounter
 ) -> tuple[SearchSettings, Lattices]:
     """Choose the search's weights, and return them with the lattices of their prior scale."""
-    base = search = model.search
-    penalties = (base.word_penalty + _PENALTY_STEPS).tolist()
+    base = model.search
+    if model.ctc_head and base.ctc_weight:  # the search lacks the head, so needs more of the LM
+        base = replace(base, lattice_lm_weight=base.for_lattices().lm_weight)
+    search, penalties = base, (base.word_penalty + _PENALTY_STEPS).tolist()
     axes, tried = {"lm_weight": _lm_weights(base), "word_penalty": penalties}, []
     nearest_first = sorted(dict.fromkeys(prior_scales), key=lambda s: abs(s - base.prior_scale))
     for scale in progress(nearest_first, "tuning"):

@@ -1,6 +1,6 @@
 """How paths are weighed and how many are kept."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import msgspec
@@ -32,3 +32,8 @@ class SearchSettings:
     """Above 0, a lattice of subwords is read by its letters, and each takes this off the cost."""
     ctc_weight: Share = 0.6
     """The CTC head's share of the acoustic cost, if there is a head."""
+    lattice_lm_weight: NonNegative = 0.0
+    """Lattices are made with at least this LM weight, and `lm_weight` then chooses their paths."""
+
+    def for_lattices(self) -> "SearchSettings":
+        return replace(self, lm_weight=max(self.lm_weight, self.lattice_lm_weight))

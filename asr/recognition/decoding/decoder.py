@@ -84,7 +84,7 @@ class Decoder:
 
     def quick_search(self, beam: float) -> SearchSettings:
         """Make settings for the best words alone, with no lattice."""
-        return replace(self.model.search, beam=beam, lattice_beam=0.0)
+        return replace(self.model.search.for_lattices(), beam=beam, lattice_beam=0.0)
 
     def scores(self, pieces: Sequence[tuple[np.ndarray, np.ndarray | None]]) -> list[np.ndarray]:
         """Compute scaled log-likelihoods, `[frames, pdfs]`, from frames and fMLLR transforms."""
@@ -123,7 +123,7 @@ class Decoder:
 
         The CTC head prunes, so it follows the larger n-gram. A neural LM is tuned on its lattices.
         """
-        model, settings = self.model, self.model.search
+        model, settings = self.model, self.model.search.for_lattices()
         lattices = [search(model.graph, piece.scores, settings) for piece in pieces]
         if self._ngram_rescorer:
             lattices = self._ngram_rescorer(lattices, settings)
@@ -131,7 +131,7 @@ class Decoder:
             lattices = list(self._with_ctc(model.ctc_head, pieces, lattices))
         if model.neural_lm:
             rescorer = model.neural_lm.rescorer(model.lm.words, model.vocabulary)
-            lattices = rescorer(lattices, settings)
+            lattices = rescorer(lattices, model.search)
         return lattices
 
     @cached_property
@@ -147,7 +147,7 @@ class Decoder:
         A blend keeps their scale. A sum would call for a higher LM weight, under which the search,
         which lacks the head, prunes the right paths away.
         """
-        model, settings = self.model, self.model.search
+        model, settings = self.model, self.model.search.for_lattices()
         spell, in_pieces = cache(model.vocabulary.spell), bool(model.vocabulary.subwords)
         for piece, lattice in zip(pieces, lattices, strict=True):
             steps: Any = piece.frames[::FRAMES_PER_STEP, model.front_end.features.num_bins :]
