@@ -87,7 +87,7 @@ def list_transcripts(files: Sequence[Path], options: CorpusOptions) -> Iterator[
         written = options.text_suffix.lower()
         suffixes = [written if written.startswith((".", "_", "-")) else f".{written}"]
     for path in files:
-        suffix = next(filter(path.name.lower().endswith, suffixes), None)
+        suffix = next(filter(path.name.lower()[1:].endswith, suffixes), None)  # after a stem
         if suffix and not is_audio(path) and (options.text_suffix or not is_other_xml(path)):
             rank = 0 if suffix in PLAIN else suffixes.index(suffix)
             for name, part in _parts_of(path, suffix, options.encoding).items():

@@ -236,6 +236,12 @@ def test_another_suffix(talk):
         ]
 
 
+def test_a_file_named_only_by_the_suffix_is_not_the_text_of_its_folders_namesake(talk, save):
+    save(talk.with_name("talk_text.txt"), "right")
+    save(talk.with_suffix("") / "_text.txt", "wrong")
+    assert [u.text for u in read(talk.parent, text_suffix="_text.txt")] == ["right"]
+
+
 def test_a_parallel_folder(tmp_path, write_audio, save):
     for name in ("ann/1", "bob/1", "bob/2", "cy/2"):
         write_audio(tmp_path / f"wav48/{name}.wav", 0.1)
