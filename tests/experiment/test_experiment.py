@@ -5,6 +5,7 @@ import shutil
 from dataclasses import field, make_dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from asr.base.errors import AsrError
@@ -15,9 +16,12 @@ from asr.experiment.config import SECTIONS, Settings
 from asr.experiment.folder import Experiment, Stamp
 from asr.experiment.location import last_prepared, remember
 from asr.experiment.presets import read_preset
+from asr.experiment.resources import Resources
 from asr.experiment.runner import setup
 from asr.experiment.runner.setup import configure
+from asr.experiment.stages.alignments import align_heldout, gmm_front_end_of
 from asr.experiment.stages.corpus import prepare_corpus
+from asr.hmm.gmm.mixtures import Mixtures
 from asr.hmm.gmm.settings import GmmSettings
 from asr.recognition.model.directory import Model
 
@@ -52,6 +56,20 @@ def test_a_config_and_a_model_that_lack_a_setting_get_its_old_value(monkeypatch)
     config = Experiment(RELEASED).config
     assert config.settings.search.min_active == config.preset.settings.search.min_active == 77
     assert Model.load(RELEASED / "model").search.min_active == 77
+
+
+def test_dev_is_aligned_though_the_gmm_learnt_its_frames_by_heart(released, caplog):
+    front_end = gmm_front_end_of(released)
+    old = front_end.adapter.mixtures
+    counts, means, variances = (a.repeat(8, 0) for a in (old.counts, old.means, old.variances))
+    frames = np.random.default_rng(0).normal(means, np.sqrt(0.95 * variances))
+    narrow = Mixtures(8 * old.first, counts, frames, 0.05 * variances)
+    shutil.rmtree(released.paths.gmm_front_end)
+    adapter = replace(front_end.adapter, mixtures=narrow)
+    replace(front_end, adapter=adapter).save(released.paths.gmm_front_end)
+    with caplog.at_level("INFO", "asr"):
+        align_heldout(released, Resources(1, "cpu"))
+    assert "heldout: 2 utterances aligned, 0 failed" in caplog.text
 
 
 def rerun_alignments(exp, inputs):

@@ -191,11 +191,17 @@ def _align_with_network(
 
 
 def align_heldout(exp: Experiment, resources: Resources) -> None:
-    """Align some of the dev set, for the held-out loss."""
-    system = System(Tree.load(exp.paths.tree), gmm_front_end_of(exp).adapter)
-    corpus = _corpus(exp, HELDOUT, system.tree.phone_set, resources.jobs)
-    corpus, _ = corpus.subset(_HELDOUT_HOURS, shortest=False).realigned(*system)
-    corpus.adapted(*system, passes=2).realigned(*system)
+    """Align some of the dev set, for the held-out loss.
+
+    The first pass has one Gaussian for each pdf. Adapted mixtures can be so narrow that unadapted
+    speech falls out of the beam, as when each short clip is its own speaker.
+    """
+    tree, model = Tree.load(exp.paths.tree), gmm_front_end_of(exp).adapter
+    corpus = _corpus(exp, HELDOUT, tree.phone_set, resources.jobs)
+    broad = replace(model, mixtures=model.mixtures.collapsed)
+    corpus, _ = corpus.subset(_HELDOUT_HOURS, shortest=False).realigned(tree, broad)
+    corpus, failures = corpus.adapted(tree, model, passes=2).realigned(tree, model)
+    log.info("heldout: %d utterances aligned, %d failed", len(corpus.alignments), len(failures))
 
 
 def _suspects(corpus: Corpus, system: System) -> list[str]:

@@ -105,13 +105,13 @@ class Mixtures:
 
         It scores with one Gaussian per pdf: whole mixtures can learn a wrong transcript by heart.
         """
-        scores = _terms_of(features) @ self._collapsed.scorer.linear.T
-        scores += self._collapsed.scorer.constant
+        scores = _terms_of(features) @ self.collapsed.scorer.linear.T
+        scores += self.collapsed.scorer.constant
         nats, speech = shortfall(scores, labels)
         return float(nats[speech].sum() / max(speech.sum(), 1)), nats
 
     @cached_property
-    def _collapsed(self) -> "Mixtures":
+    def collapsed(self) -> "Mixtures":
         """Reduce each pdf's mixture to one Gaussian with the same mean and variance."""
         terms = [np.ones((len(self.means), 1)), self.means, self.variances + self.means**2]
         moments = np.add.reduceat(self.counts[:, None] * np.hstack(terms), self.first[:-1])
