@@ -23,6 +23,7 @@ from asr.experiment import resources
 from asr.experiment.folder import Experiment
 from asr.experiment.runner.rounds import ROUND
 from asr.experiment.stages.segments import CUT
+from asr.hmm.gmm.adaptation import Adapter
 from asr.hmm.search.lattice import Lattice
 from asr.output.punctuation.tagger import Tagger
 from asr.recognition.alignment.cutting import Cut
@@ -113,6 +114,11 @@ def test_its_round_of_corrections_opens():
 def test_its_ctc_head_gives_the_same_posteriors():
     posteriors = CtcHead.load(HERE / "v6/ctc_head").posteriors(np.eye(3))
     assert posteriors[1].tolist() == pytest.approx([0.0086, 0.599, 0.0593, 0.3331], abs=1e-3)
+
+
+def test_an_adapter_is_fixed_only_if_it_says_so():
+    assert Adapter.load(HERE / "v6/adapter").is_fixed
+    assert not Adapter.load(HERE / "v1/model/front_end/adapter").is_fixed
 
 
 def test_every_format_is_here_in_its_present_version():

@@ -14,7 +14,7 @@ from asr.features.fbank import mfcc
 from asr.features.normalize import splice
 from asr.hmm.gmm.mixtures import Mixtures, is_speech
 
-ADAPTER = Format("adapter", 1)
+ADAPTER = Format("adapter", 2, (lambda fields: {**fields, "is_fixed": False},))
 NUM_CEPSTRA = 13
 CONTEXT = 4  # frames spliced on each side
 PRIOR_FRAMES = 200.0
@@ -50,6 +50,7 @@ def spliced_cepstra(normalized: np.ndarray) -> np.ndarray:
 class Adapter:
     projection: np.ndarray  # [dim, spliced dim]: deltas at first, then LDA and MLLT
     mixtures: Mixtures
+    is_fixed: bool = False  # every speaker's transform is the identity
 
     @property
     def dim(self) -> int:
@@ -71,7 +72,7 @@ class Adapter:
     ) -> np.ndarray:
         """Estimate a speaker's fMLLR transform. Each pass assigns Gaussians under the last."""
         transform = identity_affine(self.dim) if start is None else start
-        for _ in range(passes):
+        for _ in range(0 if self.is_fixed else passes):
             stats = self._prior.plus(self._prior, PRIOR_FRAMES - 1)
             for features, labels in utterances():
                 speech = is_speech(labels)
@@ -83,12 +84,13 @@ class Adapter:
         return transform
 
     def save(self, directory: Path) -> None:
-        ADAPTER.write_arrays(directory, {"projection": self.projection, **asdict(self.mixtures)})
+        arrays = {"projection": self.projection, **asdict(self.mixtures)}
+        ADAPTER.write_arrays(directory, arrays, is_fixed=self.is_fixed)
 
     @classmethod
     def load(cls, directory: Path) -> "Adapter":
-        arrays, _ = ADAPTER.read_arrays(directory)
-        return cls(arrays.pop("projection"), Mixtures(**arrays))
+        arrays, fields = ADAPTER.read_arrays(directory)
+        return cls(arrays.pop("projection"), Mixtures(**arrays), fields["is_fixed"])
 
 
 def apply_affine(transform: np.ndarray, features: np.ndarray) -> np.ndarray:

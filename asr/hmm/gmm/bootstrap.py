@@ -39,6 +39,7 @@ from asr.hmm.tree import Tree
 LDA_DIM = 40
 _MONO_GAUSSIANS_PER_PDF = 8
 _MLLT_UTTERANCES = 400
+_LEAST_SPEAKER_FRAMES = 800
 _SPEECH_RANGE = 3.0  # nats (13 dB) below the loud frames
 _SYLLABLE = 21  # frames, of which most must be loud; a click is shorter
 
@@ -96,14 +97,27 @@ def bootstrap(
     tree = _new_tree(corpus, projection, phone_set, settings.num_pdfs, settings)
     stage = _Stage("speaker-adaptive", count, settings.num_gaussians, halfway, fmllr=early)
     adapted, corpus = _train(corpus, tree, projection, stage, rng)
+    if adapted.model.is_fixed:
+        log.info("most speakers say only a few seconds, so the GMM does not adapt to them")
     return independent, adapted, corpus
+
+
+def _has_short_speakers(corpus: Corpus) -> bool:
+    """Tell whether most of the audio is of speakers too short for fMLLR, such as single clips.
+
+    Their transforms would learn the labels, and the network would learn to read them there.
+    """
+    fbank = corpus.store.fbank
+    frames = np.array([sum(len(fbank[key]) for key in ids) for ids in corpus.speakers().values()])
+    return bool(2 * frames[frames < _LEAST_SPEAKER_FRAMES].sum() > frames.sum())
 
 
 def _train(
     corpus: Corpus, tree: Tree, projection: np.ndarray, stage: _Stage, rng: np.random.Generator
 ) -> tuple[System, Corpus]:
     """Run one stage of Viterbi training. Mixtures grow for three quarters of the iterations."""
-    model = Adapter(projection, Mixtures.blank(tree.num_pdfs, len(projection)))
+    blank = Mixtures.blank(tree.num_pdfs, len(projection))
+    model = Adapter(projection, blank, _has_short_speakers(corpus))
     sizes = np.linspace(tree.num_pdfs, stage.num_gaussians, 1 + stage.iterations * 3 // 4)[1:]
     for iteration in progress(range(stage.iterations), stage.name):
         if iteration and iteration in stage.realign:
@@ -182,7 +196,7 @@ def _with_mllt(corpus: Corpus, tree: Tree, model: Adapter) -> Adapter:
     )
     rotation = maximize(stats)
     mixtures = replace(model.mixtures, means=model.mixtures.means @ rotation.T)
-    return Adapter(rotation @ model.projection, mixtures)
+    return replace(model, projection=rotation @ model.projection, mixtures=mixtures)
 
 
 def _add_pairs(first: tuple, second: tuple) -> tuple:

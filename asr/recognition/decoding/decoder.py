@@ -96,8 +96,10 @@ class Decoder:
 
     def adapt(self, pieces: Iterable[Scored]) -> np.ndarray:
         """Estimate a speaker's fMLLR transform from pieces that were scored without one."""
+        adapter = self.model.front_end.adapter
+        if adapter.is_fixed:  # `pieces` is lazy, so there is no first pass
+            return self.estimate_transform([])
         if not self.model.search.first_pass_search:
-            adapter = self.model.front_end.adapter
             best = [(adapter.project(p.frames), p.scores.argmax(1).astype("i4")) for p in pieces]
             return adapter.estimate(lambda: best)
         quick, labelled = self.quick_search(self.model.search.first_pass_beam), []
