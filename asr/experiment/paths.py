@@ -26,6 +26,7 @@ class Paths:
         self.copies = root / "copies"
         self.encoder = root / "encoder"
         self.encoder_cache = root / "encoder-cache"
+        self.training_cache = root / "encoder-cache" / "train"  # until `encoded` has it
         self.encoded = root / "encoded"
         self.samples = root / "samples"
         self.ctc = root / "ctc"  # it holds an `ali` of its own

@@ -8,6 +8,7 @@ import io
 import json
 import shlex
 import shutil
+from collections import Counter
 from importlib import import_module
 from pathlib import Path
 
@@ -16,11 +17,14 @@ import pytest
 
 from asr.experiment.folder import Experiment
 from asr.experiment.runner import setup
+from asr.experiment.stages.copies import perturber_of
 from asr.experiment.stages.diagnosis import ARCHIVE, ENCODER, ENGLISH_LM, SPEECH, TEXT, remedies_for
 from asr.language.lm.arpa import write_arpa
 from asr.language.lm.heldout import measure
 from asr.language.lm.kneser_ney import estimate
 from asr.language.lm.ngram import NgramModel
+from asr.nnet.encoder import TorchEncoder
+from asr.nnet.loading import load_encoder
 from asr.output.report.diagnosis import REMEDIES, Fit
 from asr.recognition.model.vocabulary import Vocabulary
 from asr.training.history import read_history
@@ -150,17 +154,31 @@ def test_a_change_of_options_gives_a_scored_experiment(source, remedy, made, cha
 
 
 @pytest.mark.parametrize("options", ["", "--freeze-encoder"])
-def test_untranscribed_audio_is_trained_on_with_an_encoder(sample, options):
+def test_untranscribed_audio_is_trained_on_with_an_encoder(sample, options, monkeypatch):
     Path(ARCHIVE).mkdir(exist_ok=True)
     for utterance in sample["train"][14:20]:
         shutil.copy(utterance.recording.source, ARCHIVE)
     Path("all.toml").write_text(f"{TINY}[untranscribed]\nleast_confidence = 0.0\n")
     first, more = f"heard{len(options)}", f"--encoder {ENCODER} {options} --config all.toml"
     run(f"asr recipe custom --from own --exp {first} {more}")
+    encode, heard = TorchEncoder._encode, Counter()
+
+    def counting(self, rows):
+        heard.update(row.tobytes() for row in rows)
+        return encode(self, rows)
+
+    monkeypatch.setattr(TorchEncoder, "_encode", counting)
     run(remedies(first)["untranscribed"])
     assert results(f"{first}-untranscribed")["second_round"]["minutes"]["used"] > 0
     second = Path(f"{first}-untranscribed/round2/exp")
     assert (second / "nnet/final/encoder").is_dir() == (not options)
+    if options:  # to guess, to align and to train, a frozen encoder hears a piece once
+        inner = Experiment(second)
+        audio, encoder = perturber_of(inner, "train"), load_encoder(inner.paths.encoder)
+        before, heard = heard, Counter()
+        encoder.encode(list(map(audio.clean, audio.utterances)), audio.rate)
+        assert len(heard) > 12 and {before[row] for row in heard} == {1}
+        assert not list(second.parents[1].glob("**/encoder-cache/train/*/*.npy"))
 
 
 def test_corrected_transcripts_are_trained_on():

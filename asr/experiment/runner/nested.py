@@ -9,6 +9,7 @@ perturbed like the old.
 
 import math
 import random
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -28,6 +29,7 @@ from asr.experiment.presets import LARGE_ENCODER_DIM, MAX_HOURS, read_preset
 from asr.experiment.resources import Resources
 from asr.experiment.runner.step import Table
 from asr.experiment.stages import network
+from asr.experiment.stages.encoder import clear_cache
 from asr.nnet.loading import load_encoder
 from asr.training.data.examples import Guesses
 
@@ -53,6 +55,10 @@ def _prepared(
     inner = Experiment.create(root, Config(inputs, settings, Preset(None, settings)))
     for permission in filter(exp.allows, get_args(Permission)):
         inner.allow(permission)
+    for cached in list(exp.paths.training_cache.glob("*/*.npy")):  # from making the guesses
+        folder = inner.paths.training_cache / cached.parent.name
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.move(cached, folder / cached.name)
     with locked(root):
         corpus, *others = table.before("train")
         with only_errors():
@@ -110,6 +116,7 @@ def train_again(exp: Experiment, resources: Resources, table: Table) -> dict[str
     guessed = exp.require("guesses").results["used"]
     if not guessed:
         log.warning("none of the untranscribed audio could be used, so the first model is kept")
+        clear_cache(exp.paths.training_cache)
         return {"epochs": 0}
     known = exp.minutes(TRAIN)
     wanted = _LEAST_TRUE_SHARE / (1 - _LEAST_TRUE_SHARE) * guessed / known

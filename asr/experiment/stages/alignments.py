@@ -37,6 +37,7 @@ from asr.nnet.loading import load_encoder
 from asr.recognition.decoding.decoder import Decoder
 from asr.recognition.decoding.loading import load_decoders
 from asr.recognition.model.front_end import FrontEnd
+from asr.recognition.model.location import find_model
 from asr.recognition.model.vocabulary import Vocabulary
 
 _HELDOUT_HOURS = 0.25
@@ -51,6 +52,23 @@ def inputs(exp: Experiment) -> dict[str, Any]:
 def decoders_of(model: Path, exp: Experiment, resources: Resources) -> list[Decoder]:
     """Load a decoder on each of the run's devices, of a model that `exp` made or starts from."""
     return load_decoders(model, resources.chosen_gpus, allow_code=exp.allows("code"))
+
+
+def caching_decoders_of(model: Path, exp: Experiment, resources: Resources) -> list[Decoder]:
+    """Load decoders for audio that the model's frozen encoder must hear again, to train on it."""
+    decoders = decoders_of(model, exp, resources)
+    loaded, cache = decoders[0].model, training_cache(model, exp, resources)
+    if not (loaded.front_end.encoder and cache):
+        return decoders
+    encoder = load_encoder(find_model(model) / "front_end" / "encoder", cache)
+    return [Decoder(replace(loaded, front_end=replace(loaded.front_end, encoder=encoder)))]
+
+
+def training_cache(model: Path, exp: Experiment, resources: Resources) -> Path | None:
+    """Locate what that encoder has made of the training audio. A GPU just runs it again."""
+    if exp.settings.train.encoder_lr or resources.devices != ["cpu"]:
+        return None
+    return exp.paths.training_cache / path_fingerprint(find_model(model) / "model.json")
 
 
 def tree_of(exp: Experiment) -> Tree:
@@ -175,7 +193,7 @@ def _align_with_model(
 def _align_with_network(
     exp: Experiment, corpus: Corpus, resources: Resources, ids: Sequence[str]
 ) -> Iterable[np.ndarray | str]:
-    decoders = decoders_of(Path(exp.inputs.init or ""), exp, resources)
+    decoders = caching_decoders_of(Path(exp.inputs.init or ""), exp, resources)
     front_end, store = decoders[0].model.front_end, corpus.store
     audio = {u.id: u for u in exp.utterances(TRAIN)} if front_end.encoder else {}
 

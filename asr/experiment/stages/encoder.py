@@ -20,7 +20,7 @@ from asr.base.storage.fingerprint import path_fingerprint
 from asr.base.storage.shards import ArrayStore
 from asr.experiment.folder import HELDOUT, TRAIN, Experiment
 from asr.experiment.resources import Resources, shared_map
-from asr.experiment.stages.alignments import dev_encoder_of
+from asr.experiment.stages.alignments import dev_encoder_of, training_cache
 from asr.experiment.stages.copies import copy_numbers, frame_counts, perturber_of, scenes_in
 from asr.features.encoder import (
     FRAMES_PER_STEP,
@@ -53,10 +53,14 @@ def inputs(exp: Experiment) -> dict[str, Any]:
     return {"source": source, "encoder": exp.settings.encoder, "adapter": exp.inputs.adapter}
 
 
-def make_encoder(exp: Experiment, resources: Resources) -> dict[str, Any]:
-    for cached in exp.paths.encoder_cache.glob("*/*.npy"):
-        if re.fullmatch(r"[0-9a-f]{16,}", cached.stem):  # an earlier encoder's output
+def clear_cache(folder: Path) -> None:
+    for cached in folder.glob("*/*.npy"):
+        if re.fullmatch(r"[0-9a-f]{16,}", cached.stem):
             cached.unlink()
+
+
+def make_encoder(exp: Experiment, resources: Resources) -> dict[str, Any]:
+    clear_cache(exp.paths.encoder_cache)  # of an earlier encoder's output
     if model := exp.init_model:
         return _inherit(exp, model)
     return _choose_layers(exp, exp.inputs.encoder or "", resources)
@@ -182,13 +186,17 @@ def encode_set(exp: Experiment, resources: Resources, name: str) -> dict[str, An
     results = shared_map(exp, resources, "encoded", work, scenes, seconds, always_in_parts=True)
     items = ((key, rows) for scene in results for key, rows in scene)
     ArrayStore.write(exp.paths.encoded / name / "part-000", items)
+    if name == TRAIN:
+        clear_cache(exp.paths.training_cache)
     return {"parts": 1}
 
 
 def _encode_scenes(
     exp: Experiment, name: str, resources: Resources, scenes: Sequence["Scene"]
 ) -> Iterable[list[tuple[str, np.ndarray]]]:
-    stored = dev_encoder_of(exp) if name == HELDOUT else load_encoder(exp.paths.encoder)
+    init = exp.init_model
+    cache = training_cache(init, exp, resources) if init and name == TRAIN else None
+    stored = dev_encoder_of(exp) if name == HELDOUT else load_encoder(exp.paths.encoder, cache)
     workers = [stored.on(device) for device in resources.devices]
     source, steps = exp.source_set(name), _steps(exp, name)
     audio, jobs = perturber_of(exp, source), max(resources.own_jobs, len(workers))

@@ -29,7 +29,7 @@ from asr.corpus.utterance import Utterance, end_of
 from asr.corpus.validation import Stretches
 from asr.experiment.folder import TRAIN, UNTRANSCRIBED, Experiment, Stamp
 from asr.experiment.resources import Resources, shared_map
-from asr.experiment.stages.alignments import decoders_of
+from asr.experiment.stages.alignments import caching_decoders_of
 from asr.experiment.stages.corpus import audio_fingerprint, audio_hashes, corpus_options
 from asr.features.fbank import FRAME_LENGTH_MS, FRAME_SHIFT_MS, FRAMES_PER_SECOND
 from asr.hmm.search.lattice import Lattice
@@ -177,7 +177,7 @@ def _piece(whole: Utterance, guess: _Guess) -> Utterance:
 def _transcribe(
     exp: Experiment, resources: Resources, groups: Sequence[Sequence[Utterance]]
 ) -> Iterator[list[list[_Guess]]]:
-    decoders = decoders_of(exp.paths.first_model, exp, resources)
+    decoders = caching_decoders_of(exp.paths.first_model, exp, resources)
     sources = [
         Source(u.id, None if u.speaker == u.id else group[0].id, u.recording, u.span)
         for group in groups
