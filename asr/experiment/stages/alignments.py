@@ -122,7 +122,9 @@ def align_training_set(exp: Experiment, resources: Resources) -> dict[str, Any]:
     else:
         phones = PhoneSet(Vocabulary.load(exp.paths.lang).lexicon.phones)
         corpus = _corpus(exp, TRAIN, phones, jobs)
-        independent, system, trained = bootstrap(corpus, phones, exp.settings.gmm)
+        independent, system, trained = bootstrap(
+            corpus, phones, exp.settings.gmm, feeds_network=not exp.inputs.encoder
+        )
         if len(trained.transcripts) < len(corpus.transcripts):
             trained = passes.adapted(passes.realigned(corpus, independent)[0], system, passes=2)
         corpus, failures = passes.realigned(passes.adapted(trained, system), system)

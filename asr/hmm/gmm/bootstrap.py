@@ -58,14 +58,18 @@ class _Stage(NamedTuple):
     realign: range  # the iterations that begin with realignment; likewise the next two
     mllt: range = range(0)
     fmllr: range = range(0)
+    is_fixed: bool = False
 
 
 # With several BLAS threads, the transforms' last digits would depend on the machine's cores.
 @threadpool_limits.wrap(1, user_api="blas")
 def bootstrap(
-    corpus: Corpus, phone_set: PhoneSet, settings: GmmSettings
+    corpus: Corpus, phone_set: PhoneSet, settings: GmmSettings, feeds_network: bool = False
 ) -> tuple[System, System, Corpus]:
-    """Train all stages. Return the speaker-independent and adapted systems, and the data used."""
+    """Train all stages. Return the speaker-independent and adapted systems, and the data used.
+
+    `feeds_network` says that the adapted features will be a network's input.
+    """
     rng = np.random.default_rng(settings.seed)
     count = settings.iterations
     halfway, early = range(count // 2, count, count), range(2, count * 2 // 3, 3)
@@ -92,13 +96,14 @@ def bootstrap(
     stage = _Stage("LDA+MLLT", count, settings.num_gaussians * 2 // 3, halfway, mllt=early)
     independent, corpus = _train(corpus, tree, lda, stage, rng)
 
-    corpus = corpus.realigned(*independent)[0].adapted(*independent)
+    if is_fixed := feeds_network and _has_short_speakers(corpus):
+        log.info("most speakers say only a few seconds, so the model will not adapt to speakers")
+    corpus, _ = corpus.realigned(*independent)
+    corpus = corpus.adapted(tree, replace(independent.model, is_fixed=is_fixed))
     projection = independent.model.projection
     tree = _new_tree(corpus, projection, phone_set, settings.num_pdfs, settings)
     stage = _Stage("speaker-adaptive", count, settings.num_gaussians, halfway, fmllr=early)
-    adapted, corpus = _train(corpus, tree, projection, stage, rng)
-    if adapted.model.is_fixed:
-        log.info("most speakers say only a few seconds, so the GMM does not adapt to them")
+    adapted, corpus = _train(corpus, tree, projection, stage._replace(is_fixed=is_fixed), rng)
     return independent, adapted, corpus
 
 
@@ -116,8 +121,7 @@ def _train(
     corpus: Corpus, tree: Tree, projection: np.ndarray, stage: _Stage, rng: np.random.Generator
 ) -> tuple[System, Corpus]:
     """Run one stage of Viterbi training. Mixtures grow for three quarters of the iterations."""
-    blank = Mixtures.blank(tree.num_pdfs, len(projection))
-    model = Adapter(projection, blank, _has_short_speakers(corpus))
+    model = Adapter(projection, Mixtures.blank(tree.num_pdfs, len(projection)), stage.is_fixed)
     sizes = np.linspace(tree.num_pdfs, stage.num_gaussians, 1 + stage.iterations * 3 // 4)[1:]
     for iteration in progress(range(stage.iterations), stage.name):
         if iteration and iteration in stage.realign:

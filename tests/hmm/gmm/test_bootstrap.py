@@ -25,7 +25,7 @@ def test_clips_that_are_each_a_speaker_get_no_transform(are_clips, tmp_path):
         store = corpus.store
         store.means = {key: store.means[speaker] for key, speaker in store.speakers.items()}
         store.speakers = {key: key for key in store.speakers}
-    _, system, corpus = bootstrap(corpus, tree_of(exp).phone_set, exp.settings.gmm)
+    _, system, corpus = bootstrap(corpus, tree_of(exp).phone_set, exp.settings.gmm, True)
     system.model.save(tmp_path / "adapter")
     assert Adapter.load(tmp_path / "adapter").is_fixed == are_clips
     identity = identity_affine(system.model.dim)
