@@ -52,12 +52,13 @@ def export_encoder(encoder: TorchEncoder, path: Path, int8: bool) -> ExportedEnc
 
 
 def _prepare_for_int8(layers: Layers) -> None:
-    """Scale w2v-BERT's rows, and turn Whisper's convolutions into products, which int8 speeds up.
+    """Scale the rows of products that have loud steps, and make Whisper's convolutions products.
 
+    Whisper's loud steps are in `fc2`: scaling it takes whisper-base's error from 22% to 9%.
     The convolutions of wav2vec 2.0 stay in fp32: in int8, nothing is left of its output.
     """
-    if isinstance(layers, BertLayers):
-        for parent, name, product in products(layers):
+    for parent, name, product in products(layers):
+        if isinstance(layers, BertLayers) or name == "fc2":
             setattr(parent, name, RowScaled(product, product.bias))
             product.bias = None  # it is added after the scaling
     if isinstance(layers, WhisperLayers):

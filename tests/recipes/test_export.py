@@ -203,6 +203,20 @@ def test_scaling_w2v_berts_rows_for_int8_keeps_its_output(tiny_encoder, tmp_path
 
 
 @pytest.mark.slow
+def test_one_loud_step_in_whisper_does_not_drown_the_others_in_int8(tiny_encoder, tmp_path):
+    module = saved_encoder(tiny_encoder("whisper"), tmp_path / "encoder").exact()
+    whisper = module.layers.model
+    whisper.embed_positions.weight[0, 0] = 1000  # only the first step will wake the unit below
+    for layer in whisper.layers:
+        layer.fc1.weight[0], layer.fc1.bias[0] = 1000 * torch.eye(32)[0], -5000
+        layer.fc2.weight.mul_(10)[:, 0] = 0
+    rows = [0.1 * features(320 * 90, 1)[:, 0]]
+    (exact,) = TorchEncoder(module)(rows)
+    (found,) = export_encoder(TorchEncoder(module), tmp_path / "encoder.onnx", int8=True)(rows)
+    assert np.linalg.norm(found - exact) < 0.1 * np.linalg.norm(exact)
+
+
+@pytest.mark.slow
 def test_a_model_with_an_encoder_needs_no_torch(
     model, tiny_encoder, sample, small_install, tmp_path
 ):
