@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 
 import regex
 
-from asr.corpus.text.numbers import number_reader
 from asr.corpus.text.rule import TextRule
 
 _WARNING_SHARE = 0.005  # of the tokens; fewer are likely to be slips of the pen
@@ -76,7 +75,7 @@ def find_losses(rule: TextRule, texts: Iterable[str], *, graphemic: bool) -> Los
         if fold(chunk).replace("'", " ").split() != piece.replace("'", " ").split():
             chunk = piece.strip()  # what markup leaves of it
         words = rule.words(chunk)
-        if any(map(str.isdecimal, chunk)) and number_reader(rule.language, rule.version):
+        if tokenizer.numbers_in(chunk):
             chunk = " ".join(words)
         tokens[chunk] += count
         gone = Counter("".join(fold(chunk).split())) - Counter("".join(words))
@@ -101,7 +100,7 @@ def lightly_split(
     rule: TextRule, texts: Mapping[str, str], fold_case: bool
 ) -> dict[str, list[str]]:
     """Split into words, handling only markup, numbers and the punctuation of sentences."""
-    markup, as_written = rule.tokenizer().markup, replace(rule, as_written=True)
+    tokenizer, as_written = rule.tokenizer(), replace(rule, as_written=True)
 
     def spelled(chunk: str) -> str:
         if not any(map(str.isdecimal, chunk)):
@@ -112,9 +111,9 @@ def lightly_split(
     def words(text: str) -> list[str]:
         text = rule.alphabet.unify(unicodedata.normalize("NFC", rule.alphabet.undot(text)))
         text = unicodedata.normalize("NFC", text.upper() if fold_case else text).replace("’", "'")
-        if any(map(str.isdecimal, text)) and number_reader(rule.language, rule.version):
-            text = " ".join(map(spelled, rule.tokenizer().chunks(text)))
-        return as_written.words(_ANY_PUNCTUATION.sub(" ", markup.remove(text)))
+        if tokenizer.numbers_in(text):
+            text = " ".join(map(spelled, tokenizer.chunks(text)))
+        return as_written.words(_ANY_PUNCTUATION.sub(" ", tokenizer.markup.remove(text)))
 
     return {key: words(text) for key, text in texts.items()}
 

@@ -10,6 +10,11 @@ from functools import cache, lru_cache
 from itertools import islice, product
 
 import regex
+from babel import localedata
+from babel.numbers import get_currency_name, get_decimal_symbol, get_group_symbol
+from babel.units import format_unit
+from unicode_rbnf import FormatPurpose, RbnfEngine
+from unicode_rbnf.engine import RbnfError
 
 from asr.corpus.text.alphabet import Alphabet
 from asr.corpus.text.clock import AFTER_A_TIME, spoken_times, time_pattern
@@ -74,11 +79,6 @@ _PERCENT = {
 @cache
 def number_reader(language: str, version: int) -> "NumberReader | None":
     """Make a reader, or return None for an unknown language. `pt-BR` falls back on `pt`."""
-    if not language:
-        return None
-    from babel import localedata
-    from unicode_rbnf import RbnfEngine
-
     tag = language.lower().replace("-", "_")
     tags = [tag, tag.partition("_")[0].replace("nb", "no")]
     known = {name.lower(): name for name in RbnfEngine.get_supported_languages()}
@@ -91,9 +91,6 @@ class NumberReader:
     """`version` is the text rule's. Stored models rely on what the earlier ones read."""
 
     def __init__(self, rules: str, locale: str, version: int) -> None:
-        from babel.numbers import get_decimal_symbol, get_group_symbol
-        from unicode_rbnf import RbnfEngine
-
         self._engine, self._locale = RbnfEngine.for_language(rules), locale
         self._language = locale.partition("_")[0]
         self._version = version
@@ -260,8 +257,6 @@ class NumberReader:
         yield from (f"{amount} {self._currency(sign, 2)[0]}" for amount in amounts)
 
     def _currency(self, sign: str, count: int) -> list[str]:
-        from babel.numbers import get_currency_name
-
         if sign not in _CURRENCIES:  # a code, from `US$` or `R$`
             name = get_currency_name(sign, count, self._locale)
             short = name.split()[-1 if self._english else 0]
@@ -273,8 +268,6 @@ class NumberReader:
 
     def _percent(self, value: int | Decimal) -> str:
         """Find the pattern `{} percent`. Turkish and Swahili put the number last."""
-        from babel.units import format_unit
-
         if self._language in _PERCENT:
             return _PERCENT[self._language]
         written = format_unit(value, "percent", locale=self._locale, format="0.#")
@@ -299,9 +292,6 @@ class NumberReader:
 
     def _spell(self, value: int | Decimal, purpose: str) -> list[str]:
         """Spell a number in each gender and case of the language, the usual one first."""
-        from unicode_rbnf import FormatPurpose
-        from unicode_rbnf.engine import RbnfError
-
         with contextlib.suppress(RbnfError, ValueError, RecursionError):  # it has no such rule
             result = self._engine.format_number(value, FormatPurpose[purpose])
             return _distinct([result.text, *result.text_by_ruleset.values()])

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import regex
 
 from asr.corpus.text.alphabet import Alphabet
 from asr.corpus.text.normalize import SENTENCE_MARKS, UNKNOWN_WORD, UNSPACED_CHARACTER, is_unspaced
-from asr.corpus.text.numbers import NumberReader, number_reader
+
+if TYPE_CHECKING:
+    from asr.corpus.text.numbers import NumberReader
 
 Reading = tuple[str, ...]
 Value = TypeVar("Value")
@@ -124,13 +126,15 @@ class Tokenizer:
 
     def chunks(self, text: str) -> list[str]:
         """Split at spaces, but keep an amount such as `10 000 €` in one piece."""
-        numbers = self._numbers_in(text)
+        numbers = self.numbers_in(text)
         return numbers.chunks(text) if numbers else text.split()
 
-    def _numbers_in(self, text: str) -> NumberReader | None:
-        """Load the locale's number reader, but only if `text` has a digit."""
+    def numbers_in(self, text: str) -> "NumberReader | None":
+        """Load the language's number reader, but only if `text` has a digit, since that is slow."""
         if not (self._language and _DIGIT.search(text)):
             return None
+        from asr.corpus.text.numbers import number_reader
+
         return number_reader(self._language, self.alphabet.version)
 
     def _words_alone(self, chunk: str) -> Reading | None:
@@ -162,7 +166,7 @@ class Tokenizer:
 
     def _read(self, piece: str) -> tuple[Reading, ...]:
         plain = self._split(piece)
-        if (numbers := self._numbers_in(piece)) is None:
+        if (numbers := self.numbers_in(piece)) is None:
             return (plain,)
         spoken = numbers.spoken_forms(piece, self.alphabet)
         readings = [self._split(self.alphabet.fold(form)) for form in spoken]
