@@ -2,7 +2,7 @@
 
 import html
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import regex
@@ -106,18 +106,21 @@ class Alphabet:
         language = regex.split("[-_]", language.lower())[0]
         self.dotted_i = language in _DOTTED_I_LANGUAGES
         named = "".join([*letters.split(), *units])
-        self.unify = unifier(language, version, letters) if version > 2 else str
-        """Gives each letter of composed text its one encoding."""
-        keeps_dots = version < 4 or as_written or "." in named
-        self.undot = str if keeps_dots else without_syllable_dots
+        self._equivalents = _ANY_LANGUAGE | _BY_LANGUAGE.get(language, {})
+        if version > 3:  # what the user has named in `letters` stays apart
+            self._equivalents |= {a: b for a, b in _IPA.items() if a not in letters}
+        self._variant = regex.compile("|".join(sorted(self._equivalents, key=len, reverse=True)))
+        self._borrowed = {a: b for a, b in _BORROWED.items() if a not in letters}
+        self._keeps_dots = version < 4 or as_written or "." in named
         self._replacements = _replacements(version, named)
         removed, kept = ("", "") if version == 1 else (_ARMENIAN_INTONATION, r"\u180e")
-        kept += rf"\u200c\u200d{_escaped(named)}"
+        kept += rf"\u200c\u200d{regex.escape(named)}"
         self._removed = regex.compile(rf"(?V1)[[{_INVISIBLE}{removed}]--[{kept}]]")
         self.extra_letters = frozenset("".join(self.fold(" ".join(named)).split()))
         self.apostrophe_is_letter = as_written or "'" in self.extra_letters
 
-        symbols = ("" if version == 1 else SPOKEN_SYMBOLS) + _escaped("".join(self.extra_letters))
+        symbols = regex.escape("".join(self.extra_letters))
+        symbols += "" if version == 1 else SPOKEN_SYMBOLS
         letter = rf"[\p{{L}}\p{{N}}{symbols}]"
         self.spaced_letter = spaced = rf"(?:[{letter}--{UNSPACED_SCRIPTS}]\p{{M}}*)"
         """A regular expression, in the syntax of `regex.V1`."""
@@ -131,7 +134,8 @@ class Alphabet:
 
         sounded = r"\S" if as_written else rf"[\p{{L}}\p{{M}}\p{{N}}{symbols}]"
         longest_first = sorted((split_syllables(self.fold(unit)) for unit in units), key=len)[::-1]
-        self._unit = regex.compile("|".join([*map(_escaped, filter(None, longest_first)), sounded]))
+        choices = [regex.escape(unit) for unit in longest_first if unit]
+        self._unit = regex.compile("|".join([*choices, sounded]))
 
     def fold(self, text: str) -> str:
         """Give each letter one spelling: composed, upper case and of ordinary width."""
@@ -148,6 +152,23 @@ class Alphabet:
         if "`" in text or not text.isascii():
             text = text.translate(self._replacements)
         return text if text.isascii() else unicodedata.normalize("NFC", self._removed.sub("", text))
+
+    def undot(self, text: str) -> str:
+        """Remove the dots inside words if `text` has a letter of IPA, where they part syllables."""
+        if self._keeps_dots or "." not in text or not _IPA_LETTER.search(text):
+            return text
+        return _SYLLABLE_DOT.sub("", text)
+
+    def unify(self, text: str) -> str:
+        """Give each letter of composed (NFC) text its one encoding."""
+        if self.version < 3:
+            return text
+        if self.version > 3:
+            text = _IDLE_JOINER.sub("", text) if "\u200c" in text or _JOINER in text else text
+            text = _IN_LATIN_WORD.sub(lambda found: self._borrowed.get(found[0], found[0]), text)
+        replace = partial(self._variant.subn, lambda found: self._equivalents[found[0]])
+        text, changes = replace(_MISPLACED_TONE.sub(r"\2\1", text))
+        return replace(text)[0] if changes else text  # अ ा े becomes आ े, and then ओ
 
     def spell(self, word: str) -> tuple[str, ...]:
         """Split a normalised word into acoustic units, for a language with no lexicon.
@@ -179,34 +200,3 @@ def _replacements(version: int, letters: str) -> dict[int, str]:
     if len(alike & set(letters)) > 1:
         alike -= set(letters)
     return {**dict.fromkeys(map(ord, alike), "'"), 0x200B: " "}  # a zero-width space separates
-
-
-def _escaped(characters: str) -> str:
-    """Escape characters for a regular expression, inside a character class or outside."""
-    return "".join(f"\\U{ord(character):08x}" for character in characters)
-
-
-def without_syllable_dots(text: str) -> str:
-    """Remove the dots inside words if `text` has a letter of IPA, where they part syllables."""
-    return _SYLLABLE_DOT.sub("", text) if "." in text and _IPA_LETTER.search(text) else text
-
-
-def unifier(language: str, version: int, letters: str) -> Callable[[str], str]:
-    """Make a function that gives each such letter of a composed (NFC) text its one encoding.
-
-    From version 4, what the user has named in `letters` stays apart.
-    """
-    pairs = _ANY_LANGUAGE | _BY_LANGUAGE.get(language, {})
-    if version > 3:
-        pairs |= {a: b for a, b in sorted(_IPA.items(), reverse=True) if a not in letters}
-    borrowed = {a: b for a, b in _BORROWED.items() if a not in letters}
-    replace = partial(regex.compile("|".join(pairs)).subn, lambda found: pairs[found[0]])
-
-    def unify(text: str) -> str:
-        if version > 3:
-            text = _IDLE_JOINER.sub("", text) if "\u200c" in text or _JOINER in text else text
-            text = _IN_LATIN_WORD.sub(lambda found: borrowed.get(found[0], found[0]), text)
-        text, changes = replace(_MISPLACED_TONE.sub(r"\2\1", text))
-        return replace(text)[0] if changes else text  # अ ा े becomes आ े, and then ओ
-
-    return unify
