@@ -15,7 +15,9 @@ from asr.base.errors import AsrError
 from asr.base.storage.textfile import open_text, read_text
 from asr.corpus.utterance import Interval, Tier
 
-_TOKEN = re.compile(r'"(?P<string>(?:[^"]++|"")*+)"|![^\n]*|\[[\d ]*\]|(?P<word>[^\s="]+|")')
+_TOKEN = re.compile(
+    r'"(?P<string>(?:[^"]++|"")*+)"|(?P<number>[-+.0-9][^\s="]*|")|![^\n]*|\[[\d ]*\]|[^\s="]+'
+)
 _LINE_END = re.compile(r"[ \t]*\n?(?:item \[\]: *\n)?")
 _EMPTY = """File type = "ooTextFile"
 Object class = "TextGrid"
@@ -50,7 +52,7 @@ class TextGridFile:
         self._places, values = map(str, count(1)), _Values(text)
         try:
             self._parse(values)
-        except (ValueError, OverflowError):
+        except (ValueError, OverflowError, StopIteration):
             line = text.count("\n", 0, values.span[0]) + 1
             raise AsrError(
                 f"{path}:{line}: not a whole TextGrid; save it as a text file in Praat"
@@ -118,7 +120,7 @@ class TextGridFile:
             tier.rows = rows if is_timed else None
             tier.source, done = values.text[done : values.line_end()], values.line_end()
             self._tiers.append(tier)
-        if kind != "TextGrid" or values.take() is not None:
+        if kind != "TextGrid" or next(values.tokens, None):
             raise ValueError(kind)
 
     def _text_of(self, number: int, tier: _Tier) -> str:
@@ -149,26 +151,21 @@ class _Values:
     """The strings and numbers of a TextGrid's text. `span` is where the latest one is."""
 
     def __init__(self, text: str) -> None:
-        self.text, self.span, self._tokens = text, (0, 0), _TOKEN.finditer(text)
-
-    def take(self) -> str | float | None:
-        for token in self._tokens:
-            self.span = token.span()
-            if token["string"] is not None:
-                return token["string"].replace('""', '"')
-            if token["word"] and token["word"][0] in '+-.0123456789"':
-                return float(token["word"])
-        return None
+        self.text, self.span = text, (0, 0)
+        self.tokens = (token for token in _TOKEN.finditer(text) if token.lastgroup)
 
     def string(self) -> str:
-        if not isinstance(value := self.take(), str):
-            raise ValueError(value)
-        return value
+        return self._take("string").replace('""', '"')
 
     def number(self) -> float:
-        if not isinstance(value := self.take(), float):
-            raise ValueError(value)
-        return value
+        return float(self._take("number"))
+
+    def _take(self, kind: str) -> str:
+        token = next(self.tokens)
+        self.span = token.span()
+        if token.lastgroup != kind:
+            raise ValueError(token[0])
+        return token[kind]
 
     def line_end(self) -> int:
         found = _LINE_END.match(self.text, self.span[1])
