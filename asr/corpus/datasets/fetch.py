@@ -21,8 +21,9 @@ _BLOCK = 1 << 16
 _NETWORK_ERRORS = (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError)
 
 
-class DownloadError(AsrError):
-    """The server did not deliver. The caller knows the alternatives, and adds the remedy."""
+def download_error(fault: str) -> AsrError:
+    remedy = "try another --mirror URL, or give a copy that is on disk with --corpus DIR"
+    return AsrError(f"{fault}; rerun to continue, {remedy}")
 
 
 def fetch_checksums(url: str) -> dict[str, str]:
@@ -33,7 +34,7 @@ def fetch_checksums(url: str) -> dict[str, str]:
     except (*_NETWORK_ERRORS, OSError, ValueError) as error:
         if _is_absent(error):
             return {}
-        raise DownloadError(f"{url}: {_describe(error)}") from None
+        raise download_error(f"{url}: {_describe(error)}") from None
     entries = re.findall(r"^([0-9a-fA-F]{32})\s+\*?(\S+)", listing, re.MULTILINE)
     return {Path(name).name: md5.lower() for md5, name in entries}
 
@@ -56,7 +57,7 @@ def fetch(url: str, path: Path, md5: str | None = None) -> None:
             partial.replace(path)
             return
         partial.unlink()
-    raise DownloadError(f"{url}: the download does not match its checksum")
+    raise download_error(f"{url}: the download does not match its checksum")
 
 
 def _transfer_with_retries(url: str, partial: Path) -> None:
@@ -69,7 +70,7 @@ def _transfer_with_retries(url: str, partial: Path) -> None:
             if partial.stat().st_size > furthest:
                 failures, furthest = 0, partial.stat().st_size
             if _is_absent(error) or failures == len(RETRY_PAUSES):
-                raise DownloadError(f"{url}: {_describe(error)}") from None
+                raise download_error(f"{url}: {_describe(error)}") from None
             log.warning("%s: %s; trying again", url, _describe(error))
             time.sleep(RETRY_PAUSES[failures])
             failures += 1

@@ -10,7 +10,7 @@ from asr.base.errors import AsrError
 from asr.corpus.audio.recording import Recording
 from asr.corpus.datadir import read_kaldi_text
 from asr.corpus.datasets import Resources, first_file
-from asr.corpus.datasets.fetch import DownloadError, extract, fetch, fetch_checksums
+from asr.corpus.datasets.fetch import download_error, extract, fetch, fetch_checksums
 from asr.corpus.paths import absolute, audio_by_stem
 from asr.corpus.utterance import Utterance
 
@@ -73,39 +73,30 @@ def download(
     """Fetch what `directory` lacks. `mirror` holds the folders 11, 12 and 31, or `resources/`."""
     wanted = [LEXICON] * lexicon + [TRIGRAM] * lm + [FOURGRAM] * (lm and size != "mini")
     files = [name for name in wanted if not (directory / name).is_file()]
-    if files or _missing(directory / "LibriSpeech", SUBSETS[size]):
-        directory.mkdir(parents=True, exist_ok=True)
-        try:
-            with FileLock(directory / ".download.lock"):  # another run may be fetching the same
-                _download(mirror, size, files, directory)
-        except DownloadError as error:
-            raise AsrError(
-                f"{error}; rerun to continue, try another --mirror URL, or give a copy that is "
-                "on disk with --corpus DIR"
-            ) from None
+    corpus, resource = directory / "LibriSpeech", _AUDIO_RESOURCE[size]
+    if not (files or _missing(corpus, SUBSETS[size])):
+        return
+    directory.mkdir(parents=True, exist_ok=True)
+    with FileLock(directory / ".download.lock"):  # another run may be fetching the same
+        base, checksums = _open_mirror(mirror, resource)
+        for subset in _missing(corpus, SUBSETS[size]):
+            archive, url = directory / f"{subset}.tar.gz", f"{base}/{resource}"
+            if archive.name not in checksums:
+                raise download_error(f"{url}/md5sum.txt: no checksum for {archive.name}")
+            brought_by_user = archive.exists()
+            fetch(f"{url}/{archive.name}", archive, checksums[archive.name])
+            _unpack_subset(archive, subset, corpus)
+            if not brought_by_user:
+                archive.unlink()
+        if files:
+            url = f"{base}/{_LANGUAGE_RESOURCE}"
+            checksums = fetch_checksums(f"{url}/md5sum.txt")
+            for name in files:
+                fetch(f"{url}/{name}", directory / name, checksums.get(name))
 
 
 def _missing(corpus: Path, subsets: Sequence[str]) -> list[str]:
     return [name for name in subsets if not (corpus / name).is_dir()]
-
-
-def _download(mirror: str, size: str, files: Sequence[str], directory: Path) -> None:
-    corpus, resource = directory / "LibriSpeech", _AUDIO_RESOURCE[size]
-    base, checksums = _open_mirror(mirror, resource)
-    for subset in _missing(corpus, SUBSETS[size]):
-        archive = directory / f"{subset}.tar.gz"
-        if archive.name not in checksums:
-            raise DownloadError(f"{base}/{resource}/md5sum.txt: no checksum for {archive.name}")
-        brought_by_user = archive.exists()
-        fetch(f"{base}/{resource}/{archive.name}", archive, checksums[archive.name])
-        _unpack_subset(archive, subset, corpus)
-        if not brought_by_user:
-            archive.unlink()
-    if files:
-        language = f"{base}/{_LANGUAGE_RESOURCE}"
-        checksums = fetch_checksums(f"{language}/md5sum.txt")
-        for name in files:
-            fetch(f"{language}/{name}", directory / name, checksums.get(name))
 
 
 def _open_mirror(mirror: str, resource: int) -> tuple[str, dict[str, str]]:
@@ -116,7 +107,7 @@ def _open_mirror(mirror: str, resource: int) -> tuple[str, dict[str, str]]:
     for base in (mirror, f"{mirror}/resources"):
         if checksums := fetch_checksums(f"{base}/{resource}/md5sum.txt"):
             return base, checksums
-    raise DownloadError(f"{mirror}: no {resource}/md5sum.txt there")
+    raise download_error(f"{mirror}: no {resource}/md5sum.txt there")
 
 
 def _unpack_subset(archive: Path, subset: str, corpus: Path) -> None:
@@ -127,7 +118,7 @@ def _unpack_subset(archive: Path, subset: str, corpus: Path) -> None:
         extract(archive, staging)
         unpacked = staging / "LibriSpeech"
         if not (unpacked / subset).is_dir():
-            raise DownloadError(f"{archive}: holds no LibriSpeech/{subset}")
+            raise download_error(f"{archive}: holds no LibriSpeech/{subset}")
         corpus.mkdir(exist_ok=True)
         for notice in unpacked.glob("*.TXT"):
             notice.replace(corpus / notice.name)
