@@ -17,7 +17,7 @@ import soundfile
 
 from asr.base.errors import AsrError
 from asr.corpus.audio.embedded import clip_in, read_clip
-from asr.corpus.audio.reader import Reader, check_track, has_header, open_with_libsndfile
+from asr.corpus.audio.reader import Reader, SndfileReader, check_track, has_header
 from asr.corpus.audio.recording import UNKNOWN_RAW_SUFFIXES, Recording
 
 
@@ -74,7 +74,10 @@ def _open_reader(file: io.FileIO, recording: Recording, stack: ExitStack) -> Rea
             f"{name}: has no header to give its sample rate and coding; add one, as in "
             "`sox -t raw -r 16000 -e signed -b 16 -c 1 IN OUT.wav`"
         )
-    reader = open_with_libsndfile(file, name, stack)
+    try:
+        reader = SndfileReader(file, name, stack)
+    except soundfile.LibsndfileError:  # a format that it cannot read
+        reader = None
     if reader and not (reader.stops_early() and find_spec("av")):
         check_track(recording, 1)
         return reader

@@ -95,22 +95,14 @@ class _ForwardFile(soundfile.SoundFile):
         return False
 
 
-def open_with_libsndfile(file: io.FileIO, name: str, stack: ExitStack) -> "SndfileReader | None":
-    """Open with libsndfile. Return None if it cannot read the format."""
-    layout: tuple[object, ...] = ()
-    suffix = Path(file.name).suffix
-    if suffix in TELEPHONE_CODINGS and not has_header(file):
-        subtype, sample_rate = TELEPHONE_CODINGS[suffix]
-        layout = ("r", sample_rate, 1, subtype, None, "RAW")
-    try:
-        sound = stack.enter_context(_ForwardFile(os.dup(file.fileno()), *layout))
-    except soundfile.LibsndfileError:
-        return None
-    return SndfileReader(sound, file, name)
-
-
 class SndfileReader(Reader):
-    def __init__(self, sound: soundfile.SoundFile, file: io.FileIO, name: str) -> None:
+    def __init__(self, file: io.FileIO, name: str, stack: ExitStack) -> None:
+        layout: tuple[object, ...] = ()
+        suffix = Path(file.name).suffix
+        if suffix in TELEPHONE_CODINGS and not has_header(file):
+            subtype, sample_rate = TELEPHONE_CODINGS[suffix]
+            layout = ("r", sample_rate, 1, subtype, None, "RAW")
+        sound = stack.enter_context(_ForwardFile(os.dup(file.fileno()), *layout))
         self._sound, self._file, self._name = sound, file, name
         self.sample_rate, self.channels = sound.samplerate, sound.channels
         self.is_wav = sound.format in ("WAV", "WAVEX", "RF64")
