@@ -35,7 +35,7 @@ NOT_SPEECH = "[not speech]"
 DRAFT_RECORD = "asr draft"  # it counts only while the file has a confidence tier
 _FILL_RECORD = "asr guesses"
 
-RECORD_TIER = re.compile(r"(asr (?:draft|guesses))(?: \d+)?")
+RECORD_TIER = re.compile(r"asr (?:draft|guesses)(?: \d+)?")
 _LEVEL = re.compile(r"(.+ - |)(?:sentences|utterances|words)( \d+|)")
 _CONFIDENCE = re.compile(r"(?:.+ - )?confidence(?: \d+)?")
 _LONE_STAR = re.compile(r"(?<!\S)\*+(?!\S)")
@@ -121,8 +121,7 @@ def mark_guesses(path: Path, tiers: Sequence[Tier], chosen: Sequence[Tier]) -> l
 
 def guesses_in(path: Path, tiers: Sequence[Tier]) -> list[Guess]:
     """Read what a model wrote in a file, in order of time."""
-    names = {_FILL_RECORD, _record_name(tiers)}
-    records = [tier for tier in tiers if _record_kind(tier) in names]
+    records = _records_among(tiers)
     found = {Guess.of(interval) for tier in records for interval in tier.intervals}
     for tier in [] if records else tiers:
         found.update(_spelled_by_words(tier, tiers), _listed_by_hash(tier, path.parent))
@@ -142,10 +141,8 @@ def record_guesses(
         for guess in guesses_in(file.path, tiers)
         if not any(guess.text in sentence.text for sentence in gone.under(guess))
     ]
-    name = _record_name(tiers)
-    records = [tier for tier in tiers if _record_kind(tier) in (name, _FILL_RECORD)]
-    file.remove(interval.place for tier in records for interval in tier.intervals)
-    for lane, guesses in record_tiers(name, [*kept, *added]).items():
+    file.remove(interval.place for tier in _records_among(tiers) for interval in tier.intervals)
+    for lane, guesses in record_tiers(_record_name(tiers), [*kept, *added]).items():
         file.add_tier(lane)
         for guess in guesses:
             file.add(lane, *guess)
@@ -228,8 +225,9 @@ def _middle(interval: Interval) -> float:
     return (interval.start + (interval.end or 0.0)) / 2
 
 
-def _record_kind(tier: Tier) -> str:
-    return found[1] if (found := RECORD_TIER.fullmatch(tier.name)) else ""
+def _records_among(tiers: Sequence[Tier]) -> list[Tier]:
+    names = (_FILL_RECORD, _record_name(tiers))
+    return [t for t in tiers if RECORD_TIER.fullmatch(t.name) and t.name.startswith(names)]
 
 
 def _record_name(tiers: Sequence[Tier]) -> str:
