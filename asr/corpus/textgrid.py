@@ -35,7 +35,8 @@ class _Tier:
     name: str
     start: float
     end: float
-    rows: dict[str, tuple[float, float, str]] | None = field(default_factory=dict)  # None: points
+    is_timed: bool = True  # or else it has points, which are only copied
+    rows: dict[str, tuple[float, float, str]] = field(default_factory=dict)  # by place
     source: str = ""  # its text in the file, until it is edited
     is_recut: bool = False  # intervals were added or removed, so the empty ones are made anew
 
@@ -66,7 +67,7 @@ class TextGridFile:
         """Read the interval tiers, `with_gaps` including their empty intervals."""
         tiers = []
         for tier in self._tiers:
-            if tier.rows is not None:
+            if tier.is_timed:
                 rows = [Interval(t.strip(), a, b, place=p) for p, (a, b, t) in tier.rows.items()]
                 tiers.append(Tier(tier.name, [row for row in rows if with_gaps or row.text]))
         return tiers
@@ -75,26 +76,24 @@ class TextGridFile:
         """Do nothing, as a TextGrid has no link to its audio."""
 
     def add_tier(self, name: str, parent: str | None = None, participant: str = "") -> None:
-        if all(tier.name != name or tier.rows is None for tier in self._tiers):
+        if not any(tier.name == name and tier.is_timed for tier in self._tiers):
             self._tiers.append(_Tier(name, *self._span))
 
     def add(self, tier: str, start: float, end: float, text: str) -> str:
         place = next(self._places)
-        for own in self._tiers:
-            if own.name == tier and own.rows is not None:
-                own.rows[place], own.source, own.is_recut = (start, end, text), "", True
-                break
+        own = next(own for own in self._tiers if own.name == tier and own.is_timed)
+        own.rows[place], own.source, own.is_recut = (start, end, text), "", True
         return place
 
     def set_text(self, tier: str, place: str, text: str) -> None:
         for own in self._tiers:
-            if own.rows and place in own.rows:
+            if place in own.rows:
                 own.rows[place], own.source = (*own.rows[place][:2], text), ""
 
     def remove(self, places: Iterable[str]) -> None:
         doomed = set(places)
         for tier in self._tiers:
-            if tier.rows and not doomed.isdisjoint(tier.rows):
+            if not doomed.isdisjoint(tier.rows):
                 tier.rows = {place: row for place, row in tier.rows.items() if place not in doomed}
                 tier.source, tier.is_recut = "", True
 
@@ -112,12 +111,11 @@ class TextGridFile:
         self._tiers = []
         for _ in range(size):
             is_timed, name = values.string() == "IntervalTier", values.string()
-            tier, rows = _Tier(name, values.number(), values.number()), {}
+            tier = _Tier(name, values.number(), values.number(), is_timed)
             for _ in range(int(values.number())):
                 start = values.number()
                 end = values.number() if is_timed else start
-                rows[next(self._places)] = start, end, values.string()
-            tier.rows = rows if is_timed else None
+                tier.rows[next(self._places)] = start, end, values.string()
             tier.source, done = values.text[done : values.line_end()], values.line_end()
             self._tiers.append(tier)
         if kind != "TextGrid" or next(values.tokens, None):
@@ -125,7 +123,7 @@ class TextGridFile:
 
     def _text_of(self, number: int, tier: _Tier) -> str:
         rows, reached = [], tier.start
-        for start, end, text in sorted((tier.rows or {}).values()):
+        for start, end, text in sorted(tier.rows.values()):
             if end > reached and (text or not tier.is_recut):
                 rows += [(reached, start, "")] if start > reached else []
                 rows.append((max(start, reached), end, text))
