@@ -31,11 +31,11 @@ _NAMES_A_SPEAKER = re.compile(r"(?i)speaker|spk")
 
 
 def holds_records(path: Path, encoding: str | None) -> bool:
-    """Tell YAML and JSON by their suffixes, and JSON also by its first characters."""
+    """Detect YAML or JSON. Binary data is left to the reader of lines, which has a limit."""
     with open_text(path, encoding) as stream:
         head = stream.read(1000)
     is_named = head.strip() and suffix_of(path) in (*YAML, ".json", ".jsonl")
-    return bool(is_named or _OPENS_JSON.match(head))
+    return "\0" not in head and bool(is_named or _OPENS_JSON.match(head))
 
 
 def read_records(path: Path, encoding: str | None) -> Iterator[tuple[int | str, Record]]:

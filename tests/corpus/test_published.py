@@ -328,6 +328,7 @@ def test_lhotses_commands_need_permission_and_its_urls_are_refused(tmp_path):
         pytest.param("a.yaml", "[" * 100_000, "nest", id="nested"),
         ("a.json", '[{"path": "a.wav", "text": "x"},\n{"text": "y"}]', "record 2: .* no audio"),
         ("a.json", '[{"path": "a.wav",\n"text": }]', "a.json:2: not JSON"),
+        pytest.param("a.jsonl", "\0" * 5_000_000, "a.jsonl:1: .* the limit", id="zeros"),
         ("a.parquet", "version https://git-lfs", "Parquet"),
     ],
 )
