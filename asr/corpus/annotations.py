@@ -81,7 +81,7 @@ class Found(NamedTuple):
 
 
 def list_transcripts(files: Sequence[Path], options: CorpusOptions) -> Iterator[tuple[Path, Found]]:
-    """Yield the transcripts among `files`, each after the path of its audio without a suffix."""
+    """Yield `(the audio's path without a suffix, transcript)` for each transcript in `files`."""
     suffixes: Sequence[str] = (*TIERED, ".cha", *XML) if options.tiers else (*PLAIN, *TIMED)
     if options.text_suffix:
         written = options.text_suffix.lower()
@@ -107,7 +107,7 @@ def _parts_of(path: Path, suffix: str, encoding: str | None) -> Mapping[str, _Pa
 
 
 def unread_format(path: Path, head: str = "") -> str | None:
-    """Name a format that must not be taken for text, by its suffix or `head`, with the remedy."""
+    """Return an error message if the suffix or `head` shows a format that is not plain text."""
     marked = (what for opening, what in _NOT_PLAIN.items() if re.match(opening, head.lstrip()))
     what = _UNREAD.get(suffix_of(path)) or next(marked, None)
     return what and f"{path}: {what}"
@@ -129,7 +129,7 @@ def linked_audio(path: Path) -> list[Path]:
 def utterances_in(
     found: Sequence[Found], whole: Utterance, options: CorpusOptions, need_text: bool
 ) -> list[Utterance]:
-    """Cut the recording `whole` into utterances. A transcript that is at fault fails alone."""
+    """Cut the recording `whole` into utterances. A bad transcript becomes their `fault`."""
     audio = Path(whole.recording.source)
     alone = replace(whole, speaker=whole.speaker or whole.id)
     try:
@@ -183,7 +183,6 @@ def _read_best(found: Sequence[Found], audio: Path, options: CorpusOptions) -> l
 
 
 def _read(found: Found, audio: Path, options: CorpusOptions) -> list[Interval]:
-    """Read the transcript of `audio`, by its suffix."""
     path, suffix = found.path, found.path.suffix.lower()
     if isinstance(found.part, AsrError):
         raise found.part
@@ -201,7 +200,7 @@ def _read(found: Found, audio: Path, options: CorpusOptions) -> list[Interval]:
 
 
 def _partly_timed(intervals: list[Interval]) -> list[Interval]:
-    """Mark sentences without times as mere text. If none has any, join them into one transcript."""
+    """Mark sentences without times as LM text. If none has any, join them into one transcript."""
     if not intervals or any(interval.end is not None for interval in intervals):
         return [i._replace(text_only=i.end is None) for i in intervals]
     return [_whole_transcript([Turn(interval.speaker, interval.text) for interval in intervals])]

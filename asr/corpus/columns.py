@@ -1,4 +1,4 @@
-"""The rows of CSV, TSV and Parquet files, and what the columns of any manifest mean."""
+"""Read the rows of CSV, TSV and Parquet files, and identify the columns of any manifest."""
 
 import csv
 import re
@@ -191,7 +191,7 @@ def _as_text(value: object, unit: str, column: str, path: Path, line: int | str)
 
 
 def _read_csv(path: Path, encoding: str | None) -> Iterator[Row]:
-    """Yield the rows under the line, and by the separator, that give the most known columns.
+    """Yield the rows, choosing the header line and separator that give the most known columns.
 
     Without a header, only FLEURS's and `|`-separated rows are read.
     """

@@ -242,7 +242,7 @@ def parse_entry(value: str, bases: Sequence[Path]) -> Recording:
 
 
 def format_entry(recording: Recording) -> str:
-    """Write a value that `parse_entry` reads back, and that gives Kaldi the WAV data it needs."""
+    """Format a `wav.scp` value that `parse_entry` reads back, and that gives Kaldi WAV data."""
     if recording.is_command:
         return f"{recording.source} |"
     path, channel, rate = recording.source, recording.channel, recording.sample_rate

@@ -69,7 +69,7 @@ def open_tiers(path: Path, encoding: str | None = None) -> TierFile:
 
 @contextmanager
 def editing(path: Path, encoding: str | None = None) -> Iterator[TierFile]:
-    """Read a file, and replace it with its edited self unless another program has saved it."""
+    """Open a file for editing, and `save` it when the block ends."""
     with _editing_lock():
         file = open_tiers(path, encoding)
         yield file
@@ -131,7 +131,7 @@ def guesses_in(path: Path, tiers: Sequence[Tier]) -> list[Guess]:
 def record_guesses(
     file: TierFile, added: Iterable[Guess] = (), replaced: Collection[Guess] = ()
 ) -> None:
-    """Write the record anew, with `added`, and without what the `replaced` sentences were made of.
+    """Rewrite the record: add `added`, and remove the guesses under the `replaced` sentences.
 
     Call it before the sentences are edited, since an old file shows its guesses by their words.
     """
@@ -176,7 +176,7 @@ class Under:
 
 
 class _Record:
-    """Sorted `guesses`, and how a file's present `sentences` lie on them."""
+    """A file's sorted `guesses`, matched by time with its present `sentences`."""
 
     def __init__(self, guesses: Sequence[Guess], sentences: Sequence[Guess]) -> None:
         self.guesses = guesses
@@ -277,7 +277,7 @@ def _hashes(path: Path, size: int) -> set[str]:
 
 
 def _with_copies(tier: Tier) -> list[tuple[Guess, Guess]]:
-    """Pair each sentence with itself stretched over the copies that splitting it has made."""
+    """Pair each sentence with its span before any split, since ELAN copies text into both parts."""
     pairs: list[tuple[Guess, Guess]] = []
     for own in map(Guess.of, reversed(tier.intervals)):
         after = pairs[-1][1] if pairs else None

@@ -166,7 +166,7 @@ class ElanFile(ElanReader):
                 raise AsrError(f"This would cut into the tier {tier}, so do it in ELAN")
 
     def to_bytes(self) -> bytes:
-        """Serialise the file, in its own encoding and with what stood around its root."""
+        """Serialise the file, keeping its encoding and any text outside the root element."""
         time, times = 0, {}
         for slot in self._order:  # one without a time stays after its predecessor
             times[slot] = time = int(slot.get("TIME_VALUE") or time)
@@ -217,7 +217,7 @@ class ElanFile(ElanReader):
         }
 
     def _span(self, place: str) -> tuple[int, int]:
-        """Return an annotation's times in ms. One of them stands in for a missing other."""
+        """Return an annotation's start and end in ms: equal if it has one time, and -1 if none."""
         ends = (self._annotations[place].get(f"TIME_SLOT_REF{n}", "") for n in (1, 2))
         times = [int(time) for time in map(self._times.get, ends) if time] or [-1]
         return times[0], times[-1]
@@ -227,7 +227,7 @@ class ElanFile(ElanReader):
         return {kind.get("LINGUISTIC_TYPE_ID", ""): kind.get("CONSTRAINTS", "") for kind in kinds}
 
     def _insert(self, tag: str, fields: Mapping[str, str]) -> Element:
-        """Add a child to the document, after its like and where the schema wants it."""
+        """Add a child to the document, after others of its tag and in the schema's order."""
         earlier = _SECTIONS[: _SECTIONS.index(tag) + 1] if tag in _SECTIONS else _SECTIONS
         place = max((n for n, child in enumerate(self.root, 1) if child.tag in earlier), default=0)
         element = Element(tag, {name: value for name, value in fields.items() if value})

@@ -82,7 +82,6 @@ class ElanReader:
         ]
 
     def media(self) -> list[Medium]:
-        """Find the linked recordings."""
         media = []
         for link in self.root.iter("MEDIA_DESCRIPTOR"):
             try:

@@ -130,13 +130,13 @@ def _with_audio(path: Path, options: CorpusOptions) -> list[tuple[Found, Path]]:
 
 
 def _name_of(path: Path) -> _Name:
-    """Give `a.wav` the same name as `a`, the audio of the transcript `a.txt`."""
+    """Split a path into NFC parts, without an audio suffix, so that `a.wav` matches `a`."""
     parts = (*path.parent.parts, path.stem if is_audio(path) else path.name)
     return tuple(unicodedata.normalize("NFC", part) for part in parts)
 
 
 def _find_transcripts(files: Sequence[Path], options: CorpusOptions) -> dict[_Name, list[Found]]:
-    """Find the transcripts, by the name of the audio that they would lie beside."""
+    """Group the transcripts by the name that their audio would have in the same folder."""
     found: dict[_Name, list[Found]] = {}
     for audio, transcript in list_transcripts(files, options):
         found.setdefault(_name_of(audio), []).append(transcript)
@@ -182,7 +182,7 @@ def _preference(
 
 
 def _pair_by_name(audio: Collection[_Name], texts: Collection[_Name]) -> dict[_Name, _Name]:
-    """Find each recording's transcript, by the first of these likenesses that only those two share.
+    """Pair each recording with a transcript, by the first of these keys that only they share.
 
     1. The whole path.
     2. The path without folders such as `wav` and `txt`: `ann/wav/1` and `ann/txt/1`.
@@ -213,12 +213,12 @@ def _without_kinds(name: _Name) -> _Name:
 
 
 def _unique_matches(
-    audio: Collection[_Name], texts: Collection[_Name], likeness: Callable[[_Name], _Name]
+    audio: Collection[_Name], texts: Collection[_Name], key: Callable[[_Name], _Name]
 ) -> list[tuple[_Name, _Name]]:
     groups: dict[_Name, tuple[list[_Name], list[_Name]]] = defaultdict(lambda: ([], []))
     for side, names in enumerate((audio, texts)):
         for name in names:
-            groups[likeness(name)][side].append(name)
+            groups[key(name)][side].append(name)
     return [
         (ours[0], theirs[0]) for ours, theirs in groups.values() if len(ours) == len(theirs) == 1
     ]
@@ -258,7 +258,7 @@ def _splits(audio: Sequence[Path], root: Path) -> list[str]:
 
 
 def _speakers(audio: Sequence[Path], root: Path, has_splits: bool) -> list[str]:
-    """Name the folders between `root` and each file, less those that all share; "" where none."""
+    """Name each file's speaker after its folders below `root`, less those that all files share."""
     folders = []
     for path in audio:
         parts = [p for p in path.parts[len(root.parts) : -1] if p.lower() not in AUDIO_FOLDERS]

@@ -1,4 +1,4 @@
-"""What subtitles and typed interviews show that nobody says: speakers' names, sounds and songs."""
+"""Remove speakers' names, sounds and songs from subtitles and typed interviews."""
 
 import re
 from collections import Counter
@@ -85,7 +85,7 @@ def turns_in(lines: Sequence[str]) -> list[Turn]:
 
 
 def _names(cues: Sequence[Interval]) -> set[str]:
-    """Find what stands before a colon and is no part of the sentence, unlike `He said:`."""
+    """Find the speakers' names among the labels before a colon. `He said:` is not one."""
     found = [
         (label, number == 0, " ".join([line[label.end() :], *cue.text.splitlines()[number + 1 :]]))
         for cue in cues

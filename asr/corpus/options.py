@@ -1,4 +1,4 @@
-"""What a user may have to say about a corpus, besides where it is."""
+"""The user's options for reading a corpus."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields

@@ -124,7 +124,7 @@ def _as_mapping(items: list[Any], path: Path) -> Record:
 
 
 def _records_in(document: Any) -> list[Any] | None:
-    """Take a list, a mapping from files or ids to records or texts, or a mapping around a list.
+    """List the records of a list, a mapping by file or id, or a mapping that wraps a list.
 
     Return None if the document is one record.
     """
@@ -143,7 +143,7 @@ def _records_in(document: Any) -> list[Any] | None:
 
 
 def is_export(record: Record) -> bool:
-    """Recognise a row of its JSON, JSON-MIN or CSV."""
+    """Recognise a task of Label Studio's JSON, JSON-MIN or CSV."""
     marks = ({"annotation_id", "annotator"}, {"annotations", "data"})
     return any(names <= record.keys() for names in marks) or bool(_regions_of(record))
 

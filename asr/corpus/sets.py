@@ -77,7 +77,7 @@ def hold_out_speakers(
 
 
 def _choose(sizes: Counter[str], share: float) -> set[str]:
-    """Choose groups in a fixed pseudo-random order, while each brings the count nearer."""
+    """Choose groups in a fixed pseudo-random order, to come near `share` of the utterances."""
     total = sizes.total()
     order = sorted(sizes, key=lambda name: hashlib.sha256(name.encode()).digest())
     chosen, count = set(), 0
@@ -92,7 +92,7 @@ def _choose(sizes: Counter[str], share: float) -> set[str]:
 
 
 def without_repeats(corpora: Iterable[tuple[Path, Sequence[Utterance]]]) -> list[list[Utterance]]:
-    """Give the corpora ids that are distinct over all of them, and keep once what two both list.
+    """Make ids distinct across corpora, and drop utterances that an earlier corpus also lists.
 
     An id that an earlier corpus has gets this one's number, as in `utt1-2`, so adding a corpus
     renames nothing. Speakers of one name are one person.

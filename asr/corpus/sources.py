@@ -1,4 +1,4 @@
-"""Utterances from whatever the user points at."""
+"""Detect the form of a corpus, and read its utterances with the reader for that form."""
 
 import gc
 import re
@@ -220,7 +220,7 @@ def _without_partners(lists: list[Path]) -> list[Path]:
 
 
 def _shape(parts: Sequence[str]) -> tuple[str, ...]:
-    """Take splits and numbers out of a path. One corpus's lists differ in no more than those."""
+    """Remove splits and digits from a path, so that one corpus's manifests give the same result."""
     return tuple(re.sub(r"\d", "", part) for part in parts if not split_named(part))
 
 

@@ -1,4 +1,4 @@
-"""SubRip and WebVTT files, as what was said and when: each word once, at its time."""
+"""Read SubRip and WebVTT files as timed speech, without the lines that captions repeat."""
 
 import html
 import re
@@ -118,7 +118,7 @@ def _shown_again(old: str, new: str) -> int:
 
 
 def _rolling(cues: Sequence[Interval], shown: Sequence[int]) -> set[int]:
-    """Find the cues whose repetition is the screen's, and not the speaker's.
+    """Find the cues that repeat text because captions roll up, not because it was said twice.
 
     That is so where most of the file repeats, in a run of cues that keep adding to what is shown,
     and where a long line moves up to make room for another.

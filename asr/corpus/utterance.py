@@ -1,4 +1,4 @@
-"""The records that every corpus is read into, and their times and channels as people type them."""
+"""The records that every corpus is read into, and parsers of times and channels."""
 
 import math
 import re

@@ -198,7 +198,7 @@ def _doubts(words: list[str], audio: _Audio, training: bool) -> list[str]:
 
 
 def _leave_out_heard(findings: Findings, name: str, sets: _Sets, hashes: _Hashes | None) -> None:
-    """Take from training the audio that the set `name` has too, and warn of other overlap."""
+    """Remove from training the audio that the set `name` has too, and warn of other overlap."""
     usable = findings.info["train"]
     twins = {audio.digest: key for key, audio in findings.info[name].items()}
     scored = Stretches(hashes, (u for u in sets[name] if u.id in findings.info[name]))
@@ -252,7 +252,7 @@ def _indented(lines: list[str], limit: int | None) -> list[str]:
 
 
 class Stretches:
-    """Utterances by their recordings. With `hashes`, those are known by content and not by name."""
+    """An index of utterances by recording. With `hashes`, copies of a file count as one."""
 
     def __init__(self, hashes: _Hashes | None, utterances: Iterable[Utterance]) -> None:
         self._hashes = hashes

@@ -62,7 +62,7 @@ def parquet_errors(path: str) -> Iterator[None]:
 
 
 class _Shard:
-    """An open file, and how far one of its row groups has been read, which only goes forwards."""
+    """An open Parquet file, with a forward-only iterator over one row group and its position."""
 
     def __init__(self, path: str, modified: int) -> None:
         self.file = open_parquet(path)

@@ -1,4 +1,4 @@
-"""From a `Recording` to a reader: libsndfile's where it can serve, or else PyAV's."""
+"""Open a `Recording` with libsndfile where that can read all of it, or else with PyAV."""
 
 import atexit
 import io

@@ -1,4 +1,4 @@
-"""An open file as a stream of frames, and libsndfile's: WAV, FLAC, MP3, Ogg, AIFF and SPHERE."""
+"""The interface of audio readers, and libsndfile's reader: WAV, FLAC, MP3, Ogg, AIFF, SPHERE."""
 
 import io
 import math
@@ -34,15 +34,15 @@ _WRONG_SIZE = re.compile(
 
 
 class Reader(ABC):
-    """An open file, as a stream of frames. What is wrong with it is known once it has ended."""
+    """An open file, as a stream of frames. Its faults are known only after the last read."""
 
     sample_rate: int
     channels: int
     seconds: float | None = None  # as the header states or suggests it
     tracks = track = 1  # how many audio tracks the file has, and which is read
     position = 0  # in frames
-    doubt: str | None = None  # for a warning
-    is_incomplete = False  # whether `doubt` is of audio that was not read
+    doubt: str | None = None  # a fault to warn of, to follow "the file"
+    is_incomplete = False  # whether that fault lost audio
 
     @abstractmethod
     def read(self, frames: int) -> np.ndarray:
@@ -54,7 +54,7 @@ class Reader(ABC):
 
     @abstractmethod
     def missing_seconds(self) -> float:
-        """Say how much the file promised and did not hold; infinite where that is unknown."""
+        """Return the stated length less what was read; infinite for a cut of unknown length."""
 
     def advance_to(self, frame: int) -> None:
         """Move on to `frame`, or to the end of the file if that comes first."""

@@ -1,4 +1,4 @@
-"""Which audio is meant."""
+"""The records that name a recording and a span of it, and the codings of headerless files."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

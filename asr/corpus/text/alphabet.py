@@ -1,4 +1,4 @@
-"""Characters: which are the same letter, which belong in a word, and which are one sound."""
+"""Normalise characters, find the runs of them that are words, and split words into units."""
 
 import html
 import unicodedata

@@ -1,4 +1,4 @@
-"""What a rule does to a corpus's spelling, and which setting would keep what it loses."""
+"""Find the spellings that a text rule removes or merges, and suggest settings to keep them."""
 
 import json
 import unicodedata

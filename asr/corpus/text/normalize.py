@@ -1,4 +1,4 @@
-"""What holds under every rule: the unknown word, scripts without spaces, and sentences' ends."""
+"""The unknown word, scripts without spaces, and sentence ends, which every text rule shares."""
 
 from collections.abc import Sequence
 

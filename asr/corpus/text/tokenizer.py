@@ -105,7 +105,7 @@ class Tokenizer:
         return tokens
 
     def pieces(self, text: str) -> Iterator[tuple[str, str]]:
-        """Pair each chunk with what is left of it once folded, without markup and quotes."""
+        """Pair each chunk with its *piece*: the chunk folded, and without markup and quotes."""
         chunks = self.chunks(text)
         undotted = self.alphabet.undot("\n".join(chunks)).split("\n") if chunks else []
         return zip(chunks, self._in_line(undotted), strict=True)
@@ -138,6 +138,7 @@ class Tokenizer:
         return number_reader(self._language, self.alphabet.version)
 
     def _words_alone(self, chunk: str) -> Reading | None:
+        """Read a chunk by itself. Return None if its words depend on the rest of the line."""
         bare = chunk.lstrip('"“').rstrip(',.;!?"”')
         if bare.isascii() and bare.isalpha() and self._drops_punctuation:  # most chunks
             return (self.alphabet.fold(bare),)
@@ -239,7 +240,7 @@ class Tokenizer:
 
 
 class _Memo(dict[str, Value]):
-    """A function's results. A hit costs one look-up, where `lru_cache` also keeps an order."""
+    """A cache of a function's results. Unlike `lru_cache`, it is bounded by its keys' bytes."""
 
     def __init__(self, function: Callable[[str], Value]) -> None:
         self._function, self._size = function, 0
