@@ -6,7 +6,6 @@ import signal
 import socket
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import uvicorn
@@ -36,8 +35,6 @@ from asr.recognition.server.vosk import MAX_MESSAGE_BYTES, recognize
 STREAM_GRACE_SECONDS = 5
 _STATIC = Path(__file__).with_name("static")
 _POLICY = "default-src 'self'; media-src blob:; img-src data:; frame-ancestors 'none'"
-# Both commands use one port, and an upgrade must not leave a browser with half of the old page.
-_FRESH = {"Cache-Control": "no-cache"}
 
 TRANSCRIBING_ROUTES: list[BaseRoute] = [
     WebSocketRoute("/{path:path}", recognize),  # Vosk's server ignores the path
@@ -74,6 +71,8 @@ def serve(listener: socket.socket, service: Service, page: str, routes: list[Bas
         lifespan="off",
         log_level="warning",
         access_log=False,  # an address may hold the key
+        # Both commands use one port, and an upgrade must not leave half of the old page cached.
+        headers=[("Cache-Control", "no-cache")],
         ws_max_size=MAX_MESSAGE_BYTES,
         ws_per_message_deflate=False,
         ws_ping_interval=None,  # Asterisk reads nothing between prompts, and then expects only text
@@ -148,22 +147,15 @@ def _warm_up(decoder: Decoder, rate: int) -> None:
         decoder.model.neural_lm.load()
 
 
-class _Static(StaticFiles):
-    def file_response(self, *args: Any, **options: Any) -> Response:
-        response = super().file_response(*args, **options)
-        response.headers.update(_FRESH)
-        return response
-
-
 def _application(service: Service, page: str, routes: list[BaseRoute]) -> ASGIApp:
     """Put the routes behind the check on who is asking."""
 
     async def home(request: Request) -> Response:
-        return FileResponse(_STATIC / page, headers={"Content-Security-Policy": _POLICY} | _FRESH)
+        return FileResponse(_STATIC / page, headers={"Content-Security-Policy": _POLICY})
 
     routed = Starlette(exception_handlers={HTTPException: _refused, Refusal: _refused})
     routed.routes.extend([Route("/", home), *routes, Route("/health", _health)])
-    routed.mount("/static", _Static(directory=_STATIC))
+    routed.mount("/static", StaticFiles(directory=_STATIC))
     routed.state.service = service
     with_cors = CORSMiddleware(
         routed,
