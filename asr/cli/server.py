@@ -54,12 +54,23 @@ def check_server_arguments(parser: argparse.ArgumentParser, args: argparse.Names
 
 def open_socket(args: argparse.Namespace) -> tuple[socket.socket, "Access"]:
     """Listen at once, so that a port that is taken is reported before the model is loaded."""
-    from asr.recognition.server.running import listen
     from asr.recognition.server.service import Access
 
-    listener = listen(args.host, args.port, loopback_only=not (args.key or args.no_key))
-    loopback = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
-    return listener, Access(args.key, tuple(args.allow_origin), args.host, loopback)
+    host, family = args.host, socket.AF_INET6 if ":" in args.host else socket.AF_INET
+    try:
+        address = socket.getaddrinfo(host or None, 0, family, flags=socket.AI_PASSIVE)[0][4][0]
+        loopback = ipaddress.ip_address(address).is_loopback
+        if not (loopback or args.key or args.no_key):
+            raise AsrError(
+                f"--host {host} lets other machines use the server; set ASR_KEY to a key that "
+                "they must send, or give --no-key to let in anyone who can reach this machine"
+            )
+        listener = socket.create_server((host, args.port), family=family)
+    except (OSError, OverflowError, TypeError, UnicodeError) as error:
+        raise AsrError(
+            f"cannot listen on {host}, port {args.port} ({error}); choose another --host or --port"
+        ) from None
+    return listener, Access(args.key, tuple(args.allow_origin), host, loopback)
 
 
 def _origin(text: str) -> str:

@@ -1,7 +1,6 @@
-"""The server's socket, its connections and routes, and its start and stop."""
+"""The server's connections and routes, and its start and stop."""
 
 import asyncio
-import ipaddress
 import signal
 import socket
 from dataclasses import asdict
@@ -24,7 +23,6 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from asr.base.allocator import keep_freed_memory
 from asr.base.console import log
-from asr.base.errors import AsrError
 from asr.recognition.decoding.decoder import Decoder
 from asr.recognition.live import Stream
 from asr.recognition.server.openai_api import models, transcriptions
@@ -44,22 +42,6 @@ TRANSCRIBING_ROUTES: list[BaseRoute] = [
     Route("/page/transcription", PageTranscription, methods=["POST"]),
     Route("/page/file", corrected_file, methods=["POST"]),
 ]
-
-
-def listen(host: str, port: int, *, loopback_only: bool) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        address = socket.getaddrinfo(host or None, 0, family, flags=socket.AI_PASSIVE)[0][4][0]
-        if loopback_only and not ipaddress.ip_address(address).is_loopback:
-            raise AsrError(
-                f"--host {host} lets other machines use the server; set ASR_KEY to a key that "
-                "they must send, or give --no-key to let in anyone who can reach this machine"
-            )
-        return socket.create_server((host, port), family=family)
-    except (OSError, OverflowError, TypeError, UnicodeError) as error:
-        raise AsrError(
-            f"cannot listen on {host}, port {port} ({error}); choose another --host or --port"
-        ) from None
 
 
 def serve(listener: socket.socket, service: Service, page: str, routes: list[BaseRoute]) -> None:
