@@ -3,7 +3,7 @@
 import io
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from difflib import SequenceMatcher
 from functools import lru_cache
@@ -14,10 +14,8 @@ import numpy as np
 import regex
 import soundfile
 from msgspec.structs import replace
-from starlette.concurrency import run_in_threadpool
-from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import BaseRoute, Route
+from starlette.routing import BaseRoute
 
 from asr.base.errors import AsrError
 from asr.base.storage.fingerprint import fingerprint
@@ -34,7 +32,7 @@ from asr.recognition.server.editing import OpenDraft, Seconds, Sentence, TimedWo
 from asr.recognition.server.library import Entry, Library
 from asr.recognition.server.page import render_sentences
 from asr.recognition.server.service import Refusal
-from asr.recognition.server.uploads import read_json
+from asr.recognition.server.uploads import page_route
 
 _PEAKS_A_SECOND, _PEAK_SAMPLE_RATE = 200, 16000
 _HIGHEST_RATE = 48000  # of a clip; phoneticians listen above what the model hears
@@ -77,7 +75,7 @@ class Correcting:
     def routes(self) -> list[BaseRoute]:
         answers = [self.folder, self.recording, self.sentences, self.audio, self.peaks]
         answers += [self.choices, self.export, self.training]
-        return [Route(f"/page/{a.__name__}", _endpoint(a), methods=["POST"]) for a in answers]
+        return [page_route(f"/page/{answer.__name__}", answer, _Query) for answer in answers]
 
     def folder(self, query: _Query) -> object:
         training = self._training and self._training.state()
@@ -218,17 +216,3 @@ def special_letters(decoder: Decoder) -> list[str]:
 def _read(recording: Recording, rate: int, query: _Query) -> np.ndarray:
     end = min(max(query.start, query.end), query.start + _LONGEST_SECONDS)
     return read_audio(recording, rate, Span(query.start, end)).clip(-1, 1)
-
-
-def _endpoint(answer: Callable[[_Query], object]) -> Callable[[Request], Any]:
-    async def endpoint(request: Request) -> Response:
-        query = await read_json(request, _Query)
-        try:
-            result = await run_in_threadpool(answer, query)
-        except (AsrError, OSError) as error:
-            raise Refusal(400, f"{error}.") from None
-        if isinstance(result, Response):
-            return result
-        return Response(msgspec.json.encode(result), media_type="application/json")
-
-    return endpoint

@@ -18,16 +18,15 @@ import numpy as np
 from starlette.concurrency import iterate_in_threadpool, run_in_threadpool
 from starlette.endpoints import HTTPEndpoint
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 
-from asr.base.errors import AsrError
 from asr.corpus.paths import is_audio
 from asr.output.formats import RENDERERS, elan_draft, render
 from asr.output.timeline import Segment, Timeline
 from asr.output.transcript import Transcript, Word
 from asr.recognition.server.editing import OpenDraft, Sentence
 from asr.recognition.server.service import Refusal, Service
-from asr.recognition.server.uploads import Upload, read_json, receive_upload
+from asr.recognition.server.uploads import Upload, receive_upload
 
 _PROGRESS_SECONDS = 0.5
 _PIECE_BYTES = 1 << 16  # small enough for a slow connection to take within the stall time
@@ -38,27 +37,19 @@ _FORMATS = {"txt": "paragraphs", "srt": "srt", "vtt": "vtt"}  # by the file's ex
 _LONGEST_NAME = 255
 
 
-class _Corrected(msgspec.Struct):
+class Corrected(msgspec.Struct):
     extension: Literal["txt", "srt", "vtt", "eaf"]
     sentences: list[Sentence]
     draft: str  # for an ELAN file, the one that the model wrote
 
 
-async def corrected_file(request: Request) -> Response:
+def corrected_file(asked: Corrected) -> Response:
     """Write the page's corrected sentences as a file. The server keeps nothing of them."""
-    asked = await read_json(request, _Corrected)
-
-    def write() -> str | bytes:
-        if asked.extension != "eaf":
-            return render_sentences(asked.sentences, asked.extension)
-        draft = OpenDraft(Path("/the draft"), content=asked.draft.encode())
-        draft.edit(draft.sentences, asked.sentences)
-        return draft.file.to_bytes()
-
-    try:
-        return Response(await run_in_threadpool(write), media_type="text/plain")
-    except AsrError as error:
-        raise Refusal(400, str(error)) from None
+    if asked.extension != "eaf":
+        return PlainTextResponse(render_sentences(asked.sentences, asked.extension))
+    draft = OpenDraft(Path("/the draft"), content=asked.draft.encode())
+    draft.edit(draft.sentences, asked.sentences)
+    return PlainTextResponse(draft.file.to_bytes())
 
 
 class PageTranscription(HTTPEndpoint):

@@ -26,8 +26,9 @@ from asr.base.console import log
 from asr.recognition.decoding.decoder import Decoder
 from asr.recognition.live import Stream
 from asr.recognition.server.openai_api import models, transcriptions
-from asr.recognition.server.page import PageTranscription, corrected_file
+from asr.recognition.server.page import Corrected, PageTranscription, corrected_file
 from asr.recognition.server.service import Refusal, Service
+from asr.recognition.server.uploads import page_route
 from asr.recognition.server.vosk import MAX_MESSAGE_BYTES, recognize
 
 STREAM_GRACE_SECONDS = 5
@@ -40,7 +41,7 @@ TRANSCRIBING_ROUTES: list[BaseRoute] = [
     Route("/v1/models/{name:path}", models),
     Route("/v1/audio/transcriptions", transcriptions, methods=["POST"]),
     Route("/page/transcription", PageTranscription, methods=["POST"]),
-    Route("/page/file", corrected_file, methods=["POST"]),
+    page_route("/page/file", corrected_file, Corrected),
 ]
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from time import monotonic
@@ -14,6 +14,8 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
 from starlette.types import Message
 
 from asr.base.console import log
@@ -30,7 +32,7 @@ _FORM_BYTES = 1 << 16  # allowed for the other fields and the boundaries
 _SLOWEST_BYTES_PER_SECOND = 4000
 _DISCARD_SECONDS = 2
 
-Record = TypeVar("Record")
+Query = TypeVar("Query")
 
 
 @asynccontextmanager
@@ -90,13 +92,28 @@ async def receive_upload(request: Request) -> AsyncIterator["Upload"]:
         raise Refusal(503, "the server is out of disk space or memory; try later") from None
 
 
-async def read_json(request: Request, kind: type[Record]) -> Record:
-    """Read one of the pages' requests, under the key and the limits of an upload."""
-    try:
-        async with _within_limits(request) as limited:
-            return msgspec.json.decode(await limited.body(), type=kind)
-    except (ValueError, RecursionError, ClientDisconnect) as error:
-        raise Refusal(400, f"not a request of this release's page ({error}); reload it") from None
+def page_route(path: str, answer: Callable[[Query], object], kind: type[Query]) -> Route:
+    """Make a route that takes JSON of type `kind`, under the key and the limits of an upload.
+
+    `answer` runs in a thread, and returns a `Response` or a value to send as JSON.
+    """
+
+    async def endpoint(request: Request) -> Response:
+        try:
+            async with _within_limits(request) as limited:
+                query = msgspec.json.decode(await limited.body(), type=kind)
+        except (ValueError, RecursionError, ClientDisconnect) as error:
+            message = f"not a request of this release's page ({error}); reload it"
+            raise Refusal(400, message) from None
+        try:
+            result = await run_in_threadpool(answer, query)
+        except (AsrError, OSError) as error:
+            raise Refusal(400, f"{error}.") from None
+        if isinstance(result, Response):
+            return result
+        return Response(msgspec.json.encode(result), media_type="application/json")
+
+    return Route(path, endpoint, methods=["POST"])
 
 
 class Upload:
