@@ -6,15 +6,19 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, replace
+from itertools import chain
 from pathlib import Path
 
+from asr.base.console import log
 from asr.base.errors import AsrError
 from asr.base.storage.fingerprint import file_fingerprint, fingerprint
+from asr.base.storage.output_folder import OutputFolder
 from asr.base.storage.ownership import AddedFiles
 from asr.corpus.audio.recording import Recording
 from asr.corpus.utterance import Utterance
+from asr.output.formats import EXTENSIONS
 
 _LONGEST_STEM_BYTES = 180  # of 255, leaving room for a hash, the extension and a temporary name
 # What some file system refuses or hides, and the two characters that mark our own changes.
@@ -73,66 +77,96 @@ class InputStamps:
         self._states = {u.recording.source: file_state(u.recording.source) for u in utterances}
         self._hashes: dict[str, str] = {}
 
-    def audio_hash(self, recording: Recording) -> str | None:
-        """Hash the audio. Return None if a command makes it, it is unreadable, or it changed."""
+    def audio_hash(self, recording: Recording) -> str:
+        """Hash the audio. Return "" if a command makes it, it is unreadable, or it changed."""
         source = recording.source
         if recording.is_command or file_state(source) != self._states[source]:
-            return None
+            return ""
         if source not in self._hashes:
             with contextlib.suppress(AsrError, OSError):
                 self._hashes[source] = file_fingerprint(Path(source))
-        return self._hashes.get(source)
+        return self._hashes.get(source, "")
 
-    def of(self, utterances: Sequence[Utterance], *, with_paths: bool) -> str | None:
-        """Hash all the inputs of a result. `with_paths` is for one that links to its audio."""
+    def of(self, utterances: Sequence[Utterance], *, with_paths: bool) -> str:
+        """Hash a result's inputs, or return "". `with_paths` is for one that links to its audio."""
         inputs = []
         for utterance in utterances:
             if not (audio := self.audio_hash(utterance.recording)):
-                return None
+                return ""
             source = audio + utterance.recording.source * with_paths
             recording = replace(utterance.recording, source=source)
             inputs.append(astuple(replace(utterance, recording=recording)))
         return fingerprint(self._settings, inputs)
 
 
-class FinishedFiles:
-    """A folder's records of each finished file's inputs, and of which recording each file is of."""
+class ResultFolder:
+    """A folder with a file for each result. `parts` has the utterances of each, by its name.
 
-    def __init__(self, folder: Path, settings: str, utterances: Iterable[Utterance]) -> None:
-        self._folder, self._recorded = folder, AddedFiles(folder)
-        self._inputs = InputStamps(settings, utterances)
+    With `settings`, a hash of the model and the options, it records each file's recording and
+    inputs, so that a later run can resume.
+    """
 
-    def has(self, name: str, utterances: Sequence[Utterance]) -> bool:
-        exists = (self._folder / name).is_file()
-        return exists and self._recorded.has(name, self._stamp(name, utterances) or "")
+    def __init__(
+        self, path: Path, format: str, parts: Mapping[str, list[Utterance]], settings: str | None
+    ) -> None:
+        self.path, self._folder, self._records = path, OutputFolder(path), AddedFiles(path)
+        self._format, self._parts, self._stems = format, parts, file_stems(list(parts))
+        self._inputs = InputStamps(settings or "", chain.from_iterable(parts.values()))
+        self._resumes = bool(settings)
+        self._folder.check(map(self._file, parts), (f"a{end}" for end in EXTENSIONS.values()))
+        path.mkdir(parents=True, exist_ok=True)
 
-    def add(self, name: str, utterances: Sequence[Utterance]) -> None:
-        if stamp := self._stamp(name, utterances):
-            self._recorded.add(name, stamp)
-
-    def is_anothers(self, name: str, utterances: Sequence[Utterance]) -> bool:
-        """Tell whether the file is of another recording: one with another path and content."""
-        if not (self._folder / name).is_file():
+    def is_finished(self, name: str) -> bool:
+        """Test whether an earlier run made this result's file from the same inputs."""
+        file = self._file(name)
+        if not (self._is_there(file) and self._records.has(file, self._stamp(name, file))):
             return False
-        records = self._origin(name, utterances)
-        is_known = self._recorded.has(name, next(records))
-        return is_known and not any(self._recorded.has(name, record) for record in records)
+        self._record(file, self._origin(name, file))  # its audio may have been moved
+        return True
 
-    def add_origin(self, name: str, utterances: Sequence[Utterance]) -> None:
-        for record in self._origin(name, utterances):
-            self._recorded.add(name, record)
+    def write(self, name: str, text: str, is_whole: bool) -> None:
+        file = self._file(name)
+        self._folder.check([file], [])
+        self._folder.write(file, text.encode(errors="surrogateescape"))
+        if not file.startswith(f"{self._stems[name]}."):
+            log.info("%s is written as %s, since another recording has its name", name, file)
+        if self._resumes:
+            self._record(file, self._origin(name, file))
+            self._record(file, [self._stamp(name, file)] if is_whole else [])
 
-    def _origin(self, name: str, utterances: Sequence[Utterance]) -> Iterator[str]:
-        """Yield the records that the file's origin is known, of its path, and of its content."""
-        written, recording = file_fingerprint(self._folder / name), utterances[0].recording
+    def _file(self, name: str) -> str:
+        """Name the file: `talk.srt`, or `talk~2.srt` if that is of another recording."""
+        stem, extension, number = self._stems[name], EXTENSIONS[self._format], 1
+        file = stem + extension
+        while self._is_there(file) and self._is_anothers(name, file):
+            number += 1
+            file = f"{stem}~{number}{extension}"
+        return file
+
+    def _is_there(self, file: str) -> bool:
+        return self._resumes and (self.path / file).is_file()
+
+    def _is_anothers(self, name: str, file: str) -> bool:
+        """Test whether the file is of a recording with another path and other content."""
+        is_recorded = (self._records.has(file, record) for record in self._origin(name, file))
+        return next(is_recorded) and not any(is_recorded)
+
+    def _record(self, file: str, records: Iterable[str]) -> None:
+        for record in filter(None, records):
+            self._records.add(file, record)
+
+    def _origin(self, name: str, file: str) -> Iterator[str]:
+        """Yield three records: that the file's audio is known, of its path, and of its content."""
+        written, recording = file_fingerprint(self.path / file), self._parts[name][0].recording
         yield fingerprint("origin", written)
         yield fingerprint(recording.source, written)
         if content := self._inputs.audio_hash(recording):
             yield fingerprint(content, written)
 
-    def _stamp(self, name: str, utterances: Sequence[Utterance]) -> str | None:
-        inputs = self._inputs.of(utterances, with_paths=name.endswith(".eaf"))
-        return inputs and fingerprint(inputs, file_fingerprint(self._folder / name))
+    def _stamp(self, name: str, file: str) -> str:
+        """Hash the file together with its inputs. Return "" if those cannot be hashed."""
+        inputs = self._inputs.of(self._parts[name], with_paths=self._format == "eaf")
+        return inputs and fingerprint(inputs, file_fingerprint(self.path / file))
 
 
 def file_state(path: str | Path) -> tuple[int, int] | None:

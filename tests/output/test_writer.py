@@ -32,7 +32,7 @@ def piped(ids):
 
 def write(format, folder, transcript, key="yes"):
     writer = TranscriptWriter(format, folder, piped([key]))
-    writer.write(key, transcript)
+    writer.write_all([(key, transcript)])
     return folder / (key + EXTENSIONS[format])
 
 
@@ -40,9 +40,9 @@ def test_stdout_gets_each_utterance_as_it_comes(monkeypatch, speak):
     delivered = io.BytesIO()
     monkeypatch.setattr("sys.stdout", io.TextIOWrapper(delivered))
     writer = TranscriptWriter("text", None, piped(["a", "b"]))
-    writer.write("a", speak("ONE"))
+    writer.write_all([("a", speak("ONE"))])
     assert delivered.getvalue() == b"a ONE\n"
-    writer.write("b", speak(""))
+    writer.write_all([("b", speak(""))])
     assert delivered.getvalue() == b"a ONE\nb\n"
 
 
@@ -51,7 +51,7 @@ def test_stdout_holds_one_recording_of_some_formats(format, capsys, speak):
     with pytest.raises(AsrError, match="--out DIR"):
         TranscriptWriter(format, None, piped(["a", "b"]))
     writer = TranscriptWriter(format, None, piped(["a"]))
-    writer.write("a", speak("ONE"))
+    writer.write_all([("a", speak("ONE"))])
     assert capsys.readouterr().out == render(format, "a", speak("ONE"))
 
 
@@ -59,7 +59,7 @@ def test_stdout_holds_one_recording_of_some_formats(format, capsys, speak):
 def test_a_folder_gets_a_file_named_by_the_id_and_can_be_written_again(tmp_path, format, speak):
     for text in ("OLD", "NEW"):
         writer = TranscriptWriter(format, tmp_path / "out", piped(["entretien_été.1"]))
-        writer.write("entretien_été.1", speak(text))
+        writer.write_all([("entretien_été.1", speak(text))])
     (path,) = (tmp_path / "out").glob("[!.]*")
     assert path.stem == "entretien_été.1"
     assert undated(path.read_text("utf-8")) == undated(render(format, path.stem, speak("NEW")))
@@ -70,7 +70,7 @@ def test_every_id_gets_its_own_visible_file_inside_the_folder(tmp_path, speak):
     ids = [*AWKWARD_IDS, str(tmp_path / "absolute")]
     writer = TranscriptWriter("textgrid", out, piped(ids))
     for key in ids:
-        writer.write(key, speak("A"))
+        writer.write_all([(key, speak("A"))])
     files = [
         path for path in tmp_path.rglob("*") if path.is_file() and path.parent.name != ".written.d"
     ]
@@ -110,7 +110,7 @@ def test_a_link_or_a_file_made_meanwhile_is_left_alone(tmp_path, speak):
     writer = TranscriptWriter("text", tmp_path, piped(["no"]))
     (tmp_path / "no.txt").write_text("mine")
     with pytest.raises(AsrError, match="left alone"):
-        writer.write("no", speak("A"))
+        writer.write_all([("no", speak("A"))])
 
 
 @pytest.mark.parametrize("name", ["existing", "talk.srt"])

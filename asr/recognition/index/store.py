@@ -269,7 +269,7 @@ class Indexer:
 
     def _stamp(self, utterance: Utterance) -> str:
         named = replace(utterance, text=self._names.get(utterance.id))
-        return self._stamps.of([named], with_paths=True) or ""
+        return self._stamps.of([named], with_paths=True)
 
     def _document(self, utterance: Utterance, transcript: Transcript) -> Document:
         recording = utterance.recording
@@ -280,7 +280,7 @@ class Indexer:
             channel=recording.channel,
             track=recording.track,
             start=utterance.start,
-            content=self._stamps.audio_hash(recording) or "",
+            content=self._stamps.audio_hash(recording),
             stamp="" if transcript.truncated else self._stamp(utterance),
             end=utterance.start + transcript.duration,
         )
