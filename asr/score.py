@@ -5,13 +5,12 @@ those, or a corpus as `asr decode --data` takes it, such as an STM file or a man
 without a hypothesis counts as deletions.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
 from asr.base.console import log, run_command
-from asr.base.errors import AsrError
+from asr.base.errors import AsrError, some
 from asr.cli.corpus import add_corpus_arguments
 from asr.cli.parser import add_encoding_argument, make_parser
 from asr.cli.text import add_text_arguments, text_rule_of
@@ -97,14 +96,14 @@ def _read_hypotheses(path: Path, references: Texts, encoding: str | None) -> Tex
     extra = [key for key in hypotheses if key not in references]
     if hypotheses and len(extra) == len(hypotheses):
         raise AsrError(
-            f"{path}: none of its ids ({_examples(extra)}) is in the reference "
-            f"({_examples(missing)}); score the same set, decoded without --nbest"
+            f"{path}: none of its ids ({some(extra, 3)}) is in the reference "
+            f"({some(missing, 3)}); score the same set, decoded without --nbest"
         )
     if missing:
-        share = f"{len(missing)} of {len(references)} utterances ({_examples(missing)})"
+        share = f"{len(missing)} of {len(references)} utterances ({some(missing, 3)})"
         log.warning("%s: no hypothesis for %s; their words count as deletions", path, share)
     if extra:
-        share = f"{len(extra)} of {len(hypotheses)} hypotheses ({_examples(extra)})"
+        share = f"{len(extra)} of {len(hypotheses)} hypotheses ({some(extra, 3)})"
         log.warning("%s: no reference for %s; they are not scored", path, share)
     return hypotheses
 
@@ -136,10 +135,6 @@ def _warn_of_turkish(path: Path, rule: TextRule, said: Texts, heard: Texts, wer:
     turkish = word_error_rate(*({k: words(t) for k, t in side.items()} for side in (said, heard)))
     if turkish != wer:
         log.warning("%s: the text has ı or İ; with --language tr the WER is %.2f", path, turkish)
-
-
-def _examples(ids: Collection[str]) -> str:
-    return ", ".join(islice(ids, 3)) + (", …" if len(ids) > 3 else "")
 
 
 def _describe_score(result: Score) -> str:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -52,34 +53,33 @@ class Comparison:
 
     @property
     def significant(self) -> bool:
-        """Tell whether the interval leaves out zero."""
         return self.interval[0] > 0 or self.interval[1] < 0
 
 
 def score(references: WordsById, hypotheses: WordsById) -> Score:
     """Score every utterance of `references`. Other hypotheses are ignored."""
-    rows = [_edits(words, hypotheses.get(key, ())) for key, words in references.items()]
-    edits = np.array(rows, np.int64).reshape(-1, 3)
-    errors, lengths = edits.sum(axis=1), _lengths(references)
-    insertions, deletions, substitutions = edits.sum(axis=0).tolist()
+    errors, lengths = _errors(references, hypotheses), _lengths(references)
+    kinds = Counter[str]()
+    for key in compress(references, errors):
+        kinds.update(pair.kind for pair in alignment(references[key], hypotheses.get(key, ())))
     spelled = as_characters(references)
-    character_errors = _errors(spelled, as_characters(hypotheses))
+    character_errors, characters = _errors(spelled, as_characters(hypotheses)), _lengths(spelled)
     return Score(
         words=int(lengths.sum()),
         errors=int(errors.sum()),
-        insertions=insertions,
-        deletions=deletions,
-        substitutions=substitutions,
+        insertions=kinds["insertion"],
+        deletions=kinds["deletion"],
+        substitutions=kinds["substitution"],
         wer=_percent(errors, lengths),
         interval=_percentile_interval(_resampled_rates(errors, lengths)),
         utterances=len(references),
         wrong_utterances=int(np.count_nonzero(errors)),
         ser=_percent(errors > 0, np.ones_like(errors)),
         missing=sum(key not in hypotheses for key in references),
-        characters=int(_lengths(spelled).sum()),
+        characters=int(characters.sum()),
         character_errors=int(character_errors.sum()),
-        cer=_percent(character_errors, _lengths(spelled)),
-        cer_interval=_percentile_interval(_resampled_rates(character_errors, _lengths(spelled))),
+        cer=_percent(character_errors, characters),
+        cer_interval=_percentile_interval(_resampled_rates(character_errors, characters)),
     )
 
 
@@ -132,15 +132,6 @@ def _percent(errors: np.ndarray, lengths: np.ndarray) -> float:
     return 100 * int(errors.sum()) / max(int(lengths.sum()), 1)
 
 
-def _edits(reference: Sequence[str], hypothesis: Sequence[str]) -> tuple[int, int, int]:
-    """Count the insertions, deletions and substitutions."""
-    if reference == hypothesis:
-        return 0, 0, 0
-    pairs = alignment(reference, hypothesis)
-    substitutions = sum(pair.kind == "substitution" for pair in pairs)
-    return len(pairs) - len(reference), len(pairs) - len(hypothesis), substitutions
-
-
 def _errors(references: WordsById, hypotheses: WordsById) -> np.ndarray:
     counts = [count_errors(words, hypotheses.get(key, "")) for key, words in references.items()]
     return np.array(counts, np.int64)
@@ -173,6 +164,5 @@ def _resampled_rates(errors: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 def _percentile_interval(rates: np.ndarray) -> tuple[float, float]:
-    """Find the bounds of the central 95% of `rates`."""
     low, high = np.percentile(rates, [2.5, 97.5])
     return float(low), float(high)
