@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
+from scipy.ndimage import uniform_filter1d
 
 from asr.features.fbank import FRAMES_PER_SECOND
 from asr.output.subtitles import display_width
@@ -69,42 +70,30 @@ class Figure:
 
 def draw_suspects(suspects: Sequence[Suspect]) -> tuple[list[Figure], float]:
     """Draw the figures. Also return the frame score that a full bar stands for in all."""
-    shortfalls = [_smoothed(suspect.frame_scores) for suspect in suspects]
+    finite = (np.nan_to_num(suspect.frame_scores, posinf=1e3, neginf=0) for suspect in suspects)
+    shortfalls = [uniform_filter1d(each, _SMOOTHING_FRAMES, mode="nearest") for each in finite]
     full_bar = max(1, math.ceil(np.percentile(np.concatenate([[0.0], *shortfalls]), 99)))
     pairs = zip(suspects, shortfalls, strict=True)
     return [Figure(suspect, scores / full_bar) for suspect, scores in pairs], full_bar
 
 
-def _smoothed(frame_scores: np.ndarray) -> np.ndarray:
-    if not len(frame_scores):
-        return frame_scores
-    scores = np.nan_to_num(frame_scores.astype(np.float64), posinf=1e3, neginf=0)
-    padded = np.pad(scores, _SMOOTHING_FRAMES // 2, mode="edge")
-    return np.convolve(padded, np.full(_SMOOTHING_FRAMES, 1 / _SMOOTHING_FRAMES), "valid")
-
-
 def _picture(log_mel: np.ndarray, bars: np.ndarray) -> np.ndarray:
-    """Draw palette indices `[rows, columns]`: high bands on top, under `bars` (0 to 1)."""
-    columns = min(len(log_mel), _MAX_COLUMNS)
-    energies = _resample(log_mel, columns).astype(np.float64).T[::-1]
-    energies = np.nan_to_num(energies, posinf=1e3, neginf=-1e3)
+    """Draw palette indices `[rows, frames]`: high bands on top, under `bars` (0 to 1)."""
+    energies = np.nan_to_num(log_mel.astype(np.float64).T[::-1], posinf=1e3, neginf=-1e3)
     quiet, loud = np.percentile(energies, [15, 99.5])
     darkness = np.clip((energies - quiet) / max(loud - quiet, 1e-6), 0, 1)
     picture = np.rint(darkness**1.5 * (_GREYS - 1))  # the power lets formants stand out
     height = max(1, len(picture) // 3)
     levels = (np.arange(height, 0, -1)[:, None] - 0.5) / height
-    strip = np.where(_resample(bars, columns) >= levels, _BAR, _BEHIND_BAR)
+    strip = np.where(bars >= levels, _BAR, _BEHIND_BAR)
     return np.vstack([strip, picture]).astype(np.uint8)
-
-
-def _resample(frames: np.ndarray, count: int) -> np.ndarray:
-    return frames[np.arange(count) * len(frames) // count]
 
 
 def _png(indices: np.ndarray) -> str:
     picture, content = Image.fromarray(indices), io.BytesIO()
     picture.putpalette(_PALETTE.tobytes())
-    picture.save(content, "PNG")
+    size = min(picture.width, _MAX_COLUMNS), picture.height
+    picture.resize(size, Image.Resampling.NEAREST).save(content, "PNG")
     return base64.b64encode(content.getvalue()).decode()
 
 
