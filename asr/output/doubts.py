@@ -1,7 +1,4 @@
-"""Which stretches of a draft are most worth correcting: where the most errors are expected.
-
-Those are where the model has most to learn. A word is wrong about as often as its confidence says.
-"""
+"""Rank a draft's stretches for correcting, by the errors that its confidences predict."""
 
 import heapq
 from collections.abc import Iterable, Iterator
@@ -16,7 +13,7 @@ from asr.output.transcript import Transcript, times_of
 
 _STRETCH_SECONDS = 30.0
 _FEWEST_WORDS = 3  # a few doubtful words alone are more often a noise than speech
-_SETTLING_WORDS = 3  # so that a short stretch must be more doubtful to rank as high
+_SETTLING_WORDS = 3  # counted as right, so that a short stretch ranks lower
 MOST_LISTED, _MOST_LOGGED = 500, 10
 
 

@@ -64,7 +64,7 @@ class Rate:
 
     @property
     def reach(self) -> float:
-        """Give the farthest point of this row along the axis."""
+        """Return the highest rate that this row's plot must show."""
         return max(self.value, self.interval[1]) if self.interval else self.value
 
 

@@ -77,7 +77,7 @@ class Chart:
 
 
 def learning_curves(epochs: Sequence[Epoch]) -> list[Chart]:
-    """Make those of one run's charts that have something to show."""
+    """Make one run's charts, leaving out those with no points."""
 
     def both(measure: str) -> list[Curve]:
         return [

@@ -40,8 +40,6 @@ class DroppedRow:
 
 @dataclass(frozen=True)
 class Run:
-    """What a run hands to its report."""
-
     title: str
     synthetic: bool
     sets: Sequence[ScoredSet]
@@ -180,7 +178,7 @@ def hide_folders(text: str, keep: int = 0) -> str:
 
 
 def told_apart(texts: Sequence[str]) -> dict[str, str]:
-    """Hide each text's folders, but for as many as it takes to differ from all the others."""
+    """Hide the folders in each text, keeping the fewest that distinguish it from the others."""
 
     def shortest(text: str) -> str:
         for keep in range(text.count("/")):
@@ -193,6 +191,6 @@ def told_apart(texts: Sequence[str]) -> dict[str, str]:
 
 
 def _hide_folders_in_command(command: str) -> str:
-    """Hide the folders in a shell command, which is still quoted rightly afterwards."""
+    """Hide the folders in a shell command, and keep its quoting valid."""
     words = shlex.split(command)
     return " ".join(word if word == "&&" else shlex.quote(hide_folders(word)) for word in words)

@@ -54,7 +54,7 @@ class _Query(NamedTuple):
 
 
 class _Symbols:
-    """One model's words and units, into which a term is turned to be looked for."""
+    """Turns a search term into patterns over one model's words or units."""
 
     def __init__(self, directory: Path) -> None:
         fields = SYMBOLS.read(directory / "symbols.json")

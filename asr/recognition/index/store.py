@@ -161,7 +161,7 @@ def _vocabulary_name(model: Path) -> str:
 
 
 def prepare_index(folder: Path, model: Path) -> None:
-    """Make the index if it is new, and give it what it needs to know of `model`."""
+    """Create the index if it is new, and store `model`'s vocabulary and units in it."""
     INDEX.write(folder / "index.json", {})
     place = folder / "vocabularies" / _vocabulary_name(model)
     if not place.exists():

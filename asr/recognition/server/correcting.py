@@ -82,7 +82,7 @@ class Correcting:
         return self._library.listing(query.search) | {"training": training}
 
     def recording(self, query: _Query) -> object:
-        """Give all that the editor starts with or, until there is a draft, the progress of that."""
+        """Return the editor's initial state, or the drafting's progress if there is no draft."""
         entry = self._entry(query)
         if not entry.draft.exists():
             if problem := entry.problem:
@@ -104,7 +104,7 @@ class Correcting:
         }
 
     def sentences(self, query: _Query) -> object:
-        """Save an edit of the file's current version. For any other version, give the file."""
+        """Save an edit. If the page's version is out of date, return the file instead."""
         with self._draft(self._entry(query)) as draft:
             if query.version != draft.version:
                 return {"version": draft.version, "sentences": draft.sentences}

@@ -98,10 +98,8 @@ class OpenDraft:
         hangs on that, such as a translation.
         """
         self._is_unsaved = True
-        if not any(
-            map(drafts.RECORD_TIER.fullmatch, self._tiers)
-        ):  # as in the drafts of earlier releases
-            self._record([])
+        if not any(map(drafts.RECORD_TIER.fullmatch, self._tiers)):
+            self._record([])  # which the drafts of earlier releases lack
         keys = {sentence.key for sentence in removed}
         old = [row for row in self._rows if row.sentence.key in keys]
         self._rows = [row for row in self._rows if row.sentence.key not in keys]
