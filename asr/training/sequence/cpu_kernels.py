@@ -12,14 +12,13 @@ def add_occupancies(
 ) -> np.ndarray:
     """Fill `out`, which starts as zeros, and return each row's log total; see `ForwardBackward`.
 
-    A leak keeps every state's probability from vanishing. Such a graph can run in float32, where
-    it stays in the cache, and eight rows go through each arc at once.
+    Eight rows go through each arc at once, in the dtype of `likelihoods`. A leak keeps every
+    state's probability from vanishing, so such a graph can run in float32, and stay in the cache.
     """
-    if not graph.leak:
-        return _row_by_row(graph, likelihoods, lengths, out)
+    real = likelihoods.dtype.type
     pdf, source, target = (a.astype(np.uint32) for a in (graph.pdf, graph.source, graph.target))
-    initial, weight = graph.initial.astype(np.float32), graph.weight.astype(np.float32)
-    compact, totals = Graph(pdf, initial, source, target, weight, graph.leak), []
+    initial, weight = graph.initial.astype(real), graph.weight.astype(real)
+    compact, totals = Graph(pdf, initial, source, target, weight, real(graph.leak)), []
     for first in range(0, len(lengths), LANES):
         rows = slice(first, first + LANES)
         emissions = _interleave(likelihoods[rows], lengths[rows])
@@ -29,45 +28,11 @@ def add_occupancies(
     return np.array(totals)
 
 
-@kernel(fastmath={"reassoc", "contract"}, error_model="numpy")
-def _row_by_row(
-    graph: Graph, likelihoods: np.ndarray, lengths: np.ndarray, out: np.ndarray
-) -> np.ndarray:
-    """Run both passes in float64, on a graph without a leak."""
-    pdf, initial, source, target, weight, _ = graph
-    alphas, scales = np.empty((likelihoods.shape[1], len(pdf))), np.ones(likelihoods.shape[:2])
-    for row, length in enumerate(lengths):
-        reached, beta, ahead = initial.copy(), np.ones(len(pdf)), np.empty(len(pdf))
-        for frame in range(length):
-            alpha = alphas[frame]
-            for state in range(len(pdf)):
-                alpha[state] = reached[state] * likelihoods[row, frame, pdf[state]]
-            scales[row, frame] = scale = alpha.sum()
-            for state in range(len(pdf)):
-                reached[state] = alpha[state] = alpha[state] / scale
-            for arc in range(len(weight)):
-                reached[target[arc]] += weight[arc] * alpha[source[arc]]
-        for frame in range(length - 1, -1, -1):
-            for state in range(len(pdf)):
-                out[row, frame, pdf[state]] += alphas[frame, state] * beta[state]
-                beta[state] *= likelihoods[row, frame, pdf[state]] / scales[row, frame]
-                ahead[state] = beta[state]
-            for arc in range(len(weight)):
-                beta[source[arc]] += weight[arc] * ahead[target[arc]]
-    return np.log(scales).sum(1)
-
-
-@kernel()
 def _interleave(likelihoods: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """Turn `[rows, frames, pdfs]` into `[frames, pdfs, LANES]`, with 1 on all padding."""
-    emissions = np.empty((max(1, lengths.max()), likelihoods.shape[2], LANES), np.float32)
-    for frame in range(len(emissions)):
-        for lane in range(LANES):
-            if lane < len(lengths) and frame < lengths[lane]:
-                for pdf in range(likelihoods.shape[2]):
-                    emissions[frame, pdf, lane] = likelihoods[lane, frame, pdf]
-            else:
-                emissions[frame, :, lane] = 1
+    emissions = np.ones((max(1, lengths.max()), likelihoods.shape[2], LANES), likelihoods.dtype)
+    for lane, length in enumerate(lengths):
+        emissions[:length, :, lane] = likelihoods[lane, :length]
     return emissions
 
 
@@ -75,17 +40,18 @@ def _interleave(likelihoods: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 def _forward(graph: Graph, emissions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the alphas `[frames, states, LANES]`, scaled to sum to 1, and each frame's scale."""
     pdf, initial, source, target, weight, leak = graph
-    alphas = np.empty((len(emissions), len(pdf), LANES), np.float32)
-    scales = np.empty((len(emissions), LANES), np.float32)
+    real = emissions.dtype.type
+    alphas = np.empty((len(emissions), len(pdf), LANES), real)
+    scales = np.empty((len(emissions), LANES), real)
     reached = initial.repeat(LANES).reshape(-1, LANES)
     for frame in range(len(emissions)):
-        alpha, emission, total = alphas[frame], emissions[frame], spread(0)
+        alpha, emission, total = alphas[frame], emissions[frame], spread(real(0))
         for state in range(len(pdf)):
             value = load(reached, state) * load(emission, pdf[state])
             store(alpha, state, value)
             total = total + value
         store(scales, frame, total)
-        inverse = spread(1) / total
+        inverse = spread(real(1)) / total
         for state in range(len(pdf)):
             value = load(alpha, state) * inverse
             store(alpha, state, value)
@@ -107,13 +73,14 @@ def _backward(
 ) -> None:
     """Write each pdf's posterior to `out`, `[rows, frames, pdfs]`."""
     pdf, initial, source, target, weight, leak = graph
+    real = emissions.dtype.type
     beta, ahead, found = np.zeros_like(alphas[0]), alphas[0].copy(), emissions[0].copy()
     for frame in range(len(emissions) - 1, -1, -1):
         for lane in range(len(lengths)):
             if frame == lengths[lane] - 1:
                 beta[:, lane] = 1
-        alpha, emission, leaked = alphas[frame], emissions[frame], spread(0)
-        inverse = spread(1) / load(scales, frame)
+        alpha, emission, leaked = alphas[frame], emissions[frame], spread(real(0))
+        inverse = spread(real(1)) / load(scales, frame)
         found[:] = 0
         for state in range(len(pdf)):
             value = load(beta, state)

@@ -1,4 +1,4 @@
-"""Eight floats as one value in a kernel, so that one instruction works on eight rows of a batch.
+"""A numba type for eight floats, so that one instruction works on eight rows of a batch.
 
 numba turns only long loops into vector instructions, and a graph's arc would be a loop of eight.
 LLVM lowers these vectors to whatever the processor has.
@@ -15,31 +15,34 @@ from numba.extending import models, overload, register_model
 intrinsic: Any = extending.intrinsic  # numba's own annotation has callers pass `typing` too
 
 LANES = 8
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
-_ROWS = types.Array(types.float32, 2, "C")
 
 
 class _Lanes(types.Type):
-    pass
+    def __init__(self, dtype: Any) -> None:
+        super().__init__(f"lanes of {dtype}")
+        self.dtype = dtype
 
 
-_LANES = _Lanes("lanes")
-register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+@register_model(_Lanes)
+def _as_vector(manager: Any, kind: _Lanes) -> Any:
+    vector = ir.VectorType(manager[kind.dtype].get_value_type(), LANES)
+    return models.PrimitiveModel(manager, kind, vector)
 
 
-def _address(context: Any, builder: Any, array: Any, row: Any) -> Any:
-    data = context.make_array(_ROWS)(context, builder, array).data
-    return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [row])
+def _address(context: Any, builder: Any, kind: Any, array: Any, row: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    vector = context.get_value_type(_Lanes(kind.dtype))
+    return builder.gep(builder.bitcast(data, vector.as_pointer()), [row])
 
 
 @intrinsic
 def load(typing: Any, array: Any, row: Any) -> Any:
-    """Read `array[row]` from a contiguous float32 `[rows, LANES]`."""
+    """Read `array[row]` from a contiguous `[rows, LANES]`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, *values), align=4)
+        return builder.load(_address(context, builder, array, *values), align=4)
 
-    return _LANES(_ROWS, types.intp), generate
+    return _Lanes(array.dtype)(array.copy(layout="C"), types.intp), generate
 
 
 @intrinsic
@@ -47,20 +50,21 @@ def store(typing: Any, array: Any, row: Any, value: Any) -> Any:
     """Set `array[row] = value`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], _address(context, builder, *values[:2]), align=4)
+        builder.store(values[2], _address(context, builder, array, *values[:2]), align=4)
 
-    return types.none(_ROWS, types.intp, _LANES), generate
+    return types.none(array.copy(layout="C"), types.intp, _Lanes(array.dtype)), generate
 
 
 @intrinsic
 def spread(typing: Any, number: Any) -> Any:
-    """Put the number in every lane."""
+    """Put a float32 or a float64 in every lane."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        first = builder.insert_element(_VECTOR(ir.Undefined), values[0], ir.IntType(32)(0))
+        empty = context.get_value_type(signature.return_type)(ir.Undefined)
+        first = builder.insert_element(empty, values[0], ir.IntType(32)(0))
         return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
 
-    return _LANES(types.float32), generate
+    return _Lanes(number)(number), generate
 
 
 def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
@@ -69,11 +73,11 @@ def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             return getattr(builder, instruction)(*values, flags=["contract"])
 
-        return _LANES(_LANES, _LANES), generate
+        return left(left, left), generate  # both operands and the result have one type
 
     @overload(operation)
     def on_lanes(left, right):  # type: ignore[no-untyped-def]  # numba compares the signatures
-        return (lambda left, right: apply(left, right)) if left == right == _LANES else None
+        return (lambda left, right: apply(left, right)) if isinstance(left, _Lanes) else None
 
 
 _define(operator.add, "fadd")
