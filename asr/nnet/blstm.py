@@ -255,8 +255,8 @@ class Layer(nn.Module):
         so that in both directions the padding comes last and reaches no real step.
         """
         ahead = self._direction(inputs, "l0", tail)
-        behind = self._direction(_Reverse.apply(inputs, reversal), "l0_reverse", tail)
-        return self._combine(inputs, torch.cat([ahead, _Reverse.apply(behind, reversal)], 2))
+        behind = self._direction(_permuted(inputs, reversal), "l0_reverse", tail)
+        return self._combine(inputs, torch.cat([ahead, _permuted(behind, reversal)], 2))
 
     def _direction(self, inputs: Tensor, suffix: str, tail: _Tail | None) -> Tensor:
         names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
@@ -292,17 +292,9 @@ def _lstm(inputs: Tensor, state: list[Tensor], weights: list[Tensor]) -> tuple[T
     )
 
 
-class _Reverse(torch.autograd.Function):
-    """A permutation of `[steps, batch]` that is its own inverse, and so its own gradient."""
-
-    @staticmethod
-    def forward(ctx: torch.autograd.Function, inputs: Tensor, reversal: Tensor) -> Tensor:
-        ctx.save_for_backward(reversal)
-        return inputs.flatten(0, 1).index_select(0, reversal).view(inputs.shape)
-
-    @staticmethod
-    def backward(ctx: torch.autograd.Function, gradient: Tensor) -> tuple[Tensor, None]:
-        return _Reverse.apply(gradient, *ctx.saved_tensors), None
+def _permuted(inputs: Tensor, order: Tensor) -> Tensor:
+    """Reorder `[steps, batch, width]` by indices into its first two axes, flattened."""
+    return inputs.flatten(0, 1).index_select(0, order).view(inputs.shape)
 
 
 def seed_thread_dropout(seed: int) -> None:
