@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from asr.base.ranks import Ranks
-from asr.nnet.acoustic import load_weights
 from asr.nnet.blstm import BLSTM
 from asr.nnet.devices import keep_fp32_exact
 from asr.nnet.encoder import TrainableEncoder
@@ -67,7 +66,7 @@ class Learner:
             self._modules |= {"encoder": encoder, "averaged_encoder": self.average.encoder}
         if state:  # before the replicas copy the weights, and graphs hold addresses
             for name, module in self._modules.items():
-                load_weights(module, state[name])
+                module.load_state_dict(state[name])
             optimizer.load_state_dict(state)
             self.updates = state["updates"]
 
