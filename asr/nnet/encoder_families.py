@@ -113,10 +113,6 @@ class WhisperLayers(MelLayers):
         waves = torch.fft.rfft(torch.diag(torch.hann_window(_FFT)))
         super().__init__(model, model, waves, extractor.mel_filters)
 
-    def keep(self, depth: int) -> None:
-        super().keep(depth)
-        self.model.config.encoder_layers = depth
-
     def trainable(self, frozen_layers: int) -> list[nn.Module]:
         convolutions = [] if frozen_layers else [self.model.conv1, self.model.conv2]
         return convolutions + super().trainable(frozen_layers)
