@@ -1,4 +1,4 @@
-"""What every command shares: logs and progress on stderr, errors without tracebacks."""
+"""The commands' console: logs and progress on stderr, errors without tracebacks."""
 
 import _thread
 import errno

@@ -31,7 +31,7 @@ class EncoderSettings:
     depth: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0
     """With no `layers` named, the share of them, from the lowest, that may be mixed."""
     mixed: bool = True
-    """Without it, the network hears only the highest layer that a mixture would use."""
+    """If false, only the highest layer of the mixture is used."""
 
 
 class EncoderNetwork(Protocol):
@@ -47,7 +47,7 @@ class EncoderNetwork(Protocol):
 
 @dataclass(frozen=True)
 class Encoder:
-    """Audio is encoded in windows no longer than the training utterances were.
+    """A pretrained encoder, which reads windows no longer than the training utterances.
 
     An encoder's output says how far into its input a step is, and a network that has seen only
     the first few seconds would not know what to make of the rest.
@@ -119,11 +119,8 @@ def at_frames(steps: np.ndarray, start: int, stop: int) -> np.ndarray:
 def at_times(steps: np.ndarray, times: np.ndarray) -> np.ndarray:
     """Interpolate rows at `times` counted in steps. Beyond the end, the last repeats."""
     steps, before = steps.astype(np.float32, copy=False), times.astype(np.intp)
-    left, result = steps.take(before, 0, mode="clip"), steps.take(before + 1, 0, mode="clip")
-    result -= left
-    result *= (times - before).astype(np.float32)[:, None]
-    result += left
-    return result
+    left, right = steps.take(before, 0, mode="clip"), steps.take(before + 1, 0, mode="clip")
+    return left + (right - left) * (times - before).astype(np.float32)[:, None]
 
 
 def in_whole_steps(samples: np.ndarray, rate: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What is known of a network without importing torch."""
+"""The format of `network.json`, and a summary of a stored network. Needs no torch."""
 
 from pathlib import Path
 from typing import Literal

@@ -24,10 +24,10 @@ _GPU_BATCH_STEPS = 12000
 
 
 class MixedLayers(nn.Module):
-    """`sum(scales[l] * normalised layer l) + offset`, where both are of one weight a column."""
+    """Mixes an encoder's layers: `sum(scales[l] * normalised(layer l)) + offset`, by column."""
 
     scales: Tensor  # [layers, dim]
-    offset: Tensor
+    offset: Tensor  # [dim]
 
     def __init__(self, layers: Layers, scales: np.ndarray, offset: np.ndarray) -> None:
         super().__init__()

@@ -1,6 +1,5 @@
 """Opens pretrained models through transformers, which is an extra of the package."""
 
-import importlib
 import os
 from operator import attrgetter
 from pathlib import Path
@@ -14,7 +13,7 @@ def import_transformers(purpose: str) -> ModuleType:
     # Otherwise a model with only `.bin` weights starts a second download, of converted ones.
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "true")
     try:
-        transformers = importlib.import_module("transformers")
+        import transformers
     except ImportError:
         raise AsrError(
             f"{purpose} needs the transformers package; in the folder that asr was installed "

@@ -1,4 +1,4 @@
-"""What a training directory says about its run, without importing torch."""
+"""A training directory's history, identity and fingerprints. Needs no torch."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -54,6 +54,6 @@ def finished_model(directory: Path) -> str | None:
 
 
 def has_trained_on(directory: Path, weights: str | None) -> bool:
-    """Tell whether training went on after `weights` were final. Deleted files are no sign of it."""
+    """Tell whether training has gone on since `weights` were final; not if its files are gone."""
     final = finished_model(directory)
     return final != weights if final else (directory / "last.pt").exists()

@@ -96,7 +96,7 @@ class Learner:
         return torch.cat([results, losses])
 
     def rehearse(self, batch: Batch, phase: Phase) -> None:
-        """Take the time and memory of a step's forward and backward passes, and change nothing."""
+        """Run a step's forward and backward passes with no update, to try their time and memory."""
         _, buffers = self._backward(batch, phase)
         self._restore_buffers(buffers, skip=torch.ones((), device=self.device))
 
@@ -108,7 +108,7 @@ class Learner:
         return self.replicas(batch, phase, self.settings.accumulate, replay), buffers
 
     def _idle(self, phase: Phase) -> frozenset[Tensor]:
-        """Find the weights that took no part, which must neither decay nor count the step."""
+        """Find the weights that got no gradient. The optimiser must leave them and their state."""
         if self._is_blstm:
             return frozenset(() if phase.encoder_learns else self._optimizer.encoder_weights)
         first = self.replicas.first
@@ -116,7 +116,7 @@ class Learner:
         return frozenset(weight for weight, n in zip(first.weights, norms, strict=True) if not n)
 
     def _clip_and_update(self, idle: frozenset[Tensor], numbers: Tensor) -> Tensor:
-        """Follow the gradient of the mean loss, unless that or the loss is not finite."""
+        """Clip the mean loss's gradient and update. Skip that if it or the loss is not finite."""
         frames, lr, encoder_lr = numbers.to(self.device, non_blocking=True)
         first, scale = self.replicas.first, self._scale * frames
         norm = nn.utils.get_total_norm(first.gradients) / scale
@@ -156,10 +156,10 @@ class Learner:
 
 
 class Average:
-    """The model that training leaves: the mean of the weights over the latest updates.
+    """The running mean of the weights over the latest updates, which becomes the final model.
 
-    An encoder's is drawn part of the way back to its first weights, and so keeps more of what it
-    knew (Wortsman et al. 2022, robust fine-tuning).
+    An encoder's mean is pulled part of the way back to the pretrained weights, and so forgets less
+    (Wortsman et al. 2022, robust fine-tuning).
     """
 
     def __init__(self, source: FrameLoss, settings: TrainSettings, buffers: Sequence[str]) -> None:

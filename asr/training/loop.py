@@ -174,7 +174,7 @@ class Loop:
             raise _diverged(f"{count} steps in a row, the last on {names or 'another rank'},")
 
     def _save_or_stop(self, seconds: float) -> bool:
-        """Save if the last checkpoint is `seconds` old, and return True. Signals save and stop."""
+        """Save and return True if the last checkpoint is `seconds` old. Stop after a signal."""
         is_due = time.monotonic() - self._saved_at >= seconds
         stop, save = self.ranks.any(bool(self._signals), is_due)
         if stop or save:
@@ -204,7 +204,7 @@ class Loop:
         self._timed_at = now
 
     def _measure_heldout(self) -> LossAndAccuracy:
-        """Measure the averaged network's loss and accuracy for each frame."""
+        """Measure the averaged network's mean loss and frame accuracy on the held-out set."""
         heldout, settings, every = self.job.heldout, self.settings, 1
         if self.learner.encoder:
             most = max(FEWEST_HELDOUT_FRAMES, HELDOUT_SHARE * self.job.train.num_frames.sum())

@@ -20,7 +20,7 @@ _ONEDNN_LINEAR = torch.backends.mkl.is_available() and hasattr(
 
 
 class Phase(NamedTuple):
-    """What decides a step's operations. It changes at most twice in a run."""
+    """The switches that choose a step's operations. They change at most twice in a run."""
 
     encoder_learns: bool = False
     sequence_weight: float = 0.0  # the sequence loss's share of the objective
@@ -149,7 +149,7 @@ def _cross_entropy(logits: Tensor, labels: Tensor, smoothing: float) -> _Scored:
 
 
 class _WithGradients(torch.autograd.Function):
-    """A value whose gradients by the inputs have been worked out already."""
+    """Attaches precomputed gradients, one for each of `inputs`, to a value."""
 
     @staticmethod
     def forward(ctx: Any, value: Tensor, gradients: list[Tensor], *inputs: Tensor) -> Tensor:

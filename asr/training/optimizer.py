@@ -1,4 +1,4 @@
-"""The rates over a run, and optimisers that take them as tensors and skip steps on the device."""
+"""The learning-rate schedule, and optimisers that take rates as tensors, as CUDA graphs need."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -79,9 +79,9 @@ class Optimizer:
     def step(
         self, lr: Tensor, encoder_lr: Tensor, divisor: Tensor, skip: Tensor, idle: Iterable[Tensor]
     ) -> None:
-        """Follow the gradients over `divisor`, but for `idle` weights; if `skip` is 1, stay."""
-        hidden = {weight: weight.grad for weight in idle}
-        for weight in hidden:
+        """Update all but the `idle` weights by their gradient / `divisor`, unless `skip` is 1."""
+        set_aside = {weight: weight.grad for weight in idle}
+        for weight in set_aside:
             weight.grad = None
         capturing = skip.is_cuda and torch.cuda.is_current_stream_capturing()
         for group, rate in zip(self._adam.param_groups, (lr, lr, encoder_lr), strict=False):
@@ -89,7 +89,7 @@ class Optimizer:
         vars(self._adam).update(grad_scale=divisor, found_inf=skip)  # as `GradScaler` does
         self._adam.step()
         self._muon.step(lr, divisor, skip)
-        for weight, gradient in hidden.items():
+        for weight, gradient in set_aside.items():
             weight.grad = gradient
 
     def tensors(self) -> list[Tensor]:
@@ -146,7 +146,7 @@ class Muon:
 
     @torch.no_grad()
     def step(self, lr: Tensor, divisor: Tensor, skip: Tensor) -> None:
-        """Follow the gradients over `divisor`; or, where `skip` is 1, change nothing."""
+        """Update the weights by their gradient / `divisor`, unless `skip` is 1."""
         for group, momentum in zip(self._groups, self.momenta, strict=True):
             used = [index for index, weight in enumerate(group) if weight.grad is not None]
             whole = len(used) == len(group)
@@ -180,7 +180,7 @@ def orthogonalized(matrices: Tensor) -> Tensor:
 
 
 def _excess(gram: Tensor) -> Tensor:
-    """Compute what an iteration multiplies by, less its multiple of the identity."""
+    """Compute `b G + c G²`. A Newton-Schulz iteration multiplies by `a I` plus this."""
     return torch.baddbmm(gram, gram, gram, beta=_QUINTIC[1], alpha=_QUINTIC[2])
 
 

@@ -138,7 +138,7 @@ class LastingReplicas(Replicas):
 
     @torch.no_grad()
     def send_buffers(self, names: Iterable[str]) -> None:
-        """Give every replica on every rank those of the network's buffers that the first has."""
+        """Copy the named buffers from rank zero's first replica to all other replicas."""
         for name in names:
             first, *others = (replica.loss.model.get_buffer(name) for replica in self.replicas)
             if self._group is not None:

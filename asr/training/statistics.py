@@ -1,4 +1,4 @@
-"""What is measured on the corpus around training: labels, input scale, priors."""
+"""Statistics of the training set: label counts, the input's mean and scale, and priors."""
 
 import copy
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What earlier releases left unsaid in files of several formats, written out as today's say it."""
+"""Migrations that several formats share: old values of settings, and old lists of files."""
 
 import json
 import re

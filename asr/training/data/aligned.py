@@ -101,7 +101,7 @@ class AlignedExamples:
     def _perturbed(
         self, frames: np.ndarray, transform: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        """Give the filterbanks another speaker, and the fMLLR features a worse transform."""
+        """Add noise, warp and mask the filterbanks, and jitter or drop the fMLLR transform."""
         settings = self._settings
         noisy, unadapted, strength, warp = rng.random(4).tolist()
         if noisy < settings.noise:

@@ -50,7 +50,7 @@ def mask(
 
 
 def smooth_curve(num_bins: int, size: float, rng: np.random.Generator) -> np.ndarray:
-    """Draw a `[num_bins]` spectrum from the lowest few cosines."""
+    """Draw a smooth `[num_bins]` log spectrum, as a random sum of five cosines."""
     return size * rng.standard_normal(5, np.float32) @ _cosines(num_bins)
 
 

@@ -62,7 +62,7 @@ def share_of(rows: int, number: int, count: int) -> range:
 
 @dataclass
 class Batches:
-    """One rank's rows of the batches of `epoch`; or without one, of plain batches to measure on."""
+    """One rank's share of an epoch's batches. With no `epoch`, rows are whole and unaugmented."""
 
     examples: Examples
     settings: TrainSettings
