@@ -9,21 +9,18 @@ from asr.base.errors import AsrError
 from asr.base.parallel import round_robin_map
 from asr.cli.archive import check_output, common_status, own_gpus, own_share
 from asr.cli.corpus import add_alignment_arguments, add_corpus_arguments
-from asr.cli.model import add_model_arguments
+from asr.cli.model import add_model_arguments, chosen_model, decoders_for
 from asr.cli.output import add_output_arguments, writer_for
 from asr.cli.parser import add_encoding_argument, add_jobs_argument, make_parser
 from asr.corpus.options import CorpusOptions
 from asr.corpus.sources import read_corpus
 from asr.corpus.utterance import Utterance
-from asr.experiment.location import default_model, refuse_stale_model
 from asr.experiment.resources import launched
 from asr.output.formats import FORMATS
 from asr.output.transcript import Transcript
 from asr.recognition.alignment.aligner import align_audio, warn_of_gaps
 from asr.recognition.decoding.decoder import Decoder
-from asr.recognition.decoding.loading import load_decoders, quick_start
 from asr.recognition.decoding.sources import Source
-from asr.recognition.model.location import find_model
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -36,19 +33,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             return utterance.id, error
 
     utterances = read_corpus(args.data, CorpusOptions.of(args))
-    model = find_model(args.model or default_model())
-    refuse_stale_model(model)
+    model = chosen_model(args.model)
     with launched(args.jobs, args.gpus) as resources:
         writer = writer_for(args, utterances, model)
         check_output(resources, args.out)
-        own = own_share(resources, utterances, writer.unfinished, lambda u: [writer.file_of(u)])
-        if not own:
-            return common_status(resources, 0)
-        with quick_start():
-            gpus = own_gpus(resources)
-            decoders = load_decoders(
-                model, gpus, language=args.language, allow_code=args.allow_code
-            )
+        own = own_share(resources, writer, utterances)
+        decoders = decoders_for(args, model, own_gpus(resources)) if own else []
         results = round_robin_map(align, decoders, own, resources.own_jobs)
         status = writer.write_all(progress(results, "aligning", total=len(own)))
         return common_status(resources, status)

@@ -16,7 +16,7 @@ from asr.base.errors import AsrError
 from asr.base.storage.atomic import atomic_directory, sole_writer
 from asr.base.storage.ownership import written_files
 from asr.cli.corpus import add_corpus_arguments
-from asr.cli.model import add_neural_lm_arguments
+from asr.cli.model import add_neural_lm_arguments, chosen_model
 from asr.cli.parser import (
     PATHS,
     add_encoding_argument,
@@ -29,7 +29,6 @@ from asr.corpus.sources import read_corpus
 from asr.corpus.utterance import Utterance
 from asr.experiment.config import TuningSettings
 from asr.experiment.folder import Experiment
-from asr.experiment.location import refuse_stale_model
 from asr.experiment.origin import origin_of
 from asr.experiment.stages.language import transcripts_of
 from asr.experiment.tuning.dev import DevCorpus
@@ -40,15 +39,14 @@ from asr.output.punctuation.tagger import PunctuationSettings
 from asr.recognition.decoding.decoder import Decoder
 from asr.recognition.model.directory import Material, Model, Origin
 from asr.recognition.model.editing import Changes, Domain, customized
-from asr.recognition.model.location import GUESSED, find_model, is_exported
+from asr.recognition.model.location import GUESSED, is_exported
 from asr.recognition.model.neural_lm import chosen_neural_lm
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     args = _parse(argv)
-    source = find_model(args.model)
+    source = chosen_model(args.model)
     _check_destination(args.out, source, [args.words, *args.text, args.lm, args.phrases])
-    refuse_stale_model(source)
     with sole_writer(args.out):
         model = Model.load(source, allow_code=args.allow_code)
         model = replace(model, origin=_new_origin(origin_of(source, model), args))

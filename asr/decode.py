@@ -6,42 +6,20 @@ of that experiment's dev utterances.
 
 import argparse
 import sys
-from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
 from asr.base.console import log, run_command
-from asr.base.errors import AsrError
-from asr.cli.archive import check_output, common_status, own_gpus, own_share
 from asr.cli.corpus import add_corpus_arguments
+from asr.cli.files import write_transcripts
 from asr.cli.live import LIVE_FORMATS, print_live
-from asr.cli.model import add_model_arguments, add_neural_lm_arguments
-from asr.cli.output import add_output_arguments, settings_hash, writer_for
+from asr.cli.model import add_model_arguments, add_neural_lm_arguments, chosen_model, decoders_for
+from asr.cli.output import add_output_arguments
 from asr.cli.parser import add_encoding_argument, add_jobs_argument, make_parser, positive_int
-from asr.corpus.audio.recording import WHOLE
-from asr.corpus.audio.samples import spooled_stdin
-from asr.corpus.options import CorpusOptions
 from asr.corpus.paths import is_audio
-from asr.corpus.sources import read_corpus, utterances_from_paths
-from asr.corpus.utterance import Utterance
-from asr.experiment.location import default_model, refuse_stale_model
-from asr.experiment.resources import Resources, launched
-from asr.output.doubts import noting_doubts
-from asr.output.filling import FillingWriter
-from asr.output.transcript import Transcript
-from asr.output.writer import TranscriptWriter
-from asr.recognition.decoding.decoder import Decoder
-from asr.recognition.decoding.loading import load_decoders, quick_start
-from asr.recognition.decoding.sources import Source
-from asr.recognition.decoding.transcription import Transcription, transcribe_all
-from asr.recognition.index.store import Indexer
-from asr.recognition.model.location import find_model
 
-_EXAMPLES = 3
 _ANY_NUMBER = "auto"
-_SEARCH_FLAGS = ("rescore_lm", "neural_lm", "neural_lm_weight", "beam", "lm_weight", "word_penalty")
 _EXCLUDES = {
     "audio": ("data",),
     "fill": ("live", "diarize", "nbest", "phones", "index"),
@@ -60,67 +38,10 @@ _FORMATS_WITH = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(argv)
-    model = find_model(args.model or default_model())
-    refuse_stale_model(model)
+    model = chosen_model(args.model)
     if args.live:
-        return print_live(_load_decoders(args, model, args.gpus)[0], args)
-    with ExitStack() as stack:
-        resources = stack.enter_context(launched(args.jobs, args.gpus))
-        if not args.refresh:
-            check_output(resources, args.out or args.index)
-        if args.fill or args.refresh:
-            paths, options = [args.data] if args.data else args.audio, CorpusOptions.of(args)
-            written = args.original_spelling is not False
-            filler = FillingWriter(list(map(Path, paths)), args.out, options, written, args.refresh)
-            return _decode(args, model, resources, _on_channel(filler.utterances, args), filler)
-        utterances = _named_utterances(args, model, stack)
-        writer = writer_for(args, utterances, model)
-        return _decode(args, model, resources, utterances, writer)
-
-
-def _decode(
-    args: argparse.Namespace,
-    model: Path,
-    resources: Resources,
-    utterances: Sequence[Utterance],
-    writer: TranscriptWriter | FillingWriter,
-) -> int:
-    if args.speakers == "same" and resources.is_shared:
-        raise AsrError("--speakers same adapts to all the audio in one process; leave out torchrun")
-    indexer = None
-    if args.index:
-        settings = f"{settings_hash(args, model, of_output=False)} {args.nbest}"
-        indexer = Indexer(args.index, model, utterances, settings, args.per_recording)
-        indexer.stored = resources.on_rank_zero(indexer.look_up)
-
-    def unfinished() -> list[Utterance]:
-        unindexed = (u for u in utterances if indexer and u.id not in indexer.stored)
-        return [*writer.unfinished(), *unindexed]
-
-    def keys(utterance: Utterance) -> list[Hashable]:
-        speakers = [("speaker", utterance.speaker)] if args.speakers == "labelled" else []
-        return [writer.file_of(utterance), *speakers]
-
-    def decode(chosen: Sequence[Utterance]) -> Generator[Transcription, None, None]:
-        if args.speakers != "labelled":
-            chosen = [replace(u, speaker=" " if args.speakers == "same" else u.id) for u in chosen]
-        yield from transcribe_all(
-            _load_decoders(args, model, own_gpus(resources)),
-            list(map(Source.of, chosen)),
-            jobs=resources.own_jobs,
-            nbest=args.nbest,
-            diarize=args.diarize == _ANY_NUMBER or args.diarize or False,
-            label="decoding",
-        )
-
-    if not (own := own_share(resources, utterances, unfinished, keys)):
-        return common_status(resources, 0)
-    with closing(indexer.transcribe(own, decode) if indexer else decode(own)) as transcriptions:
-        results: Iterable[tuple[str, Transcript | AsrError]] = (each[:2] for each in transcriptions)
-        if isinstance(writer, FillingWriter) or args.format in ("eaf", "textgrid"):
-            results = noting_doubts(results, own)
-        status = writer.write_all(results)
-    return common_status(resources, status)
+        return print_live(decoders_for(args, model, args.gpus)[0], args)
+    return write_transcripts(args, model)
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -141,13 +62,13 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add(
         "--diarize",
         nargs="?",
-        const=_ANY_NUMBER,
-        type=lambda text: text if text == _ANY_NUMBER else positive_int(text),
+        default=False,
+        type=lambda text: text == _ANY_NUMBER or positive_int(text),
         metavar="N",
         help="give each word its speaker, of N in each recording or as many as are found",
     )
-    add("--no-vad", action="store_true", help="decode all sound, also where no speech is detected")
-    add("--no-dereverb", action="store_true", help="leave a room's echoes in the audio")
+    add("--no-vad", dest="vad", action="store_false", help="decode all sound, speech or not")
+    add("--no-dereverb", dest="dereverb", action="store_false", help="leave a room's echoes in")
     add_output_arguments(parser, "text")
     add("--phones", action="store_true", help="a tier of phones, or in a CTM phones for words")
     add("--nbest", type=positive_int, default=0, metavar="N", help="give N distinct transcripts")
@@ -188,7 +109,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     if args.diarize and args.format in ("text", "ctm"):
         log.warning("%s has no place for speakers; --format paragraphs or json has", args.format)
     if args.format == "rttm" and not (args.data and args.per_recording):
-        args.diarize = args.diarize or _ANY_NUMBER
+        args.diarize = args.diarize or True
     return args
 
 
@@ -211,40 +132,6 @@ def _check(args: argparse.Namespace, refuse: Callable[[str], NoReturn]) -> None:
         refuse("--live writes --nbest only with --format json")
     if args.rate and not (args.live and args.audio == ["-"]):
         refuse("--rate is for raw samples with `--live -`; a file states its own")
-
-
-def _load_decoders(args: argparse.Namespace, model: Path, gpus: str | None) -> list[Decoder]:
-    options = {name: getattr(args, name) for name in (*_SEARCH_FLAGS, "allow_code", "encoding")}
-    with quick_start():
-        decoders = load_decoders(model, gpus, **options)
-    vad, dereverb, indexes = not args.no_vad, not args.no_dereverb, bool(args.index)
-    return [replace(decoder, vad=vad, dereverb=dereverb, indexes=indexes) for decoder in decoders]
-
-
-def _named_utterances(args: argparse.Namespace, model: Path, stack: ExitStack) -> list[Utterance]:
-    """List the audio that the flags name. `stack` holds a copy of standard input."""
-    if args.data:
-        utterances = read_corpus(args.data, CorpusOptions.of(args), need_text=False)
-    elif args.audio:
-        paths = [stack.enter_context(spooled_stdin()) if a == "-" else Path(a) for a in args.audio]
-        utterances = utterances_from_paths(paths, args.track)
-    elif dev := sorted(model.parent.glob("data/dev*")):
-        log.info("no audio was named, so these are the first utterances of %s", dev[0])
-        utterances = read_corpus(dev[0], CorpusOptions.of(args))[:_EXAMPLES]
-    else:
-        raise AsrError("no audio to decode; name files or folders, or give --data DIR")
-    if args.diarize and args.per_recording and any(u.span != WHOLE for u in utterances):
-        raise AsrError(
-            f"{args.data}: --diarize would number the speakers of each segment on their own; "
-            "name the whole recordings instead, or leave it out to keep the corpus's speakers"
-        )
-    return _on_channel([replace(u, text=None) for u in utterances], args)
-
-
-def _on_channel(utterances: list[Utterance], args: argparse.Namespace) -> list[Utterance]:
-    if args.channel is None:
-        return utterances
-    return [replace(u, recording=replace(u.recording, channel=args.channel)) for u in utterances]
 
 
 def _with_number(argv: Sequence[str]) -> list[str]:

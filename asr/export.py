@@ -16,24 +16,24 @@ from asr.base.console import log, run_command
 from asr.base.errors import AsrError
 from asr.base.storage.atomic import atomic_directory, sole_writer, write_text
 from asr.base.storage.ownership import written_files
-from asr.cli.model import add_model_arguments
+from asr.cli.model import add_model_arguments, chosen_model
 from asr.cli.parser import PATHS, add_encoding_argument, add_jobs_argument, make_parser
 from asr.experiment.folder import TRAIN
-from asr.experiment.location import default_model, experiment_of, refuse_stale_model
+from asr.experiment.location import experiment_of
 from asr.experiment.origin import origin_of
 from asr.experiment.stages.language import transcripts_of
 from asr.language.lm.sources import find_sources
 from asr.language.lm.text import Text
 from asr.recognition.model.checksums import verify
 from asr.recognition.model.directory import Model, require_torch
-from asr.recognition.model.location import GUESSED, Destination, files_of, find_model, is_exported
+from asr.recognition.model.location import GUESSED, Destination, files_of, is_exported
 from asr.recognition.model.texts import read_sources
 from asr.recognition.model.wheel import WHEELS, write_wheel
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     args = _parse(argv)
-    source = find_model(args.model or default_model())
+    source = chosen_model(args.model)
     changes = args.out or args.int8 or args.fast or args.whole_lm or args.counts_from
     if is_exported(source) and changes:
         raise AsrError(
@@ -42,7 +42,6 @@ def main(argv: Sequence[str] | None = None) -> None:
         )
     if args.out:
         _check_destination(args.out, source)
-    refuse_stale_model(source)
     destination = args.to_hub and Destination(args.to_hub, args.public)
     with tempfile.TemporaryDirectory(prefix="asr-") as scratch:
         folder = source

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -68,8 +67,10 @@ class Recognizer:
             lm_weight=lm_weight,
             word_penalty=word_penalty,
             allow_code=allow_code,
+            vad=vad,
+            dereverb=dereverb,
         )
-        return cls(replace(decoder, vad=vad, dereverb=dereverb))
+        return cls(decoder)
 
     @property
     def sample_rate(self) -> int:

@@ -13,16 +13,14 @@ from asr.base.parallel import round_robin_map
 from asr.base.storage.atomic import sole_writer
 from asr.base.storage.ownership import foreign_files, written_files
 from asr.cli.corpus import add_alignment_arguments, add_corpus_arguments
-from asr.cli.model import add_model_arguments
+from asr.cli.model import add_model_arguments, chosen_model, decoders_for
 from asr.cli.parser import add_encoding_argument, add_jobs_argument, make_parser, positive_int
 from asr.corpus.options import CorpusOptions
 from asr.corpus.sources import read_corpus
 from asr.corpus.utterance import Utterance
 from asr.corpus.validation import MAX_TRAINING_SECONDS
-from asr.experiment.location import default_model, refuse_stale_model
 from asr.recognition.alignment import cutting
 from asr.recognition.decoding.decoder import Decoder
-from asr.recognition.decoding.loading import load_decoders, quick_start
 
 _FILES = {"wav.scp", "segments", "text", "utt2spk", "spk2utt", "yield.tsv", "left_out.tsv"}
 
@@ -43,12 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return None
 
     with sole_writer(args.out):
-        model = args.model or default_model()
-        refuse_stale_model(model)
-        with quick_start():
-            decoders = load_decoders(
-                model, args.gpus, language=args.language, allow_code=args.allow_code
-            )
+        decoders = decoders_for(args, chosen_model(args.model), args.gpus)
         results = round_robin_map(cut, decoders, recordings, args.jobs)
         bar = progress(results, "cutting", total=len(recordings))
         cuts = [(whole, result) for whole, result in zip(recordings, bar, strict=True) if result]

@@ -1,12 +1,14 @@
 """How `decode` and `align` resume a run over many files, and divide it among torchrun's ranks."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from pathlib import Path
 
 from asr.base.errors import AsrError
 from asr.corpus.sets import linked_groups, share_out
 from asr.corpus.utterance import Utterance
 from asr.experiment.resources import Resources
+from asr.output.filling import FillingWriter
+from asr.output.writer import TranscriptWriter
 
 
 def check_output(resources: Resources, out: Path | None) -> None:
@@ -16,19 +18,25 @@ def check_output(resources: Resources, out: Path | None) -> None:
 
 def own_share(
     resources: Resources,
+    writer: TranscriptWriter | FillingWriter,
     utterances: Sequence[Utterance],
-    unfinished: Callable[[], Iterable[Utterance]],
-    keys: Callable[[Utterance], Iterable[Hashable]],
+    by_speaker: bool = False,
+    unindexed: Collection[Utterance] = (),
 ) -> list[Utterance]:
-    """Return this rank's shard of the unfinished utterances.
+    """Return this rank's shard of the utterances that the writer or an index still lacks.
 
-    Utterances with one of their `keys` in common stay together, and are all done again if one is
-    unfinished. So results depend neither on the number of processes nor on where a run stopped.
+    Those of one file, or with `by_speaker` of one speaker, stay together and are all done again.
+    So results depend neither on the number of processes nor on where a run stopped.
     """
     ranks = resources.ranks
 
+    def keys(utterance: Utterance) -> list[Hashable]:
+        speakers = [("speaker", utterance.speaker)] if by_speaker else []
+        return [writer.file_of(utterance), *speakers]
+
     def plan() -> list[set[str]]:
-        left, groups = {u.id for u in unfinished()}, linked_groups(utterances, keys)
+        left = {u.id for u in [*writer.unfinished(), *unindexed]}
+        groups = linked_groups(utterances, keys)
         groups = [group for group in groups if any(u.id in left for u in group)]
         return share_out(groups, ranks.size if ranks else 1)
 

@@ -11,19 +11,9 @@ from asr.corpus.utterance import Utterance
 from asr.output.formats import FORMATS
 from asr.output.writer import TranscriptWriter
 
-# Options that only locate things. What they select is hashed as the utterances and the model.
-_NO_EFFECT = {
-    "allow_code",
-    "allow_pipes",
-    "audio",
-    "data",
-    "gpus",
-    "index",
-    "jobs",
-    "model",
-    "out",
-    "text_dir",
-}
+# These options are not hashed. What the places hold counts, as the utterances and the model.
+_PLACES = {"audio", "data", "index", "model", "out", "text_dir"}
+_NO_EFFECT = _PLACES | {"allow_code", "allow_pipes", "gpus", "jobs"}
 _OF_OUTPUT = ("format", "nbest", "original_spelling", "phones")
 _PATHS = ("rescore_lm", "neural_lm")
 

@@ -30,6 +30,8 @@ def load_decoders(
     language: str | None = None,
     allow_code: bool = False,
     encoding: str | None = None,
+    vad: bool = True,
+    dereverb: bool = True,
     **search: float | None,
 ) -> list[Decoder]:
     """Open a model as a decoder for each device. They share everything but the network.
@@ -60,7 +62,7 @@ def load_decoders(
             "this model was trained on the synthetic sample and will not recognise real speech; "
             "train one with `bash recipes/librispeech/run.sh --download mini`"
         )
-    return decoders_on(Decoder(model), directory / "network", others)
+    return decoders_on(Decoder(model, vad=vad, dereverb=dereverb), directory / "network", others)
 
 
 def decoders_on(first: Decoder, network: Path, other_devices: Sequence[str]) -> list[Decoder]:

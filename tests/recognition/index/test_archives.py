@@ -54,7 +54,7 @@ def test_a_second_run_prints_every_transcript_and_decodes_only_the_new(flags, ca
     capsys.readouterr()
     run("archive", *flags)
     plain = capsys.readouterr().out
-    monkeypatch.delattr(decode, "load_decoders")
+    monkeypatch.delattr("asr.cli.model.load_decoders")
     run("--index", "index", "archive", *flags)
     assert capsys.readouterr().out == plain and plain.count(SAID) >= 3
 
