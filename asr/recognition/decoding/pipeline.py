@@ -33,7 +33,7 @@ class Group:
     """Pieces of one speaker, each with its source's id, that share a mean and a transform."""
 
     pieces: list[tuple[str, Segment]] = field(default_factory=list)
-    ended: dict[str, AsrError | None] = field(default_factory=dict)  # ids, with any read error
+    ended: list[str] = field(default_factory=list)  # the sources that have no more pieces
     num_frames: int = 0
     mean: np.ndarray = field(init=False)
     transform: np.ndarray | None = None
@@ -49,13 +49,13 @@ def read_pieces(decoder: Decoder, sources: Sequence[Source], jobs: int = 1) -> I
         by_speaker[source.speaker or (source.id,)].append(source)
     per_speaker, per_source = (max(1, jobs // max(1, len(each))) for each in (by_speaker, sources))
 
-    def pieces(source: Source) -> Iterator[Segment | AsrError]:
+    def pieces(source: Source) -> Iterator[Segment]:
         try:
             yield from source.speech(decoder.model.front_end, decoder.vad, per_source)
         except AsrError as error:
-            yield error
+            source.error = error
 
-    def begun(source: Source) -> Iterator[Segment | AsrError]:
+    def begun(source: Source) -> Iterator[Segment]:
         rest = pieces(source)
         return chain(list(islice(rest, _PIECES_AHEAD)), rest)
 
@@ -66,20 +66,16 @@ def read_pieces(decoder: Decoder, sources: Sequence[Source], jobs: int = 1) -> I
     return interleaved(map(groups, by_speaker.values()), min(jobs, max(1, len(by_speaker))))
 
 
-def _grouped(sources: Iterable[tuple[Source, Iterable[Segment | AsrError]]]) -> Iterator[Group]:
+def _grouped(sources: Iterable[tuple[Source, Iterable[Segment]]]) -> Iterator[Group]:
     group = Group()
     for source, pieces in sources:
-        error = None
         for piece in pieces:
-            if isinstance(piece, AsrError):
-                error = piece
-                continue
             if group.num_frames > (ADAPTATION_FRAMES if source.speaker else 0):
                 yield group
                 group = Group()
             group.pieces.append((source.id, piece))
             group.num_frames += len(piece.frames)
-        group.ended[source.id] = error
+        group.ended.append(source.id)
     yield group
 
 
@@ -132,7 +128,7 @@ def decode_sources(
         budget, read_pieces(decoders[0], sources, readers), lambda group: group.num_frames
     )
     found: dict[str, list[Result]] = defaultdict(list)
-    ended: dict[str, AsrError | None] = {}
+    ended: set[str] = set()
     done, minutes, hidden = 0, 0.0, {} if label else {"disable": True}
     with progress(None, label or "", total=len(sources), unit=" files", **hidden) as bar:
         for groups, results in round_robin_map(work, decoders, tasks, jobs):
@@ -140,13 +136,13 @@ def decode_sources(
             for (key, _), result in zip(pieces, results, strict=True):
                 found[key].append(result)
             for group in groups:
-                ended |= group.ended
+                ended.update(group.ended)
                 minutes += group.num_frames / FRAMES_PER_SECOND / 60
                 bar.set_postfix_str(f"{minutes:.0f} min of speech", refresh=False)
                 bar.update(len(group.ended))
-            while done < len(sources) and (key := sources[done].id) in ended:
-                own = found.pop(key, [])
-                yield sources[done], ended.pop(key) or own
+            while done < len(sources) and sources[done].id in ended:
+                own = found.pop(sources[done].id, [])
+                yield sources[done], sources[done].error or own
                 done += 1
 
 

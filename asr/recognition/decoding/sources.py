@@ -35,7 +35,7 @@ _NARROW = 0.6  # audio with less than this share of the training bandwidth gets 
 
 @dataclass(eq=False, slots=True)
 class Source:
-    """Audio that is opened only when it is read. Reading sets the last three fields."""
+    """Audio that is opened only when it is read. Reading sets the last four fields."""
 
     id: str
     speaker: str | None  # None adapts to each piece of the audio on its own
@@ -47,6 +47,7 @@ class Source:
     seconds: float = 0.0
     left_out: float = 0.0  # seconds of sound in which no speech was detected
     truncated: bool = False  # some of the audio is lost
+    error: AsrError | None = None  # why `read_pieces` could not read it to its end
 
     @classmethod
     def of(cls, utterance: Utterance) -> "Source":
