@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from asr.base.errors import AsrError
 from asr.corpus.audio.samples import MAX_CHANNELS, Mixer, by_type, check_rate
 from asr.corpus.text.normalize import join_words
-from asr.features.fbank import FRAME_LENGTH_MS, FRAME_SHIFT_MS, FRAMES_PER_SECOND, fbank
+from asr.features.fbank import FRAMES_PER_SECOND
 from asr.features.normalize import normalize, speech_mean
 from asr.features.segmentation import MAX_FRAMES, Segment, segment
 from asr.hmm.alignment import Alignment
@@ -24,6 +24,7 @@ from asr.hmm.phones import STATES_PER_PHONE
 from asr.hmm.search.beam import Search
 from asr.output.transcript import Transcript
 from asr.recognition.decoding.decoder import Decoder, Scored, check_nbest, joined
+from asr.recognition.decoding.sources import AudioBuffer
 from asr.recognition.decoding.vad import speech_pieces
 
 _PARTIAL_BEAM = 9.0
@@ -57,17 +58,13 @@ class Stream:
         check_rate(sample_rate, "the stream")
         check_nbest(nbest)
         self._decoder, self._nbest, self._speaker = decoder, nbest, _Speaker(decoder)
-        self._features, rate = decoder.model.front_end.features, decoder.model.sample_rate
-        self._shift = rate * FRAME_SHIFT_MS // 1000
-        self._overlap = rate * FRAME_LENGTH_MS // 1000 - self._shift
         self._mix, self._odd_byte = Mixer("the stream", channel), b""
+        rate = decoder.model.sample_rate
         self._resampler = None if sample_rate == rate else soxr.ResampleStream(sample_rate, rate, 1)
-        self._pending = np.empty(0, np.float32)  # from the first sample of the next frame
+        self._pending = np.empty(0, np.float32)  # less than a step
 
         # The present utterance's audio. Between utterances, the last two steps of audio.
-        self._start = 0  # frame of the stream
-        self._frames = np.empty((0, self._features.num_bins), np.float32)
-        self._samples = np.empty(0, np.float32)
+        self._audio = AudioBuffer(decoder.model.front_end.features)
         self._search: Search | None = None  # None until there is speech
         self._scores: list[np.ndarray] = []
         self._words: list[str] = []
@@ -96,36 +93,33 @@ class Stream:
         if self._resampler:
             finals = self._hear(self._resampler.resample_chunk(np.empty(0, np.float32), last=True))
             self._resampler.clear()
-        self._take_frames(max(0, (len(self._pending) - self._overlap) // self._shift))
-        if len(self._frames):
-            self._advance(len(self._frames))
-            finals += self._end_utterance(len(self._frames))
+        self._audio.extend(self._pending)
+        self._pending = self._pending[:0]
+        if length := len(self._audio.frames):
+            self._advance(length)
+            finals += self._end_utterance(length)
         return finals
 
     def _hear(self, samples: np.ndarray) -> list[Transcript]:
         """Take mono samples at the model's rate, and return the utterances that end in them."""
         self._pending = np.concatenate([self._pending, samples])
         finals = []
-        while len(self._pending) >= _STEP * self._shift + self._overlap:
-            self._take_frames(_STEP)
+        while len(self._pending) >= (needed := self._audio.samples_needed(_STEP)):
+            step, self._pending = np.split(self._pending, [needed])
+            self._audio.extend(step)
             finals += self._step()
         self._pending = self._pending.copy()  # a view would keep all of a large block
         return finals
 
-    def _take_frames(self, count: int) -> None:
-        taken = self._pending[: count * self._shift + self._overlap]
-        self._samples = np.concatenate([self._samples[: len(self._frames) * self._shift], taken])
-        self._frames = np.concatenate([self._frames, fbank(taken, self._features)])
-        self._pending = self._pending[count * self._shift :]
-
     def _step(self) -> list[Transcript]:
-        length = len(self._frames)
+        frames = self._audio.frames
+        length = len(frames)
         if length < 2 * _STEP:
             return []
-        if not _has_speech(self._frames[-_DETECTION_WINDOW:]):
+        if not _has_speech(frames[-_DETECTION_WINDOW:]):
             if self._search is not None:  # also ends it in noise that the network takes for words
                 return self._end_utterance(length - min(length, _DETECTION_WINDOW) // 2)
-            self._drop_frames(length - 2 * _STEP)
+            self._audio.drop(length - 2 * _STEP)
             return []
         ahead = self._advance(length - _RIGHT_CONTEXT)
         assert self._search is not None
@@ -136,19 +130,19 @@ class Stream:
         if self._words and pause >= (needed if best.final_cost < np.inf else _PAUSE_IN_PHRASE):
             return self._end_utterance(self._search.num_frames - best.trailing_silence + pause // 2)
         if length >= MAX_FRAMES - _STEP:  # no pause came, so take the quietest recent moment
-            level = np.convolve(self._frames[-_CUT_WINDOW:].max(axis=1), np.ones(9), "valid")
+            level = np.convolve(frames[-_CUT_WINDOW:].max(axis=1), np.ones(9), "valid")
             return self._end_utterance(length - _CUT_WINDOW + 4 + int(level.argmin()))
         return []
 
     def _advance(self, stop: int) -> np.ndarray:
         """Search on to frame `stop` of the utterance. Returns the scores of the frames after it."""
-        model = self._decoder.model
+        model, audio = self._decoder.model, self._audio
         if self._search is None:
             self._search = Search(model.graph, self._decoder.quick_search(_PARTIAL_BEAM))
         done = self._search.num_frames
         first = max(0, done - _LEFT_CONTEXT)
-        window = self._piece(first, len(self._frames))
-        (frames,) = model.front_end.frames([(window, self._speaker.mean_with(self._frames))])
+        window = audio.piece(first, len(audio.frames))
+        (frames,) = model.front_end.frames([(window, self._speaker.mean_with(audio.frames))])
         (scores,) = self._decoder.scores([(frames, self._speaker.transform)])
         self._scores.append(scores[done - first : stop - first].copy())
         self._search.advance(self._scores[-1])
@@ -166,11 +160,11 @@ class Stream:
         if self._search is not None and self._search.num_frames < stop:
             self._advance(stop)
         assert self._search is not None
-        decoder, piece, best = self._decoder, self._piece(0, stop), self._search.partial()
+        decoder, piece, best = self._decoder, self._audio.piece(0, stop), self._search.partial()
         rough = decoder.text(best.words[best.frames < stop])
         scores = np.concatenate(self._scores)[:stop]
         self._search, self._scores, self._words = None, [], []
-        self._drop_frames(stop)
+        self._audio.drop(stop)
         parts = speech_pieces(piece, decoder.model.sample_rate, decoder.model.front_end.detector)
         if not _has_speech(piece.frames) or (decoder.vad and not any(parts)):
             return []
@@ -181,16 +175,8 @@ class Stream:
         (frames,) = decoder.model.front_end.frames([(piece, mean)])
         (scores,) = decoder.scores([(frames, speaker.transform)])
         (found,) = decoder.search([Scored(scores, piece.start, frames)], self._nbest)
-        transcript = joined([found], self._start / FRAMES_PER_SECOND, self._nbest)
+        transcript = joined([found], self._audio.start / FRAMES_PER_SECOND, self._nbest)
         return [decoder.model.finish(transcript)] if found.words else []
-
-    def _piece(self, start: int, stop: int) -> Segment:
-        samples = self._samples[start * self._shift : stop * self._shift + self._overlap]
-        return Segment(self._start + start, self._frames[start:stop], samples)
-
-    def _drop_frames(self, count: int) -> None:
-        self._start += count
-        self._frames, self._samples = self._frames[count:], self._samples[count * self._shift :]
 
 
 class _Speaker:

@@ -4,8 +4,7 @@ from hypothesis import strategies as st
 
 from asr.features.encoder import CONTEXT_STEPS, STEP_SAMPLES, at_frames, encode_with, windows_of
 from asr.features.fbank import FeatureSettings, fbank
-from asr.recognition.decoding.sources import FilterbankStream
-from asr.recognition.model.front_end import FrontEnd
+from asr.recognition.decoding.sources import AudioBuffer
 
 
 def loudness(rows):
@@ -41,8 +40,7 @@ def test_a_segment_keeps_the_samples_that_its_frames_came_from():
     samples = np.sin(np.cumsum(pitch)) * (np.arange(len(pitch)) // 80000 != 4)
     samples = (samples + 1e-3 * rng.standard_normal(len(samples))).astype(np.float32)
     for blocks in (1, 37):
-        front_end = FrontEnd(settings, 0.0, None)
-        pieces = list(FilterbankStream("a", np.array_split(samples, blocks), front_end).segments())
+        pieces = list(AudioBuffer(settings).segments(np.array_split(samples, blocks)))
         assert len(pieces) > 3
         for piece in pieces:
             np.testing.assert_allclose(fbank(piece.samples, settings), piece.frames, atol=1e-3)

@@ -19,14 +19,14 @@ from asr.corpus.text.normalize import UNKNOWN_WORD
 from asr.corpus.text.tokenizer import Token
 from asr.features.fbank import FRAMES_PER_SECOND
 from asr.features.normalize import speech_mean
-from asr.features.segmentation import MAX_FRAMES, Segment, segment
+from asr.features.segmentation import MAX_FRAMES, segment
 from asr.hmm.gmm.mixtures import shortfall
 from asr.hmm.graph.transcript import Pronunciations, Readings
 from asr.output.transcript import Transcript, Word, join_written, written_tokens
 from asr.recognition.alignment.matching import Found, Match, Matcher, Tolerance, Window
 from asr.recognition.alignment.spotting import Gap
 from asr.recognition.decoding.decoder import Decoder
-from asr.recognition.decoding.sources import FilterbankStream, Source
+from asr.recognition.decoding.sources import AudioBuffer, Source
 from asr.recognition.model.directory import Model
 from asr.recognition.model.front_end import FrontEnd
 
@@ -84,11 +84,10 @@ def place_text(decoder: Decoder, source: Source, text: str, tolerance: Tolerance
     With `PARTIAL` it counts as not found, since nothing shows that it was said.
     """
     model, partial = decoder.model, tolerance == PARTIAL
-    filterbanks = FilterbankStream(source.id, source.samples(model.sample_rate), model.front_end)
     tokens = model.vocabulary.given_tokens(text)
     if not tokens and not partial:
-        speech = np.zeros(sum(map(len, filterbanks)), bool)
-        return Placement([], [], speech, filterbanks.seconds, 0.0)
+        num_samples = sum(map(len, source.checked_samples(model.front_end)))
+        return Placement([], [], np.zeros(0, bool), num_samples / model.sample_rate, 0.0)
     words = {word for token in tokens for reading in token.readings for word in reading}
     lexicon = model.vocabulary.pronounce(sorted(words), model.tree.phone_set)
     items = [_sayable(token.readings, lexicon) for token in tokens]
@@ -96,27 +95,26 @@ def place_text(decoder: Decoder, source: Source, text: str, tolerance: Tolerance
     _warn_of_unpronounceable(source.id, [tokens[place] for place in sorted(mute)])
 
     matcher = Matcher(model, items, lexicon, tolerance)
-    found, speech, misfit = _follow(decoder, filterbanks, matcher, adapt=not partial)
+    found, speech, misfit = _follow(decoder, source, matcher, adapt=not partial)
     found = [item for item in found if not (partial and item.place in mute)]
-    return Placement(tokens, found, speech, filterbanks.seconds, misfit)
+    return Placement(tokens, found, speech, source.seconds, misfit)
 
 
 class _Windows:
     """Overlapping windows of a recording, each normalised alone: gain and speaker may change."""
 
-    def __init__(self, filterbanks: FilterbankStream, front_end: FrontEnd) -> None:
-        self._filterbanks, self._blocks, self._front_end = filterbanks, iter(filterbanks), front_end
-        self._first = 0
-        self._pending = np.empty((0, front_end.features.num_bins), np.float32)
+    def __init__(self, source: Source, front_end: FrontEnd) -> None:
+        self._blocks, self._front_end = source.checked_samples(front_end), front_end
+        self._audio = AudioBuffer(front_end.features)
         self._mean: np.ndarray | None = None
 
     def at(self, start: int) -> Window | None:
         """Return the window at frame `start`, inside the last one, or None for empty audio."""
-        first = max(0, start - _CONTEXT)
-        self._first, self._pending = first, self._pending[first - self._first :]
-        while len(self._pending) <= MAX_FRAMES and (block := next(self._blocks, None)) is not None:
-            self._pending = np.concatenate([self._pending, block])
-        filterbanks = self._pending[:MAX_FRAMES]
+        audio, context = self._audio, min(start, _CONTEXT)
+        audio.drop(start - context - audio.start)
+        while len(audio.frames) <= MAX_FRAMES and (block := next(self._blocks, None)) is not None:
+            audio.extend(block)
+        filterbanks = audio.frames[:MAX_FRAMES]
         if not len(filterbanks):
             return None
         active = np.zeros(len(filterbanks), bool)
@@ -124,18 +122,16 @@ class _Windows:
             active[piece.start : piece.start + len(piece.frames)] = True
         if active.any() or self._mean is None:  # silence keeps the last speech's mean
             self._mean = speech_mean([filterbanks[active] if active.any() else filterbanks])
-        samples = self._filterbanks.samples(first, first + len(filterbanks))
-        (frames,) = self._front_end.frames([(Segment(first, filterbanks, samples), self._mean)])
-        context = start - first
-        return Window(start, frames, context, active[context:], len(self._pending) <= MAX_FRAMES)
+        (frames,) = self._front_end.frames([(audio.piece(0, MAX_FRAMES), self._mean)])
+        return Window(start, frames, context, active[context:], len(audio.frames) <= MAX_FRAMES)
 
 
 def _follow(
-    decoder: Decoder, filterbanks: FilterbankStream, matcher: Matcher, *, adapt: bool
+    decoder: Decoder, source: Source, matcher: Matcher, *, adapt: bool
 ) -> tuple[list[Found], np.ndarray, float]:
     """Align window by window. Return a `Placement`'s `found`, `speech` and `misfit`."""
     speech, nats = [np.empty(0, bool)], [np.empty(0, np.float32)]
-    windows = _Windows(filterbanks, decoder.model.front_end)
+    windows = _Windows(source, decoder.model.front_end)
     window = windows.at(0)
     with progress(None, "in this recording", unit=" s") as bar:
         while window:

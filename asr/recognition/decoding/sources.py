@@ -17,7 +17,7 @@ from asr.corpus.audio.recording import WHOLE, Recording, Span
 from asr.corpus.audio.samples import bandwidth, count_channels, stream_audio
 from asr.corpus.paths import is_video
 from asr.corpus.utterance import Utterance
-from asr.features.fbank import FRAME_LENGTH_MS, FRAMES_PER_SECOND, fbank, stream_fbank
+from asr.features.fbank import FRAME_LENGTH_MS, FRAMES_PER_SECOND, FeatureSettings, fbank
 from asr.features.segmentation import IN_VIEW, Segment, segment
 from asr.recognition.decoding.vad import speech_pieces
 from asr.recognition.diarization import frame_powers
@@ -63,30 +63,48 @@ class Source:
         if self.pieces is not None:
             yield from self.pieces
             return
-        rate = front_end.features.sample_rate
-        filterbanks = FilterbankStream(self.id, self.samples(rate), front_end)
+        rate, audio = front_end.features.sample_rate, AudioBuffer(front_end.features)
 
         def detect(piece: Segment) -> tuple[Segment, list[Segment]]:
             return piece, list(speech_pieces(piece, rate, front_end.detector)) if vad else [piece]
 
-        pieces, rejected, has_speech, cut = filterbanks.segments(), [], False, 0
+        pieces = audio.segments(self.checked_samples(front_end))
+        rejected, has_speech, cut = [], False, 0
         for piece, parts in thread_map(detect, pieces, jobs) if jobs > 1 else map(detect, pieces):
             cut += len(piece.frames) - sum(len(part.frames) for part in parts)
             has_speech = has_speech or bool(parts)
             if not has_speech and (self.is_marked or piece.start < _SHORT_FRAMES):
                 rejected.append(piece)
             yield from parts
-        self.seconds = filterbanks.seconds
         is_short = self.seconds * FRAMES_PER_SECOND <= _SHORT_FRAMES
         if has_speech or not (self.is_marked or is_short):
             self.left_out = cut / FRAMES_PER_SECOND
         elif rejected:
             yield from rejected
-        elif is_short and _is_steady_speech(whole := filterbanks.whole(), front_end):
+        elif is_short and _is_steady_speech(whole := audio.piece(0, IN_VIEW), front_end):
             yield whole
 
     def samples(self, rate: int) -> Iterable[np.ndarray]:
         return self._read(self.audio, rate) if isinstance(self.audio, Recording) else self.audio
+
+    def checked_samples(self, front_end: FrontEnd) -> Iterator[np.ndarray]:
+        """Yield the model's samples. At their end, set `seconds` and warn of a narrow band."""
+        rate, expected = front_end.features.sample_rate, front_end.bandwidth
+        count, widest = 0, 0.0
+        for block in self.samples(rate):
+            if widest < _NARROW * expected and (not count or len(block) > rate):
+                widest = max(widest, bandwidth(block, rate))
+            count += len(block)
+            yield block
+        self.seconds = count / rate
+        if count and widest < _NARROW * expected:
+            log.warning(
+                "%s: the audio reaches %.1f kHz and the model was trained on %.1f kHz, so expect "
+                "more errors; use a wider-band recording, or train a model on audio like this",
+                self.id,
+                widest / 1000,
+                expected / 1000,
+            )
 
     def channels(self, rate: int) -> list[Iterable[np.ndarray]]:
         """Open each of the channels that `samples` mixes."""
@@ -159,51 +177,43 @@ def _even_blocks(blocks: Iterable[np.ndarray], size: int = 1 << 18) -> Iterator[
         yield pending
 
 
-class FilterbankStream:
-    """Iterates over filterbank blocks. Afterwards `seconds` is the length of the audio."""
+class AudioBuffer:
+    """The latest samples of a recording, and their filterbanks, from its frame `start` on."""
 
-    def __init__(self, name: str, samples: Iterable[np.ndarray], front_end: FrontEnd) -> None:
-        self.seconds = 0.0
-        self._name, self._samples, self._front_end = name, samples, front_end
-        self._recent, self._forgotten = np.empty(0, np.float32), 0
-        rate = front_end.features.sample_rate
-        self._shift, self._length = rate // FRAMES_PER_SECOND, rate * FRAME_LENGTH_MS // 1000
+    def __init__(self, features: FeatureSettings) -> None:
+        self.start, self.frames = 0, np.empty((0, features.num_bins), np.float32)
+        self._features, self._samples = features, np.empty(0, np.float32)
+        self._shift = features.sample_rate // FRAMES_PER_SECOND
+        self._overlap = features.sample_rate * FRAME_LENGTH_MS // 1000 - self._shift
 
-    def __iter__(self) -> Iterator[np.ndarray]:
-        return stream_fbank(self._measured(), self._front_end.features)
+    def extend(self, samples: np.ndarray) -> np.ndarray:
+        """Add samples, and return the frames that they complete."""
+        self._samples = np.concatenate([self._samples, samples])
+        new = fbank(self._samples[len(self.frames) * self._shift :], self._features)
+        self.frames = np.concatenate([self.frames, new])
+        return new
 
-    def segments(self) -> Iterator[Segment]:
-        """Yield the pieces between silences, each with its samples."""
-        for start, frames, _ in segment(self):
-            yield Segment(start, frames, self.samples(start, start + len(frames)))
+    def samples_needed(self, num_frames: int) -> int:
+        """Count the samples that would complete that many more frames."""
+        return (len(self.frames) + num_frames) * self._shift + self._overlap - len(self._samples)
 
-    def whole(self) -> Segment:
-        """Make one piece of audio that has been read to its end, and is within `IN_VIEW`."""
-        frames = fbank(self._recent, self._front_end.features)
-        return Segment(0, frames, self.samples(0, len(frames)))
+    def drop(self, num_frames: int) -> None:
+        self.start += num_frames
+        self.frames = self.frames[num_frames:]
+        self._samples = self._samples[num_frames * self._shift :]
 
-    def samples(self, start: int, stop: int) -> np.ndarray:
-        """Copy the samples of frames `start:stop`, at most `IN_VIEW` before the latest block."""
-        first = start * self._shift - self._forgotten
-        assert first >= 0
-        return self._recent[first : first + (stop - 1 - start) * self._shift + self._length].copy()
+    def piece(self, first: int, stop: int) -> Segment:
+        """Make a piece of `frames[first:stop]`, with a copy of its samples."""
+        frames = self.frames[first:stop]
+        samples = self._samples[first * self._shift :][: len(frames) * self._shift + self._overlap]
+        return Segment(self.start + first, frames, samples.copy())
 
-    def _measured(self) -> Iterator[np.ndarray]:
-        rate, expected = self._front_end.features.sample_rate, self._front_end.bandwidth
-        count, widest = 0, 0.0
-        for block in self._samples:
-            if widest < _NARROW * expected and (not count or len(block) > rate):
-                widest = max(widest, bandwidth(block, rate))
-            kept = self._recent[-(IN_VIEW * self._shift + self._length) :]
-            self._recent, self._forgotten = np.concatenate([kept, block]), count - len(kept)
-            count += len(block)
-            yield block
-        self.seconds = count / rate
-        if count and widest < _NARROW * expected:
-            log.warning(
-                "%s: the audio reaches %.1f kHz and the model was trained on %.1f kHz, so expect "
-                "more errors; use a wider-band recording, or train a model on audio like this",
-                self._name,
-                widest / 1000,
-                expected / 1000,
-            )
+    def segments(self, blocks: Iterable[np.ndarray]) -> Iterator[Segment]:
+        """Take all of a recording's samples, and yield the pieces between its silences."""
+        for start, frames, _ in segment(map(self._advance, blocks)):
+            first = start - self.start
+            yield self.piece(first, first + len(frames))
+
+    def _advance(self, samples: np.ndarray) -> np.ndarray:
+        self.drop(max(0, len(self.frames) - IN_VIEW))  # `segment` looks no further back
+        return self.extend(samples)
