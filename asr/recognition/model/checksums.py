@@ -5,6 +5,7 @@ is noted in the cache folder, and is hashed again only when the file system says
 """
 
 import contextlib
+import hashlib
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -18,7 +19,6 @@ from asr.base.storage.fingerprint import cache_directory, fingerprint
 REMEDY = "copy the whole model directory again"
 _TEXT_SUFFIXES = (".json", ".txt", ".model")  # git on Windows changes the ends of their lines
 _LARGE_BYTES = 16 << 20
-_BLOCK_BYTES = 1 << 18  # stays in the processor's cache between reading and hashing
 _SETTLED_SECONDS = 2  # the coarsest file systems give changes this close the same time
 
 
@@ -70,10 +70,7 @@ def _matches(file: Path, wanted: str) -> bool:
 
 
 def _checksum(file: Path) -> str:
-    digest = xxhash.xxh3_64()
+    if file.suffix in _TEXT_SUFFIXES:
+        return xxhash.xxh3_64_hexdigest(file.read_bytes().replace(b"\r\n", b"\n"))
     with file.open("rb") as stream:
-        if file.suffix in _TEXT_SUFFIXES:
-            digest.update(stream.read().replace(b"\r\n", b"\n"))
-        while block := stream.read(_BLOCK_BYTES):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(stream, xxhash.xxh3_64).hexdigest()
