@@ -22,7 +22,7 @@ import numpy as np
 from asr.base.compiled import lean_kernel
 from asr.base.errors import AsrError
 from asr.corpus.text.normalize import UNKNOWN_WORD
-from asr.language.lm.builder import in_blocks
+from asr.language.lm.builder import TrieBuilder, in_blocks
 from asr.language.lm.ngram import BOS, EOS, MAX_NGRAMS, MAX_ORDER, NgramModel, Trie
 from asr.language.lm.text import BOS_ID, Text, tally
 
@@ -44,22 +44,20 @@ def estimate_text(text: Text, order: int, jobs: int = 1, discount_scale: float =
         raise AsrError(f"the language model's order is {order}; choose one from 1 to {MAX_ORDER}")
     if not len(text.tokens):
         raise AsrError("no words to estimate a language model from; give some text")
-    word, seen, suffix, first_child, order_start = count_ngrams(text.tokens, len(text.words), order)
-    states = len(first_child) - 1
-    # Both hold probabilities, and not their logarithms, until the end.
-    log_prob, backoff = np.empty(len(word), np.float32), np.empty(states, np.float32)
-    trie = Trie(word, log_prob, backoff, first_child, suffix, order_start)
-    log_prob[0] = 1 / (len(text.words) - 1)
+    trie, seen = _count_ngrams(text.tokens, len(text.words), order)
+    # `log_prob` and `backoff` hold probabilities, and not their logarithms, until the end.
+    trie.log_prob[0] = 1 / (len(text.words) - 1)
     for above in range(order):
         taken = discounts(seen[trie.level(above + 1)], discount_scale)
         in_blocks(_interpolate, trie, above, jobs, seen, taken)
-    with np.errstate(divide="ignore"):
-        np.log(log_prob, out=log_prob)
-        np.log(backoff, out=backoff)
-    log_prob[0] = backoff[0] = 0.0
-    log_prob[1 + BOS_ID] = -np.inf
     del seen
-    return NgramModel(text.words, trie._replace(suffix=suffix[:states].copy()))
+    trie = trie.up_to(order)
+    with np.errstate(divide="ignore"):
+        np.log(trie.log_prob, out=trie.log_prob)
+        np.log(trie.backoff, out=trie.backoff)
+    trie.log_prob[0] = trie.backoff[0] = 0.0
+    trie.log_prob[1 + BOS_ID] = -np.inf
+    return NgramModel(text.words, trie._replace(suffix=trie.suffix.copy()))  # frees the rest of it
 
 
 def discounts(counts: np.ndarray, scale: float = 1.0) -> np.ndarray:
@@ -94,16 +92,6 @@ def _interpolate(trie: Trie, first: int, stop: int, seen: np.ndarray, taken: np.
             trie.log_prob[node] = own + gamma * trie.log_prob[trie.suffix[node]]
 
 
-class Counts(NamedTuple):
-    """The n-grams of a text with their counts. Nodes are numbered as in a `Trie`."""
-
-    word: np.ndarray  # int32 [nodes]
-    seen: np.ndarray  # int32 [nodes]: the count that Kneser-Ney gives the n-gram
-    suffix: np.ndarray  # int32 [nodes]: the n-gram less its first word
-    first_child: np.ndarray  # int32 [states + 1]
-    order_start: np.ndarray  # int64 [order + 2]
-
-
 class _Buckets(NamedTuple):
     """A bucket for each word, with room for all its occurrences."""
 
@@ -114,24 +102,21 @@ class _Buckets(NamedTuple):
     last_suffix: np.ndarray  # int32 [words]: the last of those in each bucket
 
 
-def count_ngrams(tokens: np.ndarray, num_words: int, order: int) -> Counts:
-    """Count n-grams in int32 `tokens`: sentences, each between `BOS_ID` and `EOS_ID`."""
+def _count_ngrams(tokens: np.ndarray, num_words: int, order: int) -> tuple[Trie, np.ndarray]:
+    """Build the trie of the n-grams in `tokens`, and return it with their Kneser-Ney counts.
+
+    It has no probabilities yet, and spare room. Every node has a `suffix`, and not only states.
+    """
     room = 1 + num_words + (order - 1) * len(tokens)  # what is not used takes no memory
     if max(room, len(tokens)) > MAX_NGRAMS:
         raise AsrError(
             f"{len(tokens):,} words and sentence marks are too many for a {order}-gram, which "
             f"takes {MAX_NGRAMS // max(order - 1, 1):,}; give less text, or choose a lower order"
         )
-    counts = Counts(
-        word=np.empty(room, np.int32),
-        seen=np.zeros(room, np.int32),
-        suffix=np.zeros(room, np.int32),
-        first_child=np.zeros(room + 1, np.int32),
-        order_start=np.zeros(order + 2, np.int64),
-    )
-    occurrences, unigrams = tally(tokens, num_words), slice(1, 1 + num_words)
-    counts.word[: unigrams.stop], counts.seen[unigrams] = np.arange(-1, num_words), occurrences
-    counts.first_child[:2] = counts.order_start[1:3] = unigrams.start, unigrams.stop
+    builder = TrieBuilder([num_words] + [len(tokens)] * (order - 1))
+    unigrams = builder.add_level(np.zeros(num_words), np.arange(num_words), 0.0)
+    trie, seen = builder.arrays._replace(suffix=np.zeros(room, np.int32)), np.zeros(room, np.int32)
+    seen[unigrams] = occurrences = tally(tokens, num_words)
 
     start = np.cumsum(occurrences) - occurrences
     places = np.empty(len(tokens), np.int32)
@@ -140,13 +125,11 @@ def count_ngrams(tokens: np.ndarray, num_words: int, order: int) -> Counts:
     for length in range(1, order):
         lists = np.empty_like(places), np.empty_like(places)
         buckets = _Buckets(start, start.copy(), *lists, np.zeros(num_words, np.int32))
-        _step_back(tokens, places, counts, length, buckets)
+        _step_back(tokens, places, trie.level(length), seen, buckets)
         places = buckets.places
-        _add_nodes(buckets, counts, length, first_node)
-    counts.seen[1 + BOS_ID] = 0
-    states, nodes = counts.order_start[-2:]
-    word, seen, suffix = (column[:nodes] for column in counts[:3])
-    return Counts(word, seen, suffix, counts.first_child[: states + 1], counts.order_start)
+        _add_nodes(buckets, trie, seen, length, first_node)
+    seen[1 + BOS_ID] = 0
+    return trie, seen
 
 
 @lean_kernel
@@ -158,15 +141,15 @@ def _list_by_word(tokens: np.ndarray, cursor: np.ndarray, places: np.ndarray) ->
 
 @lean_kernel
 def _step_back(
-    tokens: np.ndarray, places: np.ndarray, counts: Counts, order: int, buckets: _Buckets
+    tokens: np.ndarray, places: np.ndarray, nodes: slice, seen: np.ndarray, buckets: _Buckets
 ) -> None:
-    """Fill the buckets. The n-grams of `order` then count the distinct words before them.
+    """Fill the buckets from one order's `nodes`, which then count the distinct words before them.
 
     Nothing can come before `<s>`, so n-grams that start with it keep their plain counts.
     """
     begin = 0
-    for node in range(counts.order_start[order], counts.order_start[order + 1]):
-        end = begin + counts.seen[node]
+    for node in range(nodes.start, nodes.stop):
+        end = begin + seen[node]
         if end > begin and tokens[places[begin]] != BOS_ID:
             distinct = 0
             for index in range(begin, end):
@@ -177,17 +160,19 @@ def _step_back(
                 slot = buckets.end[word]
                 buckets.places[slot], buckets.suffixes[slot] = before, node
                 buckets.end[word] = slot + 1
-            counts.seen[node] = distinct
+            seen[node] = distinct
         begin = end
 
 
 @lean_kernel
-def _add_nodes(buckets: _Buckets, counts: Counts, order: int, first_node: np.ndarray) -> None:
+def _add_nodes(
+    buckets: _Buckets, trie: Trie, seen: np.ndarray, order: int, first_node: np.ndarray
+) -> None:
     """Make a node of order + 1 for each run of one suffix in a bucket, and close the buckets' gaps.
 
     The parent of `w` + suffix is `w` + the suffix's parent, so parents come in order too.
     """
-    above, start = counts.order_start[order], counts.order_start[order + 1]
+    above, start = trie.order_start[order], trie.order_start[order + 1]
     node, size = start - 1, 0
     for word in range(len(buckets.start)):
         parent, last = first_node[word], -1
@@ -196,13 +181,13 @@ def _add_nodes(buckets: _Buckets, counts: Counts, order: int, first_node: np.nda
             suffix = buckets.suffixes[slot]
             if suffix != last:
                 node, last = node + 1, suffix
-                while counts.first_child[counts.suffix[parent] + 1] <= suffix:
+                while trie.first_child[trie.suffix[parent] + 1] <= suffix:
                     parent += 1
-                counts.first_child[parent + 1] += 1
-                counts.word[node], counts.suffix[node] = counts.word[suffix], suffix
-            counts.seen[node] += 1
+                trie.first_child[parent + 1] += 1
+                trie.word[node], trie.suffix[node] = trie.word[suffix], suffix
+            seen[node] += 1
             buckets.places[size] = buckets.places[slot]
             size += 1
     for state in range(above, start):
-        counts.first_child[state + 1] += counts.first_child[state]
-    counts.order_start[order + 2] = node + 1
+        trie.first_child[state + 1] += trie.first_child[state]
+    trie.order_start[order + 2] = node + 1
