@@ -50,7 +50,9 @@ class TrieBuilder:
         level = arrays.level(self.order)
         arrays.word[level], arrays.log_prob[level] = words, log_probs
         arrays.first_child[above] = start
-        _count_children(parents.astype(np.int32, copy=False), arrays.first_child, above, start)
+        np.add.at(arrays.first_child[1:], parents.astype(np.int32, copy=False), np.int32(1))
+        first_child = arrays.first_child[above : start + 1]
+        np.cumsum(first_child, out=first_child)
         if self.order < self._highest:
             arrays.backoff[level] = backoffs
         self.link_suffixes()
@@ -135,15 +137,6 @@ def _renormalise(trie: Trie, first: int, stop: int, out: Trie, least: float) -> 
         if kept != own and own > 0:
             for node in range(trie.first_child[state], trie.first_child[state + 1]):
                 out.log_prob[node] += np.log(kept / own)
-
-
-@lean_kernel
-def _count_children(parents: np.ndarray, first_child: np.ndarray, first: int, stop: int) -> None:
-    """Fill `first_child[first + 1 : stop + 1]`, which is zero, from the children's parents."""
-    for parent in parents:
-        first_child[parent + 1] += 1
-    for state in range(first, stop):
-        first_child[state + 1] += first_child[state]
 
 
 @lean_kernel

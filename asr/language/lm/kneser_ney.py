@@ -66,7 +66,7 @@ def discounts(counts: np.ndarray, scale: float = 1.0) -> np.ndarray:
     n[k] n-grams were seen k times. Small or repetitive texts give values out of range, and then
     fixed ones are used. `scale` smooths more, or less, than the formula does.
     """
-    n = tally(counts, 5)
+    n = tally(counts, 1 + counts.max(initial=4))
     k = np.arange(1, 4)
     values = np.array(FALLBACK_DISCOUNTS)
     if n[1:5].all():

@@ -11,7 +11,6 @@ from asr.corpus.text.normalize import UNKNOWN_WORD
 from asr.language.lm.ngram import BOS, EOS
 
 BOS_ID, EOS_ID = 0, 1
-_BLOCK = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -72,11 +71,10 @@ class Text:
 
 
 def tally(values: np.ndarray, size: int) -> np.ndarray:
-    """Count each number below `size`, in blocks to spare a 64-bit copy of `values`."""
-    counts = np.zeros(size + 1, np.int64)
-    for start in range(0, len(values), _BLOCK):
-        counts += np.bincount(np.minimum(values[start : start + _BLOCK], size), minlength=size + 1)
-    return counts[:size]
+    """Count `values`, which are below `size`. `np.bincount` would make a 64-bit copy of them."""
+    counts = np.zeros(size, np.int64)
+    np.add.at(counts, values, 1)
+    return counts
 
 
 @lean_kernel
