@@ -158,25 +158,13 @@ def _weighted_scatters(weights: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     rows, columns = np.triu_indices(size)
     upper = np.zeros((weights.shape[1], len(rows)))
     for start in range(0, len(vectors), 256):  # a block's products stay in the cache
-        products = _pair_products(vectors[start : start + 256].astype(np.float32))
-        upper += weights[start : start + 256].T.astype(np.float32) @ products
+        block = vectors[start : start + 256].T.astype(np.float32, order="C")
+        products = block[rows]
+        products *= block[columns]
+        upper += weights[start : start + 256].T.astype(np.float32) @ products.T
     scatters = np.empty((len(upper), size, size))
     scatters[:, rows, columns] = scatters[:, columns, rows] = upper
     return scatters
-
-
-@kernel()
-def _pair_products(vectors: np.ndarray) -> np.ndarray:
-    count, size = vectors.shape
-    products = np.empty((count, size * (size + 1) // 2), np.float32)
-    for frame in range(count):
-        place = 0
-        for row in range(size):
-            source, target = vectors[frame, row:], products[frame, place:]
-            for column in range(size - row):
-                target[column] = source[0] * source[column]
-            place += size - row
-    return products
 
 
 @kernel()
