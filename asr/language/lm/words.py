@@ -1,7 +1,6 @@
 """LMs from users' lists: new words as unigrams, and closed lists of phrases."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -90,13 +89,13 @@ def phrase_model(phrases: Sequence[Sequence[str]]) -> NgramModel:
     Its histories reach back to `<s>`, and none that a sentence can reach backs off. The unigrams
     are uniform, and never used.
     """
-    counts = Counter(tuple(w for w in phrase if w not in (BOS, EOS)) for phrase in phrases)
-    if not any(counts):
+    phrases = [[word for word in phrase if word not in (BOS, EOS)] for phrase in phrases]
+    if not any(phrases):
         raise AsrError("no phrases; put one on each line")
-    words = [BOS, EOS, *sorted(set().union(*counts))]
+    words = [BOS, EOS, *sorted(set().union(*phrases))]
     ids = {word: index for index, word in enumerate(words)}
-    lengths = np.array([len(phrase) + 1 for phrase in counts])
-    tokens = np.array([ids[word] for phrase in counts for word in (*phrase, EOS)])
+    lengths = np.array([len(phrase) + 1 for phrase in phrases])
+    tokens = np.array([ids[word] for phrase in phrases for word in (*phrase, EOS)])
 
     sizes = [int((lengths > depth).sum()) for depth in range(lengths.max())]
     builder = TrieBuilder([len(words), *sizes])
@@ -104,18 +103,15 @@ def phrase_model(phrases: Sequence[Sequence[str]]) -> NgramModel:
     start = 1 + ids[BOS]
     builder.arrays.log_prob[start] = builder.arrays.backoff[start] = -np.inf
 
-    # For each unfinished phrase: its next token, its node, its count, and that node's count.
+    # For each unfinished phrase: its next token's position, its node, and that node's count.
     position = np.cumsum(lengths) - lengths
-    node = np.full(len(counts), start)
-    weight = np.array(list(counts.values()), float)
-    total = np.full(len(counts), weight.sum())
+    node, total = np.full(len(phrases), start), np.full(len(phrases), len(phrases))
     for _ in sizes:
-        keys, first, branch = np.unique(pack(node, tokens[position]), True, True)
+        keys, first, branch, counts = np.unique(pack(node, tokens[position]), True, True, True)
         parents, following = unpack(keys)
-        through = np.bincount(branch, weight)
         backoffs = np.where(following == ids[EOS], 0.0, -np.inf)
-        level = builder.add_level(parents, following, np.log(through / total[first]), backoffs)
+        level = builder.add_level(parents, following, np.log(counts / total[first]), backoffs)
         going_on = tokens[position] != ids[EOS]
-        position, weight, branch = position[going_on] + 1, weight[going_on], branch[going_on]
-        node, total = level.start + branch, through[branch]
+        position, branch = position[going_on] + 1, branch[going_on]
+        node, total = level.start + branch, counts[branch]
     return NgramModel(words, builder.trie)
