@@ -1,1 +1,1 @@
-"""Phones, their tied states, and alignments."""
+"""The HMMs: phones and their tree, graphs, the search, GMMs, and Kaldi's files."""

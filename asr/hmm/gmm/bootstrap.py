@@ -55,7 +55,7 @@ class _Stage(NamedTuple):
     name: str
     iterations: int
     num_gaussians: int
-    realign: range  # the iterations that begin with realignment; likewise the next two
+    realign: range  # this and the next two: the iterations that begin with that step
     mllt: range = range(0)
     fmllr: range = range(0)
     is_fixed: bool = False
@@ -238,7 +238,7 @@ def _equal_durations(frames: int, phones: int) -> np.ndarray:
 
 
 def _loud_span(filterbanks: np.ndarray) -> tuple[int, int]:
-    """Find the first and last loud syllables. In noise, loud is half way up from its level."""
+    """Find the frames from the first loud syllable to the last, judged against the noise level."""
     padded = np.pad(filterbanks.mean(axis=1), _SYLLABLE // 2, "reflect")
     level = np.median(sliding_window_view(padded, _SYLLABLE), axis=1)
     low, high = np.percentile(level, [10, 95])

@@ -75,7 +75,7 @@ class Corpus:
         add: Callable[[Total, Total], Total],
         stride: int = 1,
     ) -> Total:
-        """Sum what `collect` makes of each block of every `stride`th aligned utterance."""
+        """Run `collect` on blocks of every `stride`th aligned utterance, and `add` the results."""
 
         def one_block(ids: Sequence[str]) -> Total:
             return collect(

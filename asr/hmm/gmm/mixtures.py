@@ -140,7 +140,7 @@ def _mean_and_variance(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @kernel(fastmath=_FAST_MATH)
 def _score_gaussians(scorer: Scorer, terms: np.ndarray, pdf: int, out: np.ndarray) -> int:
-    """Write one frame's log-likelihood under each Gaussian of `pdf`; return the best place."""
+    """Write one frame's log-likelihood under each Gaussian of `pdf`. Return the argmax."""
     first, best = scorer.first[pdf], 0
     for place in range(scorer.first[pdf + 1] - first):
         total = scorer.constant[first + place]

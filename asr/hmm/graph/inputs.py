@@ -15,7 +15,7 @@ from asr.language.lang.lexicon import Lexicon
 from asr.language.lang.subwords import WORD_START
 from asr.language.lm.ngram import NgramModel, advance_all
 
-QUANTA = 4096  # costs are whole numbers of these to the nat, so that equal ones compare equal
+QUANTA = 4096  # per nat; costs are rounded to whole quanta, so that equal ones compare equal
 
 
 class Grammar(NamedTuple):
@@ -52,15 +52,13 @@ class Spellings(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """Everything that a graph is built from."""
-
     grammar: Grammar
     spellings: Spellings
     tree: TreeArrays
     left_class: np.ndarray  # from `left_classes`
     junctions: np.ndarray  # sorted keys; a junction's place is its node in the graph
     first_junction: np.ndarray  # int64 [histories + 1]
-    pause_cost: float  # beyond that of going straight on; infinite for no pauses
+    pause_cost: float  # the extra cost of silence after a word; infinite for no pauses
 
 
 @lean_kernel

@@ -14,12 +14,12 @@ from asr.hmm.tree import LEFT, Tree
 from asr.language.lm.builder import distinct
 from asr.language.lm.ngram import NgramModel
 
-NO_PHONE = -1  # is pending at the start of an utterance
+NO_PHONE = -1  # the pending phone at the start of an utterance
 _MOST_UNITS_FOR_ALL_ENDINGS = 200
 
 
 def left_classes(tree: Tree) -> np.ndarray:
-    """Return int16 `[unit, unit before]`: the first unit before that gives it the same pdfs."""
+    """Map int16 `[unit, left context]` to the first left context that gives the same pdfs."""
     num_units = len(tree.roots)
     left_class = np.zeros((num_units, num_units), np.int16)
     splits = tree.splits.tolist()

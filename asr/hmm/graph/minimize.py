@@ -1,4 +1,4 @@
-"""Lays HMMs down as arcs, and keeps only one of any states that have the same arcs.
+"""Turns HMMs into arcs, and minimises the graph by merging states that have the same arcs.
 
 Between two junctions the graph has no cycle. So states are made from the last to the first, and
 each is looked up among those that exist. HMMs with the pdfs (4, 7, 2) and (5, 7, 2) into one state

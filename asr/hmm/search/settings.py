@@ -1,4 +1,4 @@
-"""How paths are weighed and how many are kept."""
+"""The `[search]` settings: the weights of a path's costs, and the beams."""
 
 from dataclasses import dataclass, replace
 from typing import Annotated

@@ -136,7 +136,7 @@ class G2P:
 
     def _search(self, words: Sequence[str], variants: int) -> dict[str, Candidates]:
         """Find the guesses for sorted words that are spelt backwards."""
-        assert self._trie is not None  # as some letter has a reading
+        assert self._trie is not None  # an empty model knows no letters, so gets no words
         edges = np.cumsum([0, *map(len, words)])
         letters = np.array([self._letters[letter] for letter in "".join(words)], np.int64)
         paths, scores = _search_words(self._trie, self._table, letters, edges, variants)

@@ -77,7 +77,7 @@ class Lexicon(Mapping[str, tuple[Pronunciation, ...]]):
 
 
 class _StoredLexicon(Lexicon):
-    """Looks words up among the lines of a file, and parses them all only to go through them.
+    """A lexicon that parses a word's lines when it is looked up, and all lines only if iterated.
 
     Parsing a large lexicon would take longer than all the rest of `asr decode`'s start.
     """

@@ -43,7 +43,7 @@ class _Row(NamedTuple):
     line: int
     word: str
     fields: list[str]
-    before_delimiter: int  # how many of them share the word's column
+    before_delimiter: int  # how many fields are in the word's own column
 
 
 def read_entries(path: Path, encoding: str | None, *, bare_words: bool) -> list[Entry]:

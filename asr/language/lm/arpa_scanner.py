@@ -1,7 +1,7 @@
 """The text of an ARPA file, turned into arrays a block at a time.
 
-A kernel takes the ordinary lines. It stops at any other, which Python then reads or refuses, so
-that only one of the two has to explain itself.
+A kernel parses the ordinary lines, and stops at any other. Python then reads or refuses that line,
+so the kernel needs no error messages.
 """
 
 import math

@@ -10,14 +10,16 @@ from asr.corpus.text.normalize import UNKNOWN_WORD
 from asr.language.lm.ngram import EOS, NgramModel, Sentences
 from asr.language.lm.text import BOS_ID, EOS_ID, Text
 
-LEAST_WEIGHT = 0.05  # a source that held-out text has no use for was still given for a reason
+LEAST_WEIGHT = 0.05  # even if the held-out text has no use for a source, as the user asked for it
 _ITERATIONS = 100
 
-RUN = 8  # words, of which so many in a row hardly ever recur by chance
-_CHANCE_SHARE = 0.25  # of a set may be short utterances, such as YES, that any large text holds
+RUN = 8  # words; a run this long hardly ever recurs by chance
+# Any large text holds short utterances such as YES. They count only above this share of a set.
+_CHANCE_SHARE = 0.25
 _BLOCK = 1 << 20
 _FILTER_SHIFT = np.uint64(40)
 _BASE = np.uint64(0x9E3779B97F4A7C15)
+_BASE_TO_RUN = np.uint64(pow(int(_BASE), RUN, 2**64))
 
 
 def measure(
@@ -96,9 +98,6 @@ def _hashes(tokens: np.ndarray) -> np.ndarray:
     The hash rolls: it is that of all words so far, less that of the words before the run.
     """
     out, earlier = np.zeros(len(tokens), np.uint64), np.zeros(RUN, np.uint64)
-    shift = np.uint64(1)
-    for _ in range(RUN):
-        shift *= _BASE
     whole = sentence = np.uint64(0)
     count = 0
     for place in range(len(tokens)):
@@ -109,7 +108,7 @@ def _hashes(tokens: np.ndarray) -> np.ndarray:
             out[place] = sentence
         else:
             whole, sentence = (whole + token) * _BASE, (sentence + token) * _BASE
-            out[place] = whole - earlier[count % RUN] * shift
+            out[place] = whole - earlier[count % RUN] * _BASE_TO_RUN
             earlier[count % RUN] = whole
             count += 1
     return out

@@ -114,7 +114,7 @@ def _mix_children(
             probability = np.exp(_follow(one, state, word, node if are_states else -1))
             probability += np.exp(_follow(other, state, word, node if are_states else -1))
             out.log_prob[node], total = np.log(probability), total + probability
-        if state and total > 1 - 2 * NO_MASS:  # renormalising has nothing to go by
+        if state and total > 1 - 2 * NO_MASS:  # no mass is left from which to compute a weight
             out.backoff[state] = max(
                 one.log_weight + one.trie.backoff[one.states[state]],
                 other.log_weight + other.trie.backoff[other.states[state]],
@@ -123,7 +123,7 @@ def _mix_children(
 
 @lean_kernel
 def _follow(lm: _Component, state: int, word: int, node: int) -> float:
-    """Return the weighted log p(`word` | the mixture's `state`). Note the state at `node`."""
+    """Return the weighted log p(`word` | the mixture's `state`). Store its state for `node`."""
     own_state, own_word = np.int64(lm.states[state]), np.int64(lm.own_id[word])
     if own_word < 0:
         return -np.inf

@@ -32,7 +32,7 @@ _TITLES = {
     **{"Lieut": "lieutenant", "Lt": "lieutenant", "Gov": "governor", "Mt": "mount"},
 }
 _ABBREVIATIONS = {**_TITLES, "Etc": "et cetera", "Vs": "versus", "Jr": "junior", "Esq": "esquire"}
-# Any language's titles show by their dots: so many uses of a short name, nearly all with one.
+# In any language, a short capitalised word is a title if it is common and nearly always has a dot.
 _LEAST_USES, _DOTTED_SHARE, _LONGEST_TITLE = 20, 0.9, 4
 
 _OUTER_MARKS = '.,;:!?"“”„«»…'
@@ -141,7 +141,7 @@ class ProseReader:
             continues.append(letter is not None and letter[0].islower())
         table = _Chunks(np.cumsum(lengths), np.array(flat, np.int32), *np.array([stops, continues]))
         if not any(char.isupper() for chunk in chunks[:1000] for char in chunk):
-            table.continues[:] = False  # with no capitals, a small letter says nothing
+            table.continues[:] = False  # a sentence may start with a small letter here
         return list(ids), table
 
     def _core(self, chunk: str) -> str:

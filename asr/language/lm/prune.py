@@ -6,7 +6,7 @@ from asr.base.compiled import lean_kernel
 from asr.language.lm.builder import TrieBuilder, child_mass, in_blocks
 from asr.language.lm.ngram import NgramModel, Trie, longest_match
 
-# No word is taken to be less likely than e^-30, so no n-gram hw to matter more than 30 p(h).
+# Assuming that no word is less likely than e^-30, dropping an n-gram hw costs at most 30 p(h).
 _MOST_ENTROPY = 30.0
 
 

@@ -94,8 +94,8 @@ class Repeated:
 def without_singletons(model: NgramModel, repeated: Repeated, jobs: int = 1) -> NgramModel:
     """Drop each n-gram of `SHORTEST` words or more that is not known to be repeated.
 
-    Back-off weights are set again, so they say nothing of what has gone. A closed list of phrases
-    stays whole, as it could recognise nothing otherwise.
+    Back-off weights are set again, so they reveal nothing about those dropped. A closed list of
+    phrases stays whole, as it could recognise nothing otherwise.
     """
     if model.order < SHORTEST or is_closed(model):
         return model

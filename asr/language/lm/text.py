@@ -1,4 +1,4 @@
-"""A text as numbers: four bytes for each word."""
+"""A text as an array of word ids, four bytes for each word."""
 
 from array import array
 from collections.abc import Callable, Iterable, Sequence
