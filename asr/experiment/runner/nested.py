@@ -9,7 +9,6 @@ perturbed like the old.
 
 import math
 import random
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -25,6 +24,7 @@ from asr.corpus.paths import absolute
 from asr.corpus.utterance import Utterance
 from asr.experiment.config import Config, CorpusSettings, Inputs, Preset, Settings
 from asr.experiment.folder import TRAIN, Experiment, Permission, locked
+from asr.experiment.paths import Paths
 from asr.experiment.presets import LARGE_ENCODER_DIM, MAX_HOURS, read_preset
 from asr.experiment.resources import Resources
 from asr.experiment.runner.step import Table
@@ -55,10 +55,6 @@ def _prepared(
     inner = Experiment.create(root, Config(inputs, settings, Preset(None, settings)))
     for permission in filter(exp.allows, get_args(Permission)):
         inner.allow(permission)
-    for cached in list(exp.paths.training_cache.glob("*/*.npy")):  # from making the guesses
-        folder = inner.paths.training_cache / cached.parent.name
-        folder.mkdir(parents=True, exist_ok=True)
-        shutil.move(cached, folder / cached.name)
     with locked(root):
         corpus, *others = table.before("train")
         with only_errors():
@@ -116,7 +112,7 @@ def train_again(exp: Experiment, resources: Resources, table: Table) -> dict[str
     guessed = exp.require("guesses").results["used"]
     if not guessed:
         log.warning("none of the untranscribed audio could be used, so the first model is kept")
-        clear_cache(exp.paths.training_cache)
+        clear_cache(Paths(exp.paths.second_round).training_cache)
         return {"epochs": 0}
     known = exp.minutes(TRAIN)
     wanted = _LEAST_TRUE_SHARE / (1 - _LEAST_TRUE_SHARE) * guessed / known

@@ -24,7 +24,6 @@ from asr.experiment.folder import HELDOUT, TRAIN, Experiment
 from asr.experiment.paths import Paths
 from asr.experiment.resources import Resources, Work, shared_map
 from asr.experiment.stages.language import transcripts_of
-from asr.features.encoder import Encoder
 from asr.features.fbank import FRAMES_PER_SECOND, FeatureSettings
 from asr.features.segmentation import Segment
 from asr.hmm.alignment import Alignment
@@ -37,7 +36,6 @@ from asr.nnet.loading import load_encoder
 from asr.recognition.decoding.decoder import Decoder
 from asr.recognition.decoding.loading import load_decoders
 from asr.recognition.model.front_end import FrontEnd
-from asr.recognition.model.location import find_model
 from asr.recognition.model.vocabulary import Vocabulary
 
 _HELDOUT_HOURS = 0.25
@@ -49,26 +47,33 @@ def inputs(exp: Experiment) -> dict[str, Any]:
     return {"init": path_fingerprint(init / "network")} if init else {"gmm": exp.settings.gmm}
 
 
-def decoders_of(model: Path, exp: Experiment, resources: Resources) -> list[Decoder]:
-    """Load a decoder on each of the run's devices, of a model that `exp` made or starts from."""
-    return load_decoders(model, resources.chosen_gpus, allow_code=exp.allows("code"))
+def decoders_of(
+    model: Path, exp: Experiment, resources: Resources, cache: Path | None = None
+) -> list[Decoder]:
+    """Load a decoder on each of the run's devices. Any encoder keeps its output in `cache`."""
+    decoders = load_decoders(model, resources.chosen_gpus, allow_code=exp.allows("code"))
+    if cache and decoders[0].model.front_end.encoder:
+        encoder = load_encoder(model / "front_end" / "encoder", cache)
+        for decoder, device in zip(decoders, resources.devices, strict=False):
+            front_end = replace(decoder.model.front_end, encoder=encoder.on(device))
+            decoder.model = replace(decoder.model, front_end=front_end)
+    return decoders
 
 
-def caching_decoders_of(model: Path, exp: Experiment, resources: Resources) -> list[Decoder]:
-    """Load decoders for audio that the model's frozen encoder must hear again, to train on it."""
-    decoders = decoders_of(model, exp, resources)
-    loaded, cache = decoders[0].model, training_cache(model, exp, resources)
-    if not (loaded.front_end.encoder and cache):
-        return decoders
-    encoder = load_encoder(find_model(model) / "front_end" / "encoder", cache)
-    return [Decoder(replace(loaded, front_end=replace(loaded.front_end, encoder=encoder)))]
+def dev_cache(exp: Experiment) -> Path | None:
+    """Locate a frozen encoder's output for dev, which the held-out loss, tuning and scoring use."""
+    is_frozen = exp.has_encoder and not exp.trains_encoder
+    return exp.paths.encoder_cache / exp.require("encoder").fingerprint if is_frozen else None
 
 
-def training_cache(model: Path, exp: Experiment, resources: Resources) -> Path | None:
-    """Locate what that encoder has made of the training audio. A GPU just runs it again."""
+def training_cache(exp: Experiment, resources: Resources, model: Path, paths: Paths) -> Path | None:
+    """Locate the output of `model`'s frozen encoder for the training set of `paths`.
+
+    It waits there until the step `encoded` has stored it. A GPU just encodes the audio again.
+    """
     if exp.settings.train.encoder_lr or resources.devices != ["cpu"]:
         return None
-    return exp.paths.training_cache / path_fingerprint(find_model(model) / "model.json")
+    return paths.training_cache / path_fingerprint(model / "model.json")
 
 
 def tree_of(exp: Experiment) -> Tree:
@@ -77,14 +82,8 @@ def tree_of(exp: Experiment) -> Tree:
 
 def front_end_of(exp: Experiment, device: str = "cpu") -> FrontEnd:
     """Load the front end of the experiment's network."""
-    encoder = dev_encoder_of(exp).on(device) if exp.has_encoder else None
-    return replace(FrontEnd.load(exp.label_paths.gmm_front_end), encoder=encoder)
-
-
-def dev_encoder_of(exp: Experiment) -> Encoder:
-    """Load the frozen encoder with a cache: the held-out loss, tuning and scoring all hear dev."""
-    cache = exp.paths.encoder_cache / exp.require("encoder").fingerprint
-    return load_encoder(exp.paths.encoder, None if exp.settings.train.encoder_lr else cache)
+    encoder = load_encoder(exp.paths.encoder, dev_cache(exp)) if exp.has_encoder else None
+    return replace(FrontEnd.load(exp.label_paths.gmm_front_end), encoder=encoder).on(device)
 
 
 def gmm_front_end_of(exp: Experiment) -> FrontEnd:
@@ -118,7 +117,7 @@ def align_training_set(exp: Experiment, resources: Resources) -> dict[str, Any]:
         front_end = FrontEnd.load(model / "front_end")
         results["encoder"] = front_end.encoder is not None
         system = System(Tree.load(model / "tree"), front_end.adapter)
-        corpus, failures = _align_with_model(exp, system, front_end.adapts, passes, jobs)
+        corpus, failures = _align_with_model(exp, model, system, front_end.adapts, passes, jobs)
     else:
         phones = PhoneSet(Vocabulary.load(exp.paths.lang).lexicon.phones)
         corpus = _corpus(exp, TRAIN, phones, jobs)
@@ -178,24 +177,24 @@ def _adapt(
 
 
 def _align_with_model(
-    exp: Experiment, system: System, adapts: bool, passes: _Passes, jobs: int
+    exp: Experiment, model: Path, system: System, adapts: bool, passes: _Passes, jobs: int
 ) -> tuple[Corpus, list[Dropped]]:
     corpus = _corpus(exp, TRAIN, system.tree.phone_set, jobs)
     if sum(map(bool, corpus.lexicon.values())) < len(corpus.lexicon) / 2:
         raise AsrError(
             f"{exp.inputs.init}: has other phones than this lexicon; leave out --lexicon or --init"
         )
-    corpus, failures = passes.aligned(corpus, partial(_align_with_network, exp, corpus))
+    corpus, failures = passes.aligned(corpus, partial(_align_with_network, exp, model, corpus))
     corpus = passes.adapted(corpus, system, passes=2)
     if adapts:
-        corpus, failures = passes.aligned(corpus, partial(_align_with_network, exp, corpus))
+        corpus, failures = passes.aligned(corpus, partial(_align_with_network, exp, model, corpus))
     return corpus, failures
 
 
 def _align_with_network(
-    exp: Experiment, corpus: Corpus, resources: Resources, ids: Sequence[str]
+    exp: Experiment, model: Path, corpus: Corpus, resources: Resources, ids: Sequence[str]
 ) -> Iterable[np.ndarray | str]:
-    decoders = caching_decoders_of(Path(exp.inputs.init or ""), exp, resources)
+    decoders = decoders_of(model, exp, resources, training_cache(exp, resources, model, exp.paths))
     front_end, store = decoders[0].model.front_end, corpus.store
     audio = {u.id: u for u in exp.utterances(TRAIN)} if front_end.encoder else {}
 

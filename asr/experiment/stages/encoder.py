@@ -20,7 +20,7 @@ from asr.base.storage.fingerprint import path_fingerprint
 from asr.base.storage.shards import ArrayStore
 from asr.experiment.folder import HELDOUT, TRAIN, Experiment
 from asr.experiment.resources import Resources, shared_map
-from asr.experiment.stages.alignments import dev_encoder_of, training_cache
+from asr.experiment.stages.alignments import dev_cache, training_cache
 from asr.experiment.stages.copies import copy_numbers, frame_counts, perturber_of, scenes_in
 from asr.features.encoder import (
     FRAMES_PER_STEP,
@@ -194,9 +194,10 @@ def encode_set(exp: Experiment, resources: Resources, name: str) -> dict[str, An
 def _encode_scenes(
     exp: Experiment, name: str, resources: Resources, scenes: Sequence["Scene"]
 ) -> Iterable[list[tuple[str, np.ndarray]]]:
-    init = exp.init_model
-    cache = training_cache(init, exp, resources) if init and name == TRAIN else None
-    stored = dev_encoder_of(exp) if name == HELDOUT else load_encoder(exp.paths.encoder, cache)
+    cache = dev_cache(exp) if name == HELDOUT else None
+    if name == TRAIN and exp.init_model:
+        cache = training_cache(exp, resources, exp.init_model, exp.paths)
+    stored = load_encoder(exp.paths.encoder, cache)
     workers = [stored.on(device) for device in resources.devices]
     source, steps = exp.source_set(name), _steps(exp, name)
     audio, jobs = perturber_of(exp, source), max(resources.own_jobs, len(workers))

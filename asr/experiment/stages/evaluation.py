@@ -41,12 +41,9 @@ _PRINTED_STEPS = 3
 
 
 def decode_set(exp: Experiment, resources: Resources, name: str) -> None:
-    decoders, jobs = alignments.decoders_of(exp.paths.model, exp, resources), resources.jobs
-    if name == exp.catalog.tuning and exp.has_encoder and not exp.trains_encoder:
-        for decoder, device in zip(decoders, resources.devices, strict=False):
-            cached = alignments.front_end_of(exp, device)  # tuning has encoded this set already
-            decoder.model = replace(decoder.model, front_end=cached)
-    sources, lines = list(map(Source.of, exp.utterances(name))), []
+    encoded = alignments.dev_cache(exp) if name == exp.catalog.tuning else None
+    decoders = alignments.decoders_of(exp.paths.model, exp, resources, encoded)
+    sources, jobs, lines = list(map(Source.of, exp.utterances(name))), resources.jobs, []
     for key, result, _ in transcribe_all(decoders, sources, jobs=jobs, label=f"decoding {name}"):
         if isinstance(result, AsrError):
             raise AsrError(f"{result}; if the corpus changed or moved, run `{exp.command(1)}`")

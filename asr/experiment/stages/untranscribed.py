@@ -28,8 +28,9 @@ from asr.corpus.sources import read_guesses, read_recordings
 from asr.corpus.utterance import Utterance, end_of
 from asr.corpus.validation import Stretches
 from asr.experiment.folder import TRAIN, UNTRANSCRIBED, Experiment, Stamp
+from asr.experiment.paths import Paths
 from asr.experiment.resources import Resources, shared_map
-from asr.experiment.stages.alignments import caching_decoders_of
+from asr.experiment.stages.alignments import decoders_of, training_cache
 from asr.experiment.stages.corpus import audio_fingerprint, audio_hashes, corpus_options
 from asr.features.fbank import FRAME_LENGTH_MS, FRAME_SHIFT_MS, FRAMES_PER_SECOND
 from asr.hmm.search.lattice import Lattice
@@ -177,7 +178,8 @@ def _piece(whole: Utterance, guess: _Guess) -> Utterance:
 def _transcribe(
     exp: Experiment, resources: Resources, groups: Sequence[Sequence[Utterance]]
 ) -> Iterator[list[list[_Guess]]]:
-    decoders = caching_decoders_of(exp.paths.first_model, exp, resources)
+    cache = training_cache(exp, resources, exp.paths.first_model, Paths(exp.paths.second_round))
+    decoders = decoders_of(exp.paths.first_model, exp, resources, cache)
     sources = [
         Source(u.id, None if u.speaker == u.id else group[0].id, u.recording, u.span)
         for group in groups
