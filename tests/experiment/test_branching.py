@@ -12,7 +12,11 @@ from asr.base.errors import AsrError
 from asr.base.storage.atomic import write_text
 from asr.base.storage.shards import ArrayStore
 from asr.experiment.folder import Experiment, locked
+from asr.experiment.resources import Resources
+from asr.experiment.runner import setup
 from asr.experiment.runner.setup import Request, configure
+from asr.experiment.runner.table import STEPS
+from asr.experiment.stages.alignments import gmm_front_end_of
 from asr.training.history import finished_model, read_history
 
 RELEASED = Path(__file__).parents[1] / "released" / "v1"
@@ -72,6 +76,24 @@ def test_a_step_that_the_source_is_redoing_is_not_taken(base):
         (base.root / "stamps/alignments.json").unlink()
         new = branch(base)
     assert (new.is_current("lm"), new.is_current("heldout")) == (True, False)
+
+
+@pytest.mark.parametrize("made_of", ["short clips", "long speakers", "short clips, by a release"])
+def test_an_encoder_redoes_the_alignments_only_if_they_were_not_adapted(base, made_of, monkeypatch):
+    least = 0 if made_of == "long speakers" else 10**6
+    monkeypatch.setattr("asr.hmm.gmm.bootstrap._LEAST_SPEAKER_FRAMES", least)
+    monkeypatch.setattr(setup, "_with_encoder", lambda root, config, *_: config)  # no preset
+    if "release" not in made_of:
+        base.paths.stamp("alignments").unlink()
+        STEPS.run(base, Resources(), ["alignments"])
+    assert gmm_front_end_of(base).adapter.is_fixed == (made_of == "short clips")
+    new = branch(base, encoder="x")
+    assert new.is_current("alignments") == (made_of != "short clips")
+    STEPS.run(new, Resources(), ["alignments"])
+    assert not gmm_front_end_of(new).adapter.is_fixed
+    stamp = new.require("alignments")
+    STEPS.run(new, Resources(), ["alignments"])
+    assert new.require("alignments") == stamp
 
 
 def test_typing_it_again_goes_on_even_when_the_source_is_gone(base):

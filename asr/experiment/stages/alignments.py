@@ -43,8 +43,13 @@ _NUM_SUSPECTS = 30
 
 
 def inputs(exp: Experiment) -> dict[str, Any]:
-    init = exp.init_model
-    return {"init": path_fingerprint(init / "network")} if init else {"gmm": exp.settings.gmm}
+    if init := exp.init_model:
+        return {"init": path_fingerprint(init / "network")}
+    # An encoder changes the GMM only by letting it adapt to short speakers. So one that was made
+    # without an encoder and adapts all the same, as every earlier release's does, serves for both.
+    old = exp.stamp("alignments")
+    serves_both = old and not old.inputs.get("for_encoder") and not old.results.get("is_fixed")
+    return {"gmm": exp.settings.gmm, "for_encoder": bool(exp.inputs.encoder) and not serves_both}
 
 
 def decoders_of(
@@ -124,6 +129,7 @@ def align_training_set(exp: Experiment, resources: Resources) -> dict[str, Any]:
         independent, system, trained = bootstrap(
             corpus, phones, exp.settings.gmm, feeds_network=not exp.inputs.encoder
         )
+        results["is_fixed"] = system.model.is_fixed
         if len(trained.transcripts) < len(corpus.transcripts):
             trained = passes.adapted(passes.realigned(corpus, independent)[0], system, passes=2)
         corpus, failures = passes.realigned(passes.adapted(trained, system), system)
