@@ -64,6 +64,7 @@ def _train_experiment(
     from asr.cli.stage import open_experiment
     from asr.experiment.runner import training
     from asr.experiment.runner.setup import Request
+    from asr.experiment.runner.table import run_stages
     from asr.experiment.stages.network import make_job
 
     asked = Request(allow_pipes=args.allow_pipes, allow_code=args.allow_code)
@@ -78,8 +79,10 @@ def _train_experiment(
     elsewhere = f"keep both by running `{_branch_command(root, args.typed)}`"
     on_rank_zero(lambda: training.record_flags(root, overrides, restart, elsewhere, resources))
     exp = Experiment(root)
-    _train(replace(make_job(exp, resources), elsewhere=elsewhere), args)
-    on_rank_zero(lambda: training.finish_stage(exp, resources))
+    _train(make_job(exp, resources), args)
+    on_rank_zero(lambda: run_stages(exp, [training.TRAINING_STAGE], resources))
+    if not exp.is_current("model"):
+        log.info("next, to make and score %s: %s", exp.paths.model, exp.command(6))
 
 
 def _branch_command(root: Path, arguments: Sequence[str]) -> str:

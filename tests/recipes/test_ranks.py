@@ -3,6 +3,7 @@
 import shutil
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -31,6 +32,17 @@ def replace(self, target):
 
 Path.replace = replace
 runpy.run_module(sys.argv.pop(1), run_name="__main__")
+"""
+
+# Stage 5 from within rank zero's work, as stage 1 runs it for the model that cuts long recordings.
+NESTED = """
+from pathlib import Path
+from asr.experiment.folder import Experiment
+from asr.experiment.resources import launched
+from asr.experiment.runner.table import run_stages
+
+with launched(1, "cpu") as resources:
+    resources.on_rank_zero(lambda: run_stages(Experiment(Path("exp")), [5], resources))
 """
 
 
@@ -125,3 +137,14 @@ def test_stages_2_to_4_go_on_with_another_number_of_ranks(shell):
     one, two = (contents(shell.folder / name, *patterns) for name in ("one", "two"))
     assert len(one) > 20 and one == two
     assert not (shell.folder / "two/parts").exists()
+
+
+@pytest.mark.slow
+def test_the_training_step_runs_on_every_rank(shell):
+    released = Path(__file__).parents[1] / "released" / "v1"
+    shutil.copytree(released, shell.folder / "exp", ignore=shutil.ignore_patterns("nnet"))
+    (shell.folder / "one.toml").write_text("[train]\nepochs = 1")
+    shell.asr("configure", "custom", "--exp", "exp", "--config", "one.toml")
+    (shell.folder / "nested.py").write_text(NESTED)
+    shell.run(sys.executable, *torchrun_command(), "nested.py")
+    assert (shell.folder / "exp/nnet/final").is_dir()

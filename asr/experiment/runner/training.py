@@ -24,7 +24,7 @@ from asr.experiment.runner.table import (
 )
 from asr.experiment.stages.alignments import tree_of
 from asr.experiment.stages.graph import assemble_model
-from asr.experiment.stages.network import make_job, record_training
+from asr.experiment.stages.network import make_job
 from asr.nnet.user_code import UserCode
 from asr.recognition.model.location import find_model
 from asr.training.history import finished_model, read_history, read_identity
@@ -116,16 +116,6 @@ def _larger_batch(
     if larger:
         log.info("for %d cards, batch_size is now %d and batch_frames %d", cards, *larger.values())
     return larger
-
-
-def finish_stage(exp: Experiment, resources: Resources) -> None:
-    """Stamp the trained network, and run the stage's later steps: those of `--untranscribed`."""
-    record_training(exp)
-    with locked(exp.root):
-        later = [name for name in STEPS.after("train") if STEPS[name].stage == TRAINING_STAGE]
-        STEPS.run(exp, resources, later)
-    if not exp.is_current("model"):
-        log.info("next, to make and score %s: %s", exp.paths.model, exp.command(6))
 
 
 def _epochs_to_resume(exp: Experiment, job: Job, is_typed: bool) -> int:

@@ -42,15 +42,16 @@ def make_job(exp: Experiment, resources: Resources) -> Job:
     )
 
 
-def train_network(exp: Experiment, resources: Resources) -> None:
+def _train(exp: Experiment, resources: Resources) -> None:
     from asr.training.trainer import train  # torch takes a second to import
 
     train(make_job(exp, resources), gpus=resources.gpus, jobs=resources.jobs)
-    record_training(exp)
 
 
-def record_training(exp: Experiment) -> None:
-    """Record that the final network belongs to the present alignments."""
+def train_network(exp: Experiment, resources: Resources) -> None:
+    """Train, unless `asr train` has just done so with its own flags, and stamp the weights."""
+    if not finished_model(exp.paths.nnet):
+        resources.on_all_ranks(partial(_train, exp))
     seconds = sum(epoch.seconds for epoch in read_history(exp.paths.nnet))
     used = {"alignments": True, "encoder": exp.has_encoder, "labels": exp.has_ctc_labels}
     after = {step: exp.require(step).fingerprint for step in used if used[step]}
