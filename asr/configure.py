@@ -55,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         exp = configure(chosen.recipe, exp.root, later | {"init": model}, asked)
     if args.stage > 1:  # the stages that are skipped may have read a file that has since changed
         with locked(exp.root):
-            mark_outdated(exp, exp)
+            mark_outdated(exp, Experiment(exp.root))
     log.info("experiment: %s%s", exp.root, " (synthetic speech)" if exp.inputs.synthetic else "")
     print(_script(exp, args))
 

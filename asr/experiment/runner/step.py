@@ -17,8 +17,9 @@ class Step:
     `needs` and `outputs`, `{}` stands for the part, `{dev}` for the set that is tuned on, and
     `{aligned}` for the step that labelled the part's audio. A need that names no part is of all.
 
-    A step runs `always` if only its work can tell what is left to do. That work records the stamps,
-    which name what it found: a corpus's content, a network's weights.
+    A step with `compare` writes its own stamps, because they name what its work found: a corpus's
+    content, a network's weights. It runs every time, and `compare(exp, before)` lists what it is
+    asked to do differently now. `before` is the experiment as it was before this command.
     """
 
     name: str
@@ -31,8 +32,7 @@ class Step:
     parts: Callable[[Experiment], Sequence[str]] | None = None
     when: Callable[[Experiment], bool] = lambda exp: True  # whether the experiment has it
     finish: Callable[[Experiment], None] = lambda exp: None  # at the end, also if all was done
-    always: bool = False
-    differs: Callable[[Experiment], Sequence[str]] = lambda exp: ()  # `changes`, if it runs always
+    compare: Callable[[Experiment, Experiment], Sequence[str]] | None = None
     stamps: Sequence[str] = ()  # the kinds that its work records, besides its own
     timed_as: str = ""  # its row among the seconds of `results.json`; by default its name
 
@@ -51,10 +51,10 @@ class Step:
         aligned = {TRAIN: "alignments", HELDOUT: "heldout"}.get(part, f"copies/{part}")
         return [need.format(part, dev=dev, aligned=aligned) for need in self.needs]
 
-    def changes(self, exp: Experiment, name: str) -> Sequence[str]:
+    def changes(self, exp: Experiment, name: str, before: Experiment) -> Sequence[str]:
         """List how the inputs of a finished part differ from those that it ran with."""
-        if self.always:
-            return self.differs(exp)
+        if self.compare:
+            return self.compare(exp, before)
         stamp, part = exp.stamp(name), name.split("/", 1)[1:]
         return stamp.changes(self.inputs(exp, *part), stamp.after) if stamp else []
 
@@ -88,7 +88,7 @@ class Table:
     def run(self, exp: Experiment, resources: Resources, names: Iterable[str]) -> None:
         """Do what is not done of those steps."""
         for step in map(self.__getitem__, names):
-            if step.always and step.when(exp):
+            if step.compare and step.when(exp):
                 step.run(exp, resources)
                 exp.clear_outdated(*step.names(exp))
             else:

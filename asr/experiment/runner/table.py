@@ -66,10 +66,10 @@ def _write_results(exp: Experiment) -> None:
 
 # fmt: off
 STEPS: Table = Table(
-    Step("corpus", 1, _prepare_corpus, always=True, stamps=["segments", "audio", "text"],
+    Step("corpus", 1, _prepare_corpus, compare=corpus.changes, stamps=["segments", "audio", "text"],
          outputs=["data", "segments"], extras=["dropped.txt", "seed"]),
-    Step("untranscribed", 1, untranscribed.list_audio, always=True, when=untranscribed.is_given,
-         needs=["corpus"], outputs=["data/untranscribed"], timed_as="corpus"),
+    Step("untranscribed", 1, untranscribed.list_audio, compare=corpus.changes, needs=["corpus"],
+         when=untranscribed.is_given, outputs=["data/untranscribed"], timed_as="corpus"),
 
     Step("features", 2, features.extract, features.inputs, parts=lambda exp: exp.catalog.sets,
          needs=["audio/{}"], outputs=["feats/{}/fbank", "feats/{}/means"],
@@ -104,7 +104,7 @@ STEPS: Table = Table(
     Step("graph", 6, graph.make_graph, graph.inputs,
          needs=["alignments", "labels", "lm"], outputs=["graph"]),
 
-    Step("train", 5, network.train_network, always=True, differs=network.changes,
+    Step("train", 5, network.train_network, compare=lambda exp, before: network.changes(exp),
          needs=["heldout", "copies", "encoded", "labels", "samples"],
          outputs=["nnet"], extras=["parts"]),
     Step("first_model", 5, model.make_first_model, model.tuning_inputs, when=untranscribed.is_given,
@@ -156,22 +156,15 @@ def next_stage(exp: Experiment) -> int | None:
 
 
 def mark_outdated(exp: Experiment, before: Experiment) -> None:
-    """Compare each finished step's inputs with today's, and record those that differ.
-
-    Listing the corpus is slow, so only its options are compared, with those of `before`.
-    """
-    changed = "; ".join(corpus.corpus_changes(before.config, exp.config))
-    corpus_change = changed or before.outdated.get("corpus")
+    """Compare each finished step's inputs with today's, and record those that differ."""
     exp.outdated = {}
-    for step in STEPS:
+    first, *others = STEPS
+    for step in [*others, first]:  # once the corpus is outdated, no other step can be compared
         # A step keeps its stamp if it cannot be compared, as when a file that it read has gone.
         with contextlib.suppress(AsrError, OSError):
             for name in filter(exp.stamp, step.names(exp)):
-                if changes := step.changes(exp, name):
+                if changes := step.changes(exp, name, before):
                     exp.outdated[name] = "; ".join(changes)
-    if corpus_change:
-        listed = [name for step in STEPS if step.stage == 1 for name in step.names(exp)]
-        exp.outdated |= dict.fromkeys(filter(exp.stamp, listed), corpus_change)
     exp.set_outdated(exp.outdated)
 
 

@@ -46,8 +46,8 @@ def corpus_options(inputs: Inputs, allow_pipes: bool) -> CorpusOptions:
     return replace(CorpusOptions.of(inputs), allow_pipes=allow_pipes)
 
 
-def corpus_changes(old: Config, new: Config) -> list[str]:
-    """List the changed options and settings that decide the utterances and their words."""
+def changes(exp: Experiment, before: Experiment) -> list[str]:
+    """List the changed options that decide the utterances and their words. Listing is too slow."""
 
     def deciding(config: Config) -> dict[str, Any]:
         inputs, settings = config.inputs, config.settings
@@ -56,11 +56,13 @@ def corpus_changes(old: Config, new: Config) -> list[str]:
             **to_mapping(CorpusOptions.of(inputs)),
             **to_mapping(replace(settings.corpus, max_dropped=0)),
             # A corpus that was read without one is Unicode.
-            "encoding": old.inputs.encoding and inputs.encoding,
+            "encoding": before.inputs.encoding and inputs.encoding,
             "text": to_mapping(settings.text),
         }
 
-    return differences(deciding(old), deciding(new))
+    earlier = before.outdated.get("corpus")
+    found = differences(deciding(before.config), deciding(exp.config))
+    return [earlier] if earlier and not found else found
 
 
 def lexicon_path(exp: Experiment, catalog: Catalog) -> Path | None:
