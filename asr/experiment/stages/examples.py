@@ -43,11 +43,7 @@ def examples_of(exp: Experiment, name: str) -> AlignedExamples | AudioExamples:
     """Open `train`, with all that perturbs it, or `heldout`."""
     tree, front_end, augment = tree_of(exp), gmm_front_end_of(exp), exp.settings.augment
     directory = exp.label_paths.ali / name
-    if name == HELDOUT:
-        exp.require(HELDOUT)
     if exp.trains_encoder:
-        exp.require("encoder")
-        exp.require(f"samples/{name}")
         stores = ArrayStore(exp.paths.samples / name), ArrayStore(directory / "alignments")
         sounds = perturber_of(exp, TRAIN).augmenter if name == TRAIN else None
         return AudioExamples(*stores, tree, front_end.features, augment, exp.paths.encoder, sounds)
@@ -72,7 +68,6 @@ def example_sources(exp: Experiment) -> dict[str, str]:
 
 
 def _copy(exp: Experiment, number: str) -> Copy:
-    exp.require(f"copies/{number}")
     directory = exp.paths.copies / number
     return Copy(FeatureStore(directory), ArrayStore(directory / "fmllr"), _encoded(exp, number))
 
