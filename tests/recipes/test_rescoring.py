@@ -46,7 +46,6 @@ def test_the_tuned_wer_is_that_of_the_stored_model(exp, monkeypatch):
     dev, model = DevSet(exp, exp.settings.tuning.minutes), recognizer._decoder.model
     wer = error_rate(dev.references, dev.hypotheses(recognizer._decoder, jobs=1))[0]
     assert results["oracle_wer"] <= results["wer"] == pytest.approx(wer, abs=0.01)
-    assert [model.search.lm_weight, results["wer"]] in results["wer_by_lm_weight"]
     assert model.confidence.bias == results["confidence"]["bias"] != ConfidenceWeights().bias
 
 

@@ -73,16 +73,13 @@ def tune(
         "words": counter.num_words,
         "wer": counter.wer(lattices, search),
         "oracle_wer": counter.oracle_wer(lattices),
-        "search": {n: getattr(search, n) for n in ("lm_weight", "word_penalty", "prior_scale")},
-        "wer_by_lm_weight": [
-            [weight, counter.wer(lattices, replace(search, lm_weight=weight))]
-            for weight in _lm_weights(model.search)
-        ],
     }
     log.info(
         "model: LM weight %g, word penalty %g and prior scale %g give %.1f%% WER on %d dev "
         "utterances",
-        *results["search"].values(),
+        search.lm_weight,
+        search.word_penalty,
+        search.prior_scale,
         results["wer"],
         len(dev.references),
     )
@@ -179,10 +176,6 @@ def _kept_scores(
             yield dev.references[key], rescaled(np.concatenate(kept))
 
 
-def _lm_weights(base: SearchSettings) -> list[float]:
-    return [float(f"{base.lm_weight * factor:.3g}") for factor in _WEIGHT_FACTORS]
-
-
 def _tune_search(
     model: Model, pieces: Pieces, prior_scales: Sequence[float], counter: _ErrorCounter
 ) -> tuple[SearchSettings, Lattices]:
@@ -191,7 +184,8 @@ def _tune_search(
     if model.ctc_head and base.ctc_weight:  # the search lacks the head, so needs more of the LM
         base = replace(base, lattice_lm_weight=base.for_lattices().lm_weight)
     search, penalties = base, (base.word_penalty + _PENALTY_STEPS).tolist()
-    axes, tried = {"lm_weight": _lm_weights(base), "word_penalty": penalties}, []
+    lm_weights = [float(f"{base.lm_weight * factor:.3g}") for factor in _WEIGHT_FACTORS]
+    axes, tried = {"lm_weight": lm_weights, "word_penalty": penalties}, []
     nearest_first = sorted(dict.fromkeys(prior_scales), key=lambda s: abs(s - base.prior_scale))
     for scale in progress(nearest_first, "tuning"):
         lattices = {key: [piece.lattices[scale] for piece in own] for key, own in pieces.items()}
