@@ -74,7 +74,7 @@ def default_model() -> Path:
 
 
 def experiment_of(model: Path) -> Experiment | None:
-    """Open the experiment whose own model this is. One that only lies in its folder has none."""
+    """Open `EXP` if `model` is `EXP/model`, or a link to it."""
     model = model if model.name == "model" else model.resolve()
     is_own = model.name == "model" and is_experiment(model.parent)
     return Experiment(model.parent) if is_own else None

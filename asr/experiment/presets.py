@@ -43,7 +43,7 @@ def _for_large_training(settings: Settings) -> Settings:
 
 
 def batch_for_cards(train: TrainSettings, frames: int, cards: int) -> dict[str, int]:
-    """Give up to each card a whole batch, if a run on so many `frames` keeps enough updates."""
+    """Multiply the batch by up to `cards`, while a run on `frames` keeps enough updates."""
     chunks = train.batch_size * train.chunk_frames or math.inf
     updates = train.epochs * frames / min(train.batch_frames, chunks)
     factor = min(cards, int(updates / FEWEST_UPDATES))

@@ -70,7 +70,7 @@ class Resources:
         return max(1, self.jobs // self.ranks.local_size) if self.ranks else self.jobs
 
     def on_rank_zero(self, work: Callable[[], Result]) -> Result:
-        """Run `work` in the first process. The others wait, and take what it hands out."""
+        """Run `work` in the first process. The others wait, and run its `on_all_ranks` tasks."""
         return self.ranks.on_rank_zero(work) if self.ranks else work()
 
     def on_all_ranks(self, task: Callable[["Resources"], object]) -> None:

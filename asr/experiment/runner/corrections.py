@@ -66,7 +66,7 @@ def start_round(base: Experiment, root: Path, library: Library, words: Split) ->
 
 
 def keep_aside(unheard: Sequence[Utterance], corrected_words: int, words: Split) -> list[Utterance]:
-    """Choose among the sentences that the old model has not been trained on, in a fixed order."""
+    """Choose the test sentences, in a fixed order, among those that are new to the old model."""
     aside, room = [], min(ENOUGH_WORDS, _MOST_ASIDE * corrected_words)
     for utterance in sorted(unheard, key=lambda utterance: fingerprint(utterance.id)):
         if 0 < room < (size := len(words(utterance.text or ""))) / 2 or room <= 0:
@@ -77,7 +77,7 @@ def keep_aside(unheard: Sequence[Utterance], corrected_words: int, words: Split)
 
 
 def _configure(base: Experiment, root: Path, parts: dict[str, str]) -> None:
-    """Do as `--from` does. A public corpus's experiment becomes a custom one, with its lexicon."""
+    """Start `root` from `base` as `--from` would, but as a custom recipe on the folders `parts`."""
     inputs = base.inputs
     others = [path for path in inputs.untranscribed if Path(path).parent.name != CORRECTIONS]
     if inputs.recipe != "custom":

@@ -81,7 +81,7 @@ def train_seed(
     )
     settings = replace(read_preset("seed"), text=exp.settings.text)
     with _prepared(exp, root, inputs, settings, resources, table) as seed:
-        # A user's network waits for --restart when its data changes. Nobody would miss this one.
+        # Unlike the user's own network, this one is discarded unasked when its data changes.
         if network.changes(seed):
             discard(seed.paths.nnet)
         left = [name for name in table.before("model") if name not in table.before("train")]
@@ -134,7 +134,7 @@ def train_again(exp: Experiment, resources: Resources, table: Table) -> dict[str
     augment = replace(exp.settings.augment, copies=copies_for(exp, (known + guessed) / 60))
     settings = replace(exp.settings, train=train, augment=augment)
     with _prepared(exp, exp.paths.second_round, given, settings, resources, table) as second:
-        # This network follows the first, so it needs no --restart either.
+        # Discard checkpoints that were trained on from another first network, or other guesses.
         second.run("start", lambda: discard(second.paths.nnet), inputs={"of": exp.running})
         resources.on_all_ranks(partial(_train, exp, second, repeats))
     return {"epochs": epochs}

@@ -178,7 +178,7 @@ def _with_encoder(
 
 
 def _has_encoder(inputs: Inputs, root: Path) -> bool:
-    """Look for `--encoder` or the `--init` model's, of which `root` has a copy after stage 4."""
+    """Tell whether there is an encoder. If the `--init` model is gone, look for `root`'s copy."""
     if not inputs.init:
         return bool(inputs.encoder)
     try:
@@ -199,7 +199,7 @@ def _is_large(inputs: Inputs) -> bool:
 
 
 def _freezes(is_large: bool, kept: Inputs | None, asked: Request) -> bool:
-    """Choose, without `--freeze-encoder`. An encoder that is `kept` stays frozen, or trained."""
+    """Decide whether to freeze the encoder. `kept` has an earlier choice, if that still holds."""
     if asked.train_encoder:
         return False
     if kept:
@@ -220,7 +220,7 @@ def _stored(value: Any) -> Any:
 
 
 def _changed(exp: Experiment, recipe: str, given: Mapping[str, Any]) -> Inputs:
-    """Lay `given` over the experiment's inputs, less those that it takes the place of."""
+    """Update the experiment's inputs with `given`, and clear those that it conflicts with."""
     if exp.inputs.recipe != recipe:
         raise AsrError(
             f"{exp.root}: belongs to the {exp.inputs.recipe} recipe; run "

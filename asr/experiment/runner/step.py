@@ -37,7 +37,7 @@ class Step:
     timed_as: str = ""  # its row among the seconds of `results.json`; by default its name
 
     def names(self, exp: Experiment) -> list[str]:
-        """List its stamps in this experiment."""
+        """List the names of the step's stamps in this experiment."""
         if not self.when(exp):
             return []
         own = [f"{self.name}/{part}" for part in self.parts(exp)] if self.parts else [self.name]
@@ -86,7 +86,7 @@ class Table:
         return [other for other in self._steps if name in self.before(other)]
 
     def run(self, exp: Experiment, resources: Resources, names: Iterable[str]) -> None:
-        """Do what is not done of those steps."""
+        """Run the unfinished or outdated parts of those steps."""
         for step in map(self.__getitem__, names):
             if step.compare and step.when(exp):
                 step.run(exp, resources)

@@ -40,7 +40,7 @@ def write_samples(exp: Experiment, resources: Resources, name: str) -> None:
 
 
 def examples_of(exp: Experiment, name: str) -> AlignedExamples | AudioExamples:
-    """Open `train`, with all that perturbs it, or `heldout`."""
+    """Open the examples of `train`, with augmentation, or of `heldout`."""
     tree, front_end, augment = tree_of(exp), gmm_front_end_of(exp), exp.settings.augment
     directory = exp.label_paths.ali / name
     if exp.trains_encoder:
@@ -54,7 +54,7 @@ def examples_of(exp: Experiment, name: str) -> AlignedExamples | AudioExamples:
 
 
 def example_sources(exp: Experiment) -> dict[str, str]:
-    """Name what the features are made from besides the corpus, which a checkpoint depends on."""
+    """Identify the encoder, noises and rooms that are trained on, for a checkpoint's identity."""
     sources = exp.require("encoder").inputs if exp.has_encoder else {}
     found = {"encoder": sources.get("source"), "encoder.layers": sources.get("encoder")}
     found["adapter"] = exp.inputs.adapter

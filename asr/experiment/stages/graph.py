@@ -57,7 +57,7 @@ def _ctc_head(exp: Experiment) -> CtcHead | None:
 
 
 def inputs(exp: Experiment) -> dict[str, Any]:
-    """Say whose tree it is for: a stamp is not outdated by a need that it does not name."""
+    """Record whether `labels` made the tree: a newly needed step does not outdate a stamp."""
     return {"ctc_labels": exp.has_ctc_labels}
 
 

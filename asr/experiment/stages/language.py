@@ -264,7 +264,7 @@ def _train_subwords(texts: Sequence[Text], size: int) -> subwords.Subwords:
 def _cut_into_pieces(
     exp: Experiment, texts: list[Text], sizes: Sequence[int], vocabulary: Vocabulary
 ) -> tuple[set[str], int]:
-    """Cut `texts` in place. Returns pieces that can spell any word, and the order for them."""
+    """Cut `texts` into subwords, in place. Return a set that spells any word, and the LM order."""
     assert vocabulary.subwords is not None
     letters = vocabulary.lexicon.phones
     tokens = vocabulary.subwords.inventory(letters, vocabulary.rule.alphabet)
