@@ -18,11 +18,10 @@ from pathlib import Path
 from asr.base.console import run_command
 from asr.base.errors import AsrError
 from asr.cli.corpus import add_tier_argument
-from asr.cli.model import add_model_arguments
+from asr.cli.model import add_model_arguments, chosen_model
 from asr.cli.parser import make_parser
 from asr.cli.server import add_server_arguments, check_server_arguments, open_socket
 from asr.corpus.options import CorpusOptions
-from asr.experiment.location import default_model, refuse_stale_model
 from asr.recognition.decoding.loading import load_decoders
 from asr.recognition.diarization import load_encoder
 
@@ -47,8 +46,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
             flags = [f"--jobs={args.jobs}", *([f"--gpus={args.gpus}"] if args.gpus else [])]
             rounds = Rounds(args.exp, folder, load, flags + ["--allow-code"] * args.allow_code)
-        model = rounds.best.paths.model if rounds else args.model or default_model()
-        refuse_stale_model(model)
+        model = chosen_model(rounds.best.paths.model if rounds else args.model)
         if args.diarize:
             load_encoder()
         library = Library(folder, load(model), CorpusOptions.of(args), args.jobs, args.diarize)

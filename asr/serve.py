@@ -7,13 +7,11 @@ import argparse
 from collections.abc import Sequence
 
 from asr.base.console import run_command
-from asr.cli.model import add_model_arguments, add_neural_lm_arguments
+from asr.cli.model import add_model_arguments, add_neural_lm_arguments, chosen_model
 from asr.cli.parser import make_parser, positive_int
 from asr.cli.server import add_server_arguments, check_server_arguments, open_socket
-from asr.experiment.location import default_model, refuse_stale_model
 from asr.recognition.decoding.loading import load_decoders
 from asr.recognition.diarization import load_encoder
-from asr.recognition.model.location import find_model
 
 _STREAMS_PER_JOB = 4
 
@@ -29,8 +27,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     listener, access = open_socket(args)
     with listener:
-        model = find_model(args.model or default_model()).absolute()
-        refuse_stale_model(model)
+        model = chosen_model(args.model).absolute()
         decoders = load_decoders(
             model,
             args.gpus,

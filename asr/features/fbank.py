@@ -4,7 +4,6 @@ This is NumPy, and no library's, because torchaudio's needs torch, which an expo
 without, and kaldi-native-fbank's returns a frame at a time and is several times slower.
 """
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated
@@ -52,17 +51,6 @@ def fbank_at(samples: np.ndarray, starts: np.ndarray, settings: FeatureSettings)
         spectra = np.fft.rfft(padded, norm="ortho")[:, :-1]  # unscaled, it works in float64
         energies[block] = (np.square(spectra.real) + np.square(spectra.imag)) @ filters
     return np.log(np.maximum(energies, np.finfo(np.float32).eps))
-
-
-def stream_fbank(blocks: Iterable[np.ndarray], settings: FeatureSettings) -> Iterator[np.ndarray]:
-    """Yield, a block at a time, the frames that `fbank` would give for the joined blocks."""
-    shift = settings.sample_rate * FRAME_SHIFT_MS // 1000
-    pending = np.empty(0, np.float32)
-    for block in blocks:
-        pending = np.concatenate([pending, block])
-        frames = fbank(pending, settings)
-        pending = pending[len(frames) * shift :]
-        yield frames
 
 
 def mfcc(filterbanks: np.ndarray, num_cepstra: int = 13) -> np.ndarray:

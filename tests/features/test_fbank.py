@@ -10,13 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asr.experiment.config import bundled
-from asr.features.fbank import (
-    FeatureSettings,
-    fbank,
-    mfcc,
-    stream_fbank,
-)
+from asr.features.fbank import FeatureSettings, fbank, mfcc
 from asr.features.normalize import delta_matrix, normalize, speech_mean, splice
+from asr.recognition.decoding.sources import AudioBuffer
 
 WIDE = FeatureSettings(16000)
 SPEECH = next(iter(sorted(bundled("data").rglob("*.flac"))))
@@ -89,7 +85,7 @@ def test_fbank_agrees_with_an_independent_implementation(samples, rate, num_bins
 @given(st.lists(st.integers(0, 4000), max_size=6))
 def test_streaming_gives_the_same_frames(samples, cuts):
     blocks = np.split(samples[:4000], sorted(cuts))
-    found = np.concatenate(list(stream_fbank(blocks, WIDE)))
+    found = np.concatenate(list(map(AudioBuffer(WIDE).extend, blocks)))
     np.testing.assert_allclose(found, fbank(samples[:4000], WIDE), atol=1e-4)
 
 
