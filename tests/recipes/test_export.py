@@ -111,6 +111,10 @@ def test_the_small_install_decodes_and_aligns(
     assert all(f'"{word}"' in heard.stdout.upper() for word in words)
     aligned = small_install("align", "--model", exported, "--data", folder)
     assert [line.split()[4] for line in aligned.stdout.splitlines()] == utterance.text.split()
+    (text,) = folder.rglob("*.txt")
+    text.with_suffix(".srt").write_text(f"1\n00:00:00,000 --> 00:00:03,200\n{utterance.text}\n")
+    text.unlink()
+    assert small_install("align", "--model", exported, "--data", folder).stdout
     assert "asr export" in small_install("decode", "--model", model, folder, status=1).stderr
 
 

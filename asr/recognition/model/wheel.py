@@ -20,7 +20,7 @@ WHEELS = "asr_hybrid-*-py3-none-any.whl"
 WHEEL = WHEELS.replace("*", asr.__version__)
 NEEDED = """
 babel filelock huggingface-hub llvmlite markdown-it-py msgspec numba numpy onnxruntime platformdirs
-regex sentencepiece soundfile soxr threadpoolctl tqdm unicode-rbnf uniseg xxhash
+pysubs2 pyyaml regex sentencepiece soundfile soxr threadpoolctl tqdm unicode-rbnf uniseg xxhash
 """.split()  # noqa: SIM905
 EXTRAS = {"media": ["av"], "serve": ["python-multipart", "starlette", "uvicorn", "websockets"]}
 
