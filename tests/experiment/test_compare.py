@@ -15,6 +15,7 @@ from asr.experiment.runner.setup import Request, configure
 from asr.experiment.stages.evaluation import epochs_of
 from asr.output.report.accuracy import Leak, ScoredSet
 from asr.output.report.comparison import Entry, paired_tests
+from asr.output.report.page import write_comparison
 from asr.training.history import read_history, write_history
 
 RELEASED = Path(__file__).parents[1] / "released" / "v1"
@@ -76,6 +77,15 @@ def test_each_is_tested_against_the_first_where_the_references_agree():
         (26.25, "no clear difference"),
         (0, "not comparable"),
     ]
+
+
+@pytest.mark.parametrize("count", [4, 5])
+def test_too_few_utterances_get_no_interval(count, tmp_path):
+    references = {str(n): ["A", "B"] for n in range(count)}
+    scored = ScoredSet("dev", references, {key: ["A", "X"] for key in references}, {})
+    entries = [Entry(name, {"synthetic": False}, [], {"dev": scored}) for name in "ab"]
+    write_comparison(tmp_path / "page.html", entries, {}, paired_tests(entries))
+    assert ("50.00 to 50.00" in (tmp_path / "page.html").read_text()) == (count == 5)
 
 
 def test_a_gain_in_letters_shows_where_no_word_is_gained():

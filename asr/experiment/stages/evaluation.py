@@ -30,7 +30,7 @@ from asr.output.report.clips import SAMPLE_RATE, as_mp3
 from asr.output.report.diagnosis import Diagnosis
 from asr.output.report.page import DroppedRow, Run, write_report
 from asr.output.report.spectrogram import Suspect
-from asr.output.scoring.wer import Score, is_mostly_unspaced, score
+from asr.output.scoring.wer import FEWEST_UTTERANCES, Score, is_mostly_unspaced, score
 from asr.recognition.decoding.decoder import timed_words
 from asr.recognition.decoding.sources import Source
 from asr.recognition.decoding.transcription import transcribe_all
@@ -43,7 +43,8 @@ _PRINTED_STEPS = 3
 def decode_set(exp: Experiment, resources: Resources, name: str) -> None:
     encoded = alignments.dev_cache(exp) if name == exp.catalog.tuning else None
     decoders = alignments.decoders_of(exp.paths.model, exp, resources, encoded)
-    sources, jobs, lines = list(map(Source.of, exp.utterances(name))), resources.jobs, []
+    sources, jobs = list(map(Source.of, exp.utterances(name))), resources.jobs
+    lines = []
     for key, result, _ in transcribe_all(decoders, sources, jobs=jobs, label=f"decoding {name}"):
         if isinstance(result, AsrError):
             raise AsrError(f"{result}; if the corpus changed or moved, run `{exp.command(1)}`")
@@ -78,7 +79,9 @@ def _summary(
     lines = ["", diagnosis.headline, ""]
     lines += [f"{'set':<14}{'WER':>7}{'95% interval':>16}{'CER':>8}{'SER':>8}{'words':>9}"]
     for name, s in scores.items():
-        interval = "{:.1f} to {:.1f}".format(*s.interval)
+        interval = (
+            "{:.1f} to {:.1f}".format(*s.interval) if s.utterances >= FEWEST_UTTERANCES else "-"
+        )
         lines.append(f"{name:<14}{s.wer:>7.2f}{interval:>16}{s.cer:>8.2f}{s.ser:>8.2f}{s.words:>9}")
     for name, cautions in diagnosis.cautions.items():
         lines += [_wrapped(f"! {name}: ", caution) for caution in cautions]

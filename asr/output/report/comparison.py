@@ -22,7 +22,7 @@ class Entry:
 class Row:
     name: str
     rate: float
-    interval: tuple[float, float]
+    interval: tuple[float, float] | None
     test: wer.Comparison | None  # against the first row
     verdict: str
 
@@ -73,7 +73,8 @@ def _row(name: str, scored: ScoredSet, first: ScoredSet, by_characters: bool) ->
         return wer.as_characters(words) if by_characters else words
 
     references, hypotheses = units(scored.references), units(scored.hypotheses)
-    rate = wer.error_rate(references, hypotheses)
+    value, interval = wer.error_rate(references, hypotheses)
+    rate = value, interval if len(references) >= wer.FEWEST_UTTERANCES else None
     if scored.leak.count:
         return Row(name, *rate, None, f"too good: its LM's text holds {scored.leak.count} of these")
     if scored is first:
