@@ -1,5 +1,6 @@
 """The processes of one run: one, or as many as torchrun started."""
 
+import gc
 import logging
 import os
 import re
@@ -13,6 +14,7 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # imported later, as optimisers do, it would keep the group for ever
 from torch import Tensor
 
 from asr.base.console import log
@@ -122,6 +124,7 @@ def join_ranks() -> Iterator[Ranks]:
         yield ranks
         # Never after an error: NCCL would wait here for ranks that are waiting for this one.
         dist.destroy_process_group()
+        gc.collect()  # a group's threads end with it; one that runs while Python exits aborts
     except RuntimeError as error:
         if not isinstance(error, dist.DistError) and "gloo" not in str(error).lower():
             raise

@@ -80,6 +80,21 @@ def test_two_ranks_give_one_device_s_updates(flags, tmp_path, assert_same_run, o
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the threads' names in /proc")
+def test_no_thread_of_gloo_outlives_training_to_abort_the_exit(flags, tmp_path):
+    (tmp_path / "threads.py").write_text(
+        "import gc, pathlib, asr.train\n"
+        "gc.disable()\n"
+        "asr.train.main()\n"
+        "print([path.read_text() for path in pathlib.Path('/proc/self/task').glob('*/comm')])"
+    )
+    result = torchrun(str(tmp_path / "threads.py"), *flags("two"))
+    assert result.returncode == 0, result.stderr
+    assert "python" in result.stdout
+    assert "gloo" not in result.stdout
+
+
+@pytest.mark.slow
 def test_two_ranks_give_one_device_s_updates_to_a_user_s_network(
     flags, tmp_path, assert_same_run, awkward_network
 ):
