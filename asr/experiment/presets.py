@@ -26,9 +26,9 @@ def read_preset(name: str) -> Settings:
     return override(Settings(), read_toml(path), path)
 
 
-def for_encoder(settings: Settings, size: str, frozen: bool, large: bool = False) -> Settings:
-    """Lay that size's preset for an encoder over `settings`, and then a large encoder's."""
-    for name in [size, "large", f"{size}-large"] if large else [size]:
+def for_encoder(settings: Settings, size: str, frozen: bool, large: str = "") -> Settings:
+    """Lay that size's preset for an encoder over `settings`. `large` is a large one's family."""
+    for name in [size, "large", f"{size}-large", f"{large}-large"] if large else [size]:
         path = bundled("recipes") / "presets" / f"{name}-{'frozen' if frozen else 'encoder'}.toml"
         settings = override(settings, read_toml(path), path) if path.exists() else settings
     return _for_large_training(settings) if large and not frozen else settings

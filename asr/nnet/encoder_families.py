@@ -296,11 +296,11 @@ def check_encoder(name: str | Path, adapter: str = "") -> Any:
     return config
 
 
-def count_weights(name: str | Path) -> int:
-    """Estimate the weights in all of an encoder's layers, taking each for a plain Transformer's."""
+def describe(name: str | Path) -> tuple[str, int]:
+    """Return an encoder's family, and its layers' weights if each were a plain Transformer's."""
     config = from_pretrained("AutoConfig", name, _FLAG)
     audio = getattr(config, "audio_config", config)
-    return 12 * audio.hidden_size**2 * audio.num_hidden_layers
+    return config.model_type, 12 * audio.hidden_size**2 * audio.num_hidden_layers
 
 
 def has_adapters(config: Any) -> bool:

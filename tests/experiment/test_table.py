@@ -80,7 +80,7 @@ def test_an_encoder_brings_its_settings_and_stays_frozen_once_it_is(tmp_path, mo
         return setup.configure("librispeech", tmp_path / name, options, asked).settings.train.seed
 
     monkeypatch.setattr(setup, "for_encoder", mark)
-    monkeypatch.setattr(setup, "_is_large", lambda inputs: False)
+    monkeypatch.setattr(setup, "_large_family", lambda inputs: "")
     assert made("plain", download="mini") == 0
     assert made("trained", "plain", encoder="x") == 2
     assert made("frozen", "trained", freeze_encoder=True) == 1
@@ -97,3 +97,36 @@ def test_an_encoder_brings_its_settings_and_stays_frozen_once_it_is(tmp_path, mo
 def test_the_settings_that_another_network_ignores_are_those_of_the_blstm():
     shape = {field.name for field in fields(Architecture)} & set(to_mapping(TrainSettings()))
     assert shape == ARCHITECTURE
+
+
+@pytest.fixture
+def settings_with(tmp_path):
+    """Configures an experiment with a frozen encoder, of which only the description exists."""
+    import transformers
+
+    configs = {
+        "bert": transformers.Wav2Vec2BertConfig(),
+        "turbo": transformers.WhisperConfig(d_model=1280, encoder_layers=32),
+        "tiny": transformers.WhisperConfig(),
+    }
+
+    def configure(name, encoder, source=None):
+        configs[encoder].save_pretrained(tmp_path / encoder)
+        given = {"download": "mini", "encoder": str(tmp_path / encoder), "freeze_encoder": True}
+        asked = setup.Request(source=source and tmp_path / source)
+        return setup.configure("librispeech", tmp_path / "exp" / name, given, asked).settings
+
+    return configure
+
+
+def test_a_large_frozen_encoder_gives_its_lowest_third_unless_it_is_whisper(settings_with):
+    depths = [settings_with(name, name).encoder.depth for name in ("bert", "turbo", "tiny")]
+    assert depths == [0.34, 1, 1]
+
+
+@pytest.mark.parametrize(("old", "new"), [("bert", "tiny"), ("bert", "turbo"), ("turbo", "bert")])
+def test_another_encoder_gets_the_settings_of_a_new_experiment(settings_with, old, new):
+    settings_with("old", old)
+    branch, fresh = settings_with("branch", new, "exp/old"), settings_with("new", new)
+    assert (branch.encoder, branch.augment) == (fresh.encoder, fresh.augment)
+    assert branch.train == fresh.train

@@ -74,7 +74,7 @@ def test_with_neither_flag_the_recipe_chooses_says_so_and_keeps_its_choice(
     ("size", "frames", "passes"), [("minutes", 1600, 1), ("100-hours", 32000, 4)]
 )
 def test_a_large_encoder_s_batch_is_not_tiny_and_its_passes_fit_a_card(size, frames, passes):
-    train = presets.for_encoder(presets.read_preset(size), size, frozen=False, large=True).train
+    train = presets.for_encoder(presets.read_preset(size), size, frozen=False, large="hubert").train
     assert (train.batch_frames, train.accumulate) == (frames, passes)
 
 

@@ -166,13 +166,13 @@ def _with_encoder(
         had = before.inputs if _has_encoder(before.inputs, before.root) else None
     is_other = not had or had.encoder != inputs.encoder
     is_named_anew = "encoder" in given and not is_experiment(root)
-    is_large = (is_other or is_named_anew) and _is_large(inputs)
+    is_large = (is_other or is_named_anew) and bool(_large_family(inputs))
     kept = None if is_large or is_named_anew else had
     frozen = "freeze_encoder" in given or _freezes(is_large, kept, asked)
     config = replace(config, inputs=replace(inputs, freeze_encoder=frozen))
-    if had and frozen == had.freeze_encoder and not (is_other and is_large):
+    if had and frozen == had.freeze_encoder and not (is_other and (is_large or _was_large(had))):
         return config
-    kind = preset.size or _size(inputs, before, asked), frozen, _is_large(inputs)
+    kind = preset.size or _size(inputs, before, asked), frozen, _large_family(inputs)
     preset = replace(preset, settings=for_encoder(preset.settings, *kind))
     return replace(config, settings=for_encoder(config.settings, *kind), preset=preset)
 
@@ -188,14 +188,21 @@ def _has_encoder(inputs: Inputs, root: Path) -> bool:
         return Paths(root).encoder.is_dir()
 
 
-def _is_large(inputs: Inputs) -> bool:
-    """Tell whether the encoder is large. An `--init` model's has been cut, so its width tells."""
+def _large_family(inputs: Inputs) -> str:
+    """Name the encoder's family if it is large. An `--init` model's is cut, so its width tells."""
     if inputs.init:
         described = find_model(Path(inputs.init)) / "front_end" / "encoder" / "encoder.json"
-        return ENCODER.read(described)["dim"] >= presets.LARGE_ENCODER_DIM
-    from asr.nnet.encoder_families import count_weights  # torch takes a second to import
+        return "inherited" if ENCODER.read(described)["dim"] >= presets.LARGE_ENCODER_DIM else ""
+    from asr.nnet.encoder_families import describe  # torch takes a second to import
 
-    return count_weights(inputs.encoder or "") >= presets.LARGE_ENCODER_WEIGHTS
+    family, weights = describe(inputs.encoder or "")
+    return family if weights >= presets.LARGE_ENCODER_WEIGHTS else ""
+
+
+def _was_large(inputs: Inputs) -> bool:
+    with contextlib.suppress(AsrError):  # an encoder that is being replaced may be gone
+        return bool(_large_family(inputs))
+    return False
 
 
 def _freezes(is_large: bool, kept: Inputs | None, asked: Request) -> bool:
