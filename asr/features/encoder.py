@@ -119,8 +119,11 @@ def at_frames(steps: np.ndarray, start: int, stop: int) -> np.ndarray:
 def at_times(steps: np.ndarray, times: np.ndarray) -> np.ndarray:
     """Interpolate rows at `times` counted in steps. Beyond the end, the last repeats."""
     steps, before = steps.astype(np.float32, copy=False), times.astype(np.intp)
-    left, right = steps.take(before, 0, mode="clip"), steps.take(before + 1, 0, mode="clip")
-    return left + (right - left) * (times - before).astype(np.float32)[:, None]
+    left, result = steps.take(before, 0, mode="clip"), steps.take(before + 1, 0, mode="clip")
+    result -= left  # in place, since this runs for every training row
+    result *= (times - before).astype(np.float32)[:, None]
+    result += left
+    return result
 
 
 def in_whole_steps(samples: np.ndarray, rate: int) -> np.ndarray:

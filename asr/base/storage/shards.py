@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -108,5 +109,6 @@ class ArrayStore(Mapping[str, np.ndarray]):
         return ArrayStore, (self.directory,)
 
 
+@lru_cache(maxsize=1024)  # joining paths takes longer than reading a chunk
 def _shard_path(directory: Path, shard: int) -> Path:
     return directory / f"shard-{shard:05d}.bin"
