@@ -55,7 +55,7 @@ class AcousticModel:
         network = build_network(read_architecture(fields, directory, allow_code))
         weights, log_priors = read_weights(directory)
         try:
-            network.load_state_dict(weights)
+            load_weights(network, weights)
         except RuntimeError:
             raise _damaged(directory) from None
         encoder = load_encoder(directory / "encoder") if (directory / "encoder").is_dir() else None
@@ -111,10 +111,7 @@ class AcousticModel:
 
 
 def read_weights(directory: Path) -> tuple[dict[str, Tensor], np.ndarray]:
-    """Read the state dict and log priors, checked against `network.json`. No code is run.
-
-    The weights may have been saved through `DataParallel`, with its prefix on their names.
-    """
+    """Read the state dict and log priors, checked against `network.json`. No code is run."""
     expected = NETWORK.read(directory / "network.json").get("fingerprint")
     try:
         tensors = safetensors.torch.load_file(directory / "weights.safetensors")
@@ -137,3 +134,8 @@ def _damaged(directory: Path) -> AsrError:
         f"{directory / 'weights.safetensors'}: missing, damaged, or not the weights that "
         "network.json describes; copy the model again"
     )
+
+
+def load_weights(network: torch.nn.Module, weights: Mapping[str, Tensor]) -> None:
+    """Load a state dict saved from the bare network, or through a parallel wrapper."""
+    network.load_state_dict({name.removeprefix("module."): w for name, w in weights.items()})

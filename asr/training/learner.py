@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from asr.base.ranks import Ranks
+from asr.nnet.acoustic import load_weights
 from asr.nnet.blstm import BLSTM
 from asr.nnet.devices import keep_fp32_exact
 from asr.nnet.encoder import TrainableEncoder
@@ -66,7 +67,7 @@ class Learner:
             self._modules |= {"encoder": encoder, "averaged_encoder": self.average.encoder}
         if state:  # before the replicas copy the weights, and graphs hold addresses
             for name, module in self._modules.items():
-                module.load_state_dict(state[name])
+                load_weights(module, state[name])
             optimizer.load_state_dict(state)
             self.updates = state["updates"]
 

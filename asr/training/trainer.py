@@ -12,7 +12,7 @@ from asr.base.console import log
 from asr.base.errors import AsrError
 from asr.base.ranks import Ranks, join_ranks, relaunched
 from asr.base.storage.atomic import exclusive, remove_directory
-from asr.nnet.acoustic import AcousticModel, read_weights
+from asr.nnet.acoustic import AcousticModel, load_weights, read_weights
 from asr.nnet.blstm import BLSTM, Architecture
 from asr.nnet.description import NETWORK
 from asr.nnet.devices import choose_precision, cpu_tuned, training_devices
@@ -261,7 +261,7 @@ def _trained_network(job: Job, init: Path) -> tuple[Network, np.ndarray]:
         return AcousticModel.load(init, allow_code=job.allow_code).network, log_priors
     network = build_network(architecture_of(job.settings, *sizes))
     try:
-        network.load_state_dict(weights)
+        load_weights(network, weights)
     except RuntimeError:
         stored = NETWORK.read(init / "network.json").get("module") or "a BLSTM"
         raise AsrError(

@@ -6,14 +6,13 @@ import threading
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import save_file
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 from torch.testing import assert_close
 
 from asr.base.ranks import Ranks
 from asr.nnet import blstm
-from asr.nnet.acoustic import AcousticModel
+from asr.nnet.acoustic import load_weights
 from asr.nnet.blstm import BLSTM, Architecture
 from asr.nnet.devices import Replicas
 from asr.training import trainer
@@ -206,16 +205,13 @@ def test_packing_and_unpacking_never_wait_for_the_device(network, features):
     assert waits == []
 
 
-def test_the_bare_model_is_saved_and_either_loads(network, make_job, tmp_path):
+def test_the_bare_model_is_saved_and_either_loads(network, make_job):
     learner = Learner(network, make_job().settings, ["cpu"] * 3, Ranks())
     assert list(learner.state_dict()["network"]) == list(BLSTM(network.architecture).state_dict())
-    log_priors = torch.zeros(network.architecture.num_pdfs)
-    AcousticModel(network, log_priors.numpy()).save(tmp_path / "model")
     for source in (network, Replicas(network, THREE)):
-        tensors = source.state_dict() | {"log_priors": log_priors}
-        save_file(tensors, tmp_path / "model" / "weights.safetensors")
-        loaded = AcousticModel.load(tmp_path / "model").network
-        assert_close(loaded.state_dict(), network.state_dict())
+        fresh = BLSTM(network.architecture)
+        load_weights(fresh, source.state_dict())
+        assert_close(fresh.state_dict(), network.state_dict())
 
 
 def test_padding_is_labelled_ignore_index(make_job):
