@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from asr.base.errors import AsrError
 from asr.corpus.text.normalize import ends_sentence
 from asr.output.subtitles import subrip, webvtt
 from asr.output.tiers import elan, textgrid
@@ -36,6 +37,8 @@ def render(
     original_spelling: bool | None = None,
 ) -> str:
     """Render one transcript as whole lines, each with its newline."""
+    if format not in FORMATS:
+        raise AsrError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
     segment = Segment.of(utterance_id, transcript, uses_written(format, original_spelling))
     timeline = Timeline(utterance_id, transcript.duration, [segment], phones=phones)
     return RENDERERS[format](timeline)

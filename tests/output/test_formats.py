@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from praatio.textgrid import openTextgrid
 
+from asr.base.errors import AsrError
 from asr.output.formats import render
 from asr.output.scoring.wer import score
 from asr.output.transcript import Alternative, Phone, Transcript, Word
@@ -61,6 +62,11 @@ def test_numpy_numbers_are_written_as_plain_ones(format):
         return Transcript((Word("A", number(0.25), number(0.5), number(0.75)),), number(1))
 
     assert render(format, "u", transcript(np.float32)) == render(format, "u", transcript(float))
+
+
+def test_an_unknown_format_is_refused():
+    with pytest.raises(AsrError, match="choose from text, json"):
+        render("xml", "u", EMPTY)
 
 
 @pytest.fixture(scope="module")
